@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate
+
+.PHONY: setup demo test lint lock
+
+setup: $(READY)
+
+$(READY): pyproject.toml requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.13")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "$$(grep -o '^uv==[0-9.]*' requirements-dev.txt)"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --require-hashes -r requirements-dev.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation -e .
+	touch $@
+
+demo: $(READY)
+	$(BIN)/node-drainer demo
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+# Pins are versions and hashes only, so they work with any package index.
+lock: $(READY)
+	$(LOCK) --universal --python-version 3.11 --all-extras --group dev pyproject.toml -o requirements-dev.txt
+	$(LOCK) --no-deps --python-version 3.13 -c requirements-dev.txt \
+		infra/node_drainer_cdk/requirements.in -o infra/node_drainer_cdk/requirements.txt
