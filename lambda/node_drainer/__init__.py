@@ -1,0 +1,1 @@
+"""What runs in Lambda. The entry points are `handler.handler` and `installer.handler`."""

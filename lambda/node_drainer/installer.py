@@ -1,0 +1,103 @@
+"""The custom resource that keeps the function's RBAC objects in the cluster.
+
+It runs as cluster-admin, so what it applies comes from its own code and settings, never from its event.
+"""
+
+import json
+import os
+import urllib.request
+from collections.abc import Callable
+from typing import Any
+
+from . import rbac
+from .aws import AWS_ERRORS, Aws
+from .clock import Clock
+from .cluster import Cluster, ClusterError, ClusterGone, Json, path
+from .report import log
+from .settings import Installation
+
+# Access entries and IAM policies take some seconds to apply.
+PATIENCE_SECONDS = 120
+KINDS = {"ClusterRole": "clusterroles", "ClusterRoleBinding": "clusterrolebindings"}
+
+
+class NotReady(Exception):
+    """The function cannot work in the cluster yet."""
+
+
+def handler(event: Json, context: Any) -> None:
+    reply = {key: event[key] for key in ("StackId", "RequestId", "LogicalResourceId")}
+    # A new cluster makes a new resource, so that CloudFormation has us clean up the old one.
+    identity = f"rbac/{event['ResourceProperties'].get('ClusterName')}"
+    reply["PhysicalResourceId"] = event.get("PhysicalResourceId") if event["RequestType"] == "Delete" else identity
+    try:
+        run(event, Installation.from_environment(os.environ), Aws(), Clock())
+        reply["Status"] = "SUCCESS"
+    except Exception as error:  # Without a reply, CloudFormation waits for an hour.
+        log.exception("Could not set up cluster access")
+        reply |= {"Status": "FAILED", "Reason": str(error)[:1500]}
+    request = urllib.request.Request(
+        event["ResponseURL"], json.dumps(reply).encode(), {"Content-Type": ""}, method="PUT"
+    )
+    _persist(Clock(), 30, lambda: urllib.request.urlopen(request, timeout=10).close())
+
+
+def run(event: Json, installation: Installation, aws: Aws, clock: Clock) -> None:
+    properties = event["ResourceProperties"]
+    if event["RequestType"] == "Delete":
+        cluster = Cluster(properties["ClusterName"], aws, clock)
+        try:
+            _persist(clock, 20, lambda: reconcile(cluster, installation.name, []))
+        except (ClusterGone, ClusterError) as error:
+            # With the access entry gone they grant nothing, so they must not hold the stack.
+            log.warning("Left the RBAC objects, if the cluster still exists", error=str(error))
+        return
+    cluster = Cluster(installation.cluster_name, aws, clock)
+    wanted = rbac.manifests(installation, installation.name, by_installer=True)
+
+    def install() -> None:
+        reconcile(cluster, installation.name, wanted)
+        _verify(aws, properties["FunctionName"])
+
+    _persist(clock, PATIENCE_SECONDS, install)
+
+
+def reconcile(cluster: Cluster, name: str, wanted: list[Json]) -> None:
+    """Make the objects with our label equal to `wanted`, and leave all others alone."""
+    for kind, plural in KINDS.items():
+        resource = f"{rbac.API_GROUP}/{plural}"
+        listed = cluster.each(path(resource), labelSelector=f"{rbac.INSTALLATION_LABEL}={name}")
+        ours = {each["metadata"]["name"]: each for each in listed}
+        for manifest in (each for each in wanted if each["kind"] == kind):
+            url = path(resource, name=manifest["metadata"]["name"])
+            existing = ours.pop(manifest["metadata"]["name"], None)
+            if existing and existing.get("roleRef") == manifest.get("roleRef"):
+                cluster.request("PATCH", url, manifest)
+                continue
+            if existing:  # A binding's role cannot be changed.
+                cluster.request("DELETE", url)
+            elif cluster.get(url):
+                log.warning("Left an object that has our name but not our label", url=url)
+                continue
+            cluster.request("POST", path(resource), manifest)
+        for unwanted in ours:
+            cluster.request("DELETE", path(resource, name=unwanted))
+
+
+def _verify(aws: Aws, function_name: str) -> None:
+    payload = json.dumps({"command": "check", "access_only": True})
+    answer = json.load(aws["lambda"].invoke(FunctionName=function_name, Payload=payload)["Payload"])
+    if not answer.get("ok"):
+        failures = [each["message"] for each in answer.get("checks", ()) if not each["ok"]]
+        raise NotReady(" ".join(failures) or answer.get("errorMessage", "the function's check failed"))
+
+
+def _persist(clock: Clock, seconds: float, attempt: Callable[[], None]) -> None:
+    give_up = clock.now() + seconds
+    while True:
+        try:
+            return attempt()
+        except (ClusterError, NotReady, OSError, *AWS_ERRORS):
+            if clock.now() >= give_up:
+                raise
+        clock.wait(2)

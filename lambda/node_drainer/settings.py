@@ -1,0 +1,150 @@
+"""The one definition of the settings, for the CDK context, the construct and the function."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from .clock import span
+from .labels import Selector
+
+ENVIRONMENT_VARIABLE = "NODE_DRAINER_SETTINGS"
+# How the command line recognises our stack output among others.
+OUTPUT_DESCRIPTION = "The node drainer's function"
+# The whole environment of a function is 4 KB, so nothing longer can be meant.
+MAX_TEXT = 4096
+# Auto Scaling holds an instance for 48 hours at most. The last hour is slack.
+MAX_DRAIN_TIMEOUT = 47 * 3600
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class InvalidInput(ValueError):
+    """A setting or an event that cannot be used. The message names it and the fix."""
+
+
+def text(value: object) -> str:
+    """A value without the spaces, BOM and quotes that shells and editors leave around it."""
+    if not isinstance(value, str):
+        raise ValueError(f"{value!r:.60} is not text")
+    if len(value) > MAX_TEXT:
+        raise ValueError(f"is longer than {MAX_TEXT} characters")
+    value = value.replace("\ufeff", "").strip()
+    return value[1:-1].strip() if re.fullmatch(r"""(['"])[^'"]*\1""", value) else value
+
+
+def items(value: object) -> list[str]:
+    """A list, or text with commas. `cdk -c` hands a JSON list over as text too."""
+    if not isinstance(value, list | tuple):
+        value = re.split(r"[,\n]", text(value).removeprefix("[").removesuffix("]"))
+    return list(dict.fromkeys(item for item in map(text, value) if item))
+
+
+def group_name(value: object) -> str:
+    name = text(value).rpartition(":autoScalingGroupName/")[2]
+    # IAM would read * and ? as wildcards, and so grant rights on other groups.
+    if not re.fullmatch(r"[^:*?\x00-\x1f]{1,255}", name):
+        raise ValueError(f"{name!r:.80} is not an Auto Scaling group; give its name or ARN, without wildcards")
+    return name
+
+
+def _groups(value: object) -> list[str]:
+    if not (names := list(dict.fromkeys(map(group_name, items(value))))):
+        raise ValueError("is empty; name at least one Auto Scaling group")
+    return names
+
+
+def _cluster(value: object) -> str:
+    name = text(value).rpartition(":cluster/")[2]
+    if not re.fullmatch(r"[0-9A-Za-z][\w-]{0,99}", name, re.ASCII):
+        raise ValueError(f"{name!r:.80} is not an EKS cluster name; `aws eks list-clusters` shows yours")
+    return name
+
+
+def _duration(least: int, most: int) -> Callable[[object], int]:
+    def seconds(value: object) -> int:
+        written = "0s" if value in (0, "0") else f"{value:g}" if isinstance(value, int | float) else text(value)
+        number = r"(\d+(?:\.\d+)?)"
+        parts = re.fullmatch(rf"(?:{number}h)?(?:{number}m)?(?:{number}s)?", "".join(written.lower().split()))
+        if not parts or not any(parts.groups()):
+            raise ValueError(f"{written!r:.60} is not a duration; give it a unit, like 45s, 90m or 1h30m")
+        total = sum(float(part or 0) * unit for part, unit in zip(parts.groups(), (3600, 60, 1), strict=True))
+        if not least <= total <= most:
+            raise ValueError(f"{written:.60} is out of range; choose from {span(least)} to {span(most)}")
+        return round(total)
+
+    return seconds
+
+
+def _selector(value: object) -> str:
+    if written := text(value):
+        Selector.from_text(written)
+    return written
+
+
+def _word(value: object) -> object:
+    return text(value).lower().replace("_", "-") if isinstance(value, str) else value
+
+
+_Word = BeforeValidator(_word)
+DURATIONS = ("drain_timeout",)
+
+
+class Settings(BaseModel):
+    """What the user chooses. Durations are in seconds."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    cluster_name: Annotated[str, BeforeValidator(_cluster)]
+    auto_scaling_groups: Annotated[tuple[str, ...], BeforeValidator(_groups)]
+    drain_timeout: Annotated[int, BeforeValidator(_duration(30, MAX_DRAIN_TIMEOUT))] = 3600
+    skip_pods: Annotated[str, BeforeValidator(_selector)] = ""
+    cluster_access: Annotated[Literal["automatic", "access-entry", "manual"], _Word] = "automatic"
+    enabled: Annotated[bool, _Word] = True
+
+    def written(self) -> dict[str, Any]:
+        """The settings in the form in which they are read."""
+        return self.model_dump(mode="json") | {name: span(getattr(self, name)) for name in DURATIONS}
+
+
+class Installation(Settings):
+    """The settings, and what the stack adds for the function."""
+
+    # Names the termination hook, the Kubernetes group and the RBAC objects.
+    name: str
+    role_arn: str
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> "Installation":
+        if ENVIRONMENT_VARIABLE not in environment:
+            raise InvalidInput(f"{ENVIRONMENT_VARIABLE} is not set; deploy this function with its CDK stack")
+        return cls.model_validate_json(environment[ENVIRONMENT_VARIABLE])
+
+
+def unknown(name: str, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    close = difflib.get_close_matches(name.lower().replace("-", "_"), choices, n=1)
+    return f"{name!r:.80} is unknown; " + (f"did you mean {close[0]}?" if close else f"use {', '.join(choices)}")
+
+
+def validated(model: type[_Model], values: object, subject: str) -> _Model:
+    """Validate, and put all that is wrong into one line."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for each in error.errors():
+            field = ".".join(map(str, each["loc"]))
+            if each["type"] == "extra_forbidden":
+                problems.append(unknown(field, model.model_fields))
+            elif each["type"] == "missing":
+                problems.append(f"{field} is required")
+            elif each["type"] == "value_error":
+                problems.append(f"{field}: {each['ctx']['error']}".removeprefix(": "))
+            elif each["type"].startswith("bool"):
+                problems.append(f"{field}: write true or false, not {each['input']!r:.60}")
+            else:
+                problems.append(f"{field}: {each['msg'].removeprefix('Input ')}, not {each['input']!r:.60}")
+        raise InvalidInput(f"{subject}: {'; '.join(problems[:10])}") from None
