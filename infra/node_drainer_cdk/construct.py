@@ -1,0 +1,216 @@
+"""The NodeDrainer construct. Construct ids and hook names are public: changing one replaces a resource."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from aws_cdk import Annotations, Aws, CfnOutput, CustomResource, Duration, RemovalPolicy, Stack, Token
+from aws_cdk import aws_autoscaling as autoscaling
+from aws_cdk import aws_ec2 as ec2
+from aws_cdk import aws_eks as eks
+from aws_cdk import aws_events as events
+from aws_cdk import aws_events_targets as targets
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_logs as logs
+from constructs import Construct
+
+from node_drainer import rbac
+from node_drainer.events import TERMINATE
+from node_drainer.settings import ENVIRONMENT_VARIABLE, OUTPUT_DESCRIPTION, InvalidInput, Settings, validated
+
+from . import bundle, permissions
+
+# The hook outlasts the deadline by this much, so that the function lets the instance go, and not a timer.
+HOOK_SLACK_SECONDS = 300
+MAX_HEARTBEAT_SECONDS = 7200
+# Lambda allows 4096 bytes. The rest is for names and ARNs that are only known at deployment.
+MAX_SETTINGS_BYTES = 3500
+
+
+class NodeDrainer(Construct):
+    """Drains the nodes of these groups before they are terminated. docs/settings.md describes the arguments."""
+
+    function: lambda_.Function
+    hook_name: str
+
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        *,
+        cluster_name: str,
+        auto_scaling_groups: str | Sequence[str | autoscaling.IAutoScalingGroup],
+        drain_timeout: Duration | None = None,
+        skip_pods: str | None = None,
+        cluster_access: str | None = None,
+        enabled: bool | None = None,
+        vpc: ec2.IVpc | None = None,
+        vpc_subnets: ec2.SubnetSelection | None = None,
+        security_groups: Sequence[ec2.ISecurityGroup] | None = None,
+    ) -> None:
+        super().__init__(scope, id)
+        if vpc is None and (vpc_subnets or security_groups):
+            raise InvalidInput("invalid settings: vpc_subnets and security_groups need vpc")
+        self._settings = settings = _validate(
+            cluster_name,
+            auto_scaling_groups,
+            drain_timeout=drain_timeout,
+            skip_pods=skip_pods,
+            cluster_access=cluster_access,
+            enabled=enabled,
+        )
+        stack = Stack.of(self)
+        stack_name = "" if Token.is_unresolved(stack.stack_name) else stack.stack_name
+        self.hook_name = f"node-drainer-{_digest(f'{stack_name}/{self.node.path}')}"
+        if vpc and not security_groups:  # One for both functions, so that the cluster has one to let in.
+            security_groups = [ec2.SecurityGroup(self, "SecurityGroup", vpc=vpc)]
+        self._network: dict[str, Any] = {
+            "vpc": vpc,
+            "vpc_subnets": vpc_subnets,
+            "security_groups": security_groups,
+        }
+        self._code = lambda_.Code.from_asset(str(bundle.bundle()))
+        if not bundle.compiler():
+            Annotations.of(self).add_info(
+                f"No Python {bundle.PYTHON} was found, so the function ships without bytecode and starts more "
+                f"slowly. `uv python install {bundle.PYTHON}` provides one."
+            )
+
+        role, log_group = self._role("Function")
+        permissions.grant_groups(role, settings.auto_scaling_groups)
+        self._installation = settings.written() | {"name": self.hook_name, "role_arn": role.role_arn}
+        self.function = self._function("Function", "handler", role, log_group, Duration.minutes(15))
+        self.function.configure_async_invoke(retry_attempts=0, max_event_age=Duration.minutes(2))
+        CfnOutput(self, "FunctionName", value=self.function.function_name, description=OUTPUT_DESCRIPTION)
+
+        if settings.cluster_access != "manual":
+            entry = self._access_entry("Access", role, kubernetes_groups=[self.hook_name])
+            if settings.cluster_access == "automatic":
+                self._installer().node.add_dependency(entry, self.function)
+        if settings.enabled:
+            self._rules()
+            self._hooks()
+
+    def _role(self, id: str) -> tuple[iam.Role, logs.LogGroup]:
+        log_group = logs.LogGroup(
+            self, f"{id}Logs", retention=logs.RetentionDays.THREE_MONTHS, removal_policy=RemovalPolicy.DESTROY
+        )
+        in_vpc = self._network["vpc"] is not None
+        return permissions.role(self, f"{id}Role", log_group, self._settings.cluster_name, in_vpc), log_group
+
+    def _function(
+        self, id: str, module: str, role: iam.Role, log_group: logs.LogGroup, timeout: Duration
+    ) -> lambda_.Function:
+        function = lambda_.Function(
+            self,
+            id,
+            runtime=lambda_.Runtime.PYTHON_3_13,
+            architecture=lambda_.Architecture.X86_64,
+            code=self._code,
+            handler=f"node_drainer.{module}.handler",
+            role=role,
+            log_group=log_group,
+            timeout=timeout,
+            # A drain needs a third of this. Lambda hands out CPU in proportion to memory.
+            memory_size=512,
+            environment={ENVIRONMENT_VARIABLE: Stack.of(self).to_json_string(self._installation)},
+            **self._network,
+        )
+        reason = "The bundle is built and tested for this version, which Lambda supports until June 2029."
+        permissions.waive(function, "L1", reason)
+        return function
+
+    def _access_entry(self, id: str, role: iam.Role, **rights: Any) -> eks.CfnAccessEntry:
+        return eks.CfnAccessEntry(
+            self, id, cluster_name=self._settings.cluster_name, principal_arn=role.role_arn, **rights
+        )
+
+    def _installer(self) -> CustomResource:
+        role, log_group = self._role("Installer")
+        role.add_to_policy(permissions.allow(["lambda:InvokeFunction"], [self.function.function_arn]))
+        installer = self._function("Installer", "installer", role, log_group, Duration.minutes(5))
+        admin = eks.CfnAccessEntry.AccessPolicyProperty(
+            policy_arn=f"arn:{Aws.PARTITION}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy",
+            access_scope=eks.CfnAccessEntry.AccessScopeProperty(type="cluster"),
+        )
+        resource = CustomResource(
+            self,
+            "Rbac",
+            resource_type="Custom::NodeDrainerRbac",
+            service_token=installer.function_arn,
+            service_timeout=Duration.minutes(10),
+            properties={
+                "ClusterName": self._settings.cluster_name,
+                "FunctionName": self.function.function_name,
+                # Only there to make CloudFormation call the installer when the rules change.
+                "RulesDigest": _digest(json.dumps(rbac.rules(self._settings))),
+            },
+        )
+        resource.node.add_dependency(self._access_entry("InstallerAccess", role, access_policies=[admin]))
+        return resource
+
+    def _rules(self) -> None:
+        target = targets.LambdaFunction(self.function, max_event_age=Duration.minutes(2))
+        pattern = events.EventPattern(
+            source=["aws.autoscaling"],
+            detail_type=[TERMINATE],
+            detail={"LifecycleHookName": [self.hook_name]},
+        )
+        events.Rule(self, "LifecycleRule", event_pattern=pattern, targets=[target])
+
+    def _hooks(self) -> None:
+        """Hooks hold instances, so they are created once all else works, and deleted first."""
+        everything_else = list(self.node.children)
+        for group in self._settings.auto_scaling_groups:
+            hook = autoscaling.CfnLifecycleHook(
+                self,
+                # By name and not by position: reordering the list must not replace a hook.
+                f"Hook{_digest(json.dumps(Stack.of(self).resolve(group)))}",
+                auto_scaling_group_name=group,
+                lifecycle_hook_name=self.hook_name,
+                lifecycle_transition="autoscaling:EC2_INSTANCE_TERMINATING",
+                default_result="CONTINUE",
+                heartbeat_timeout=min(self._settings.drain_timeout + HOOK_SLACK_SECONDS, MAX_HEARTBEAT_SECONDS),
+            )
+            hook.node.add_dependency(*everything_else)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
+
+
+def _validate(
+    cluster_name: str, groups: str | Sequence[str | autoscaling.IAutoScalingGroup], **chosen: object
+) -> Settings:
+    """Names that are tokens are only known at deployment, so stand-ins are validated in their place."""
+    tokens: dict[str, str] = {}
+
+    def stand_in(value: object) -> object:
+        name = getattr(value, "auto_scaling_group_name", value)
+        if isinstance(name, str) and Token.is_unresolved(name):
+            # As long as a generated name, for the check on size.
+            tokens[alias := f"token-{_digest(name) * 8}"] = name
+            return alias
+        return name
+
+    values = {
+        name: f"{value.to_seconds()}s" if isinstance(value, Duration) else value
+        for name, value in chosen.items()
+        if value is not None
+    }
+    values["cluster_name"] = stand_in(cluster_name)
+    values["auto_scaling_groups"] = [*map(stand_in, groups)] if isinstance(groups, list | tuple) else stand_in(groups)
+    settings = validated(Settings, values, "invalid settings")
+    if (size := len(json.dumps(settings.written()))) > MAX_SETTINGS_BYTES:
+        raise InvalidInput(
+            f"invalid settings: they take {size} bytes, and a function's environment has room for "
+            f"{MAX_SETTINGS_BYTES}; split auto_scaling_groups between two installations"
+        )
+    return settings.model_copy(
+        update={
+            "cluster_name": tokens.get(settings.cluster_name, settings.cluster_name),
+            "auto_scaling_groups": tuple(tokens.get(name, name) for name in settings.auto_scaling_groups),
+        }
+    )
