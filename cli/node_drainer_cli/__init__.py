@@ -1,0 +1,1 @@
+"""The node-drainer command."""

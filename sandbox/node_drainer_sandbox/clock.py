@@ -1,0 +1,13 @@
+"""The time of the simulated AWS. Tests jump it forward, and the chaos run speeds it up."""
+
+import time
+
+
+class Clock:
+    def __init__(self, speed: float = 1) -> None:
+        self.speed = speed
+        self.epoch = time.time()
+        self.offset = 0.0
+
+    def now(self) -> float:
+        return self.epoch + (time.time() - self.epoch) * self.speed + self.offset

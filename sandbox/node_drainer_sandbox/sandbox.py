@@ -1,0 +1,189 @@
+"""The sandbox as a whole: start it, deploy into it with the real cdk CLI, and tear it down."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import boto3
+from botocore.config import Config
+
+from . import stacks, tools
+from .bus import Bus
+from .clock import Clock
+from .control_plane import ControlPlane
+from .eks import CLUSTER, Eks
+from .fleet import Fleet, Group
+from .fleet_api import AutoScaling, Ec2
+from .functions import Function, Functions
+from .gateway import Gateway
+from .iam import ACCOUNT, REGION, Iam
+from .kube import Json
+from .kubelet import Kubelets
+from .processes import Processes, SandboxError, Timers
+from .resources import Resources
+
+APP = f"{shlex.quote(sys.executable)} -m node_drainer_cdk"
+STACK = f"NodeDrainer-{CLUSTER}"
+
+
+@dataclass(frozen=True)
+class Deployed:
+    """One installation of the drainer."""
+
+    functions: Functions
+    function_name: str
+
+    @property
+    def function(self) -> Function:
+        return self.functions.get(self.function_name)
+
+    @property
+    def settings(self) -> Json:
+        return dict(json.loads(self.function.variables["NODE_DRAINER_SETTINGS"]))
+
+    def invoke(self, event: Any) -> Json:
+        return dict(json.loads(self.functions.invoke(self.function_name, json.dumps(event).encode())[0]))
+
+
+class Sandbox:
+    """moto keeps its state in module variables, so a process holds one sandbox at a time."""
+
+    def __init__(self, cleanup: ExitStack, say: Callable[[str], None], speed: float) -> None:
+        self.tools = tools.fetch(say)
+        say("Starting etcd, Kubernetes and the simulated AWS")
+        self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="node-drainer-")))
+        self.processes, self.timers, self.clock, self.iam = Processes(), Timers(), Clock(speed), Iam()
+        cleanup.callback(self.processes.close)
+        cleanup.callback(self.timers.close)
+        self.gateway, self.eks = Gateway(self.iam), Eks(self.iam)
+        cleanup.callback(self.gateway.close)
+        self.endpoint = f"http://localhost:{self.gateway.port}"  # moto misreads template URLs on 127.0.0.1.
+        self._session = boto3.Session("SANDBOX", "SANDBOX", region_name=REGION, botocore_session=_blank_session())
+        self._clients: dict[str, Any] = {}
+        self._lock = threading.Lock()
+        self.functions = Functions(self.tools, self.folder, self.processes, self.clock, self.gateway.port)
+        cleanup.callback(self.functions.close)
+        self.bus = Bus(self.clock, self.functions, self.timers)
+        self.journal: list[tuple[str, str]] = []
+        stacks.install(Resources(self).put, self.journal)
+        self.gateway.routes["authenticate"] = lambda _, body: (
+            json.dumps(self.eks.review(json.loads(body))).encode(),
+            {},
+        )
+        self.gateway.routes["runtime"] = lambda path, body: self.functions.runtime_api(path[0], path[-1], body)
+
+        webhook = f"http://127.0.0.1:{self.gateway.port}/authenticate"
+        self.control_plane = ControlPlane(self.tools, self.folder, self.processes, webhook)
+        self.kube = self.control_plane.kube
+        pool = ThreadPoolExecutor(1)
+        bootstrap = pool.submit(self.cdk, "bootstrap", f"aws://{ACCOUNT}/{REGION}")
+        pool.shutdown(wait=False)
+        self.start_cluster()
+        self.kubelets = Kubelets(self.kube, self.timers)
+        cleanup.callback(self.kubelets.close)
+        self.fleet = Fleet(self.clock, self.kubelets, self.timers, self.bus.publish)
+        self.gateway.services |= {
+            "autoscaling": AutoScaling(self.fleet),
+            "ec2": Ec2(self.fleet),
+            "eks": self.eks,
+            "events": self.bus,
+            "lambda": self.functions,
+        }
+        bootstrap.result()
+
+    def start_cluster(self) -> None:
+        self.eks.endpoint, self.eks.ca_data = self.control_plane.server, self.control_plane.ca_data
+        self.control_plane.start()
+
+    def client(self, service: str) -> Any:
+        with self._lock:
+            if service not in self._clients:
+                config = Config(s3={"addressing_style": "path"}, proxies={}, read_timeout=900)
+                self._clients[service] = self._session.client(service, endpoint_url=self.endpoint, config=config)
+            return self._clients[service]
+
+    def variables(self) -> dict[str, str]:
+        """What points kubectl, aws, cdk and node-drainer at the sandbox, and away from anything real."""
+        return {
+            "KUBECONFIG": str(self.control_plane.kubeconfig),
+            "KUBECACHEDIR": str(self.folder / "kube-cache"),
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ENDPOINT_URL_S3": self.endpoint,
+            "AWS_REGION": REGION,
+            "AWS_DEFAULT_REGION": REGION,
+            "AWS_ACCESS_KEY_ID": "SANDBOX",
+            "AWS_SECRET_ACCESS_KEY": "SANDBOX",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "CDK_HOME": str(self.folder / "cdk-home"),
+            "CDK_S3_FORCE_PATH_STYLE": "true",
+            "CDK_DISABLE_CLI_TELEMETRY": "true",
+            "CDK_DISABLE_VERSION_CHECK": "1",
+            "CDK_NOTICES": "false",
+            "NO_PROXY": "localhost,127.0.0.1",
+            "no_proxy": "localhost,127.0.0.1",
+        }
+
+    def environment(self) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "CDK_"))}
+        return inherited | self.variables() | {"PATH": f"{self.tools}/path:{os.environ['PATH']}"}
+
+    def run(self, *command: str | Path, seconds: float = 180) -> str:
+        """Run a program against the sandbox, and return what it printed."""
+        log = self.folder / f"run-{uuid.uuid4().hex}.log"
+        process = self.processes.start(command, log, self.environment(), self.folder)
+        try:
+            process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            process.kill()
+        if process.wait():
+            raise SandboxError(f"{Path(command[0]).name} failed:\n{log.read_text()[-3000:]}")
+        return log.read_text()
+
+    def cdk(self, *arguments: str, **context: str) -> str:
+        settings = [part for name, value in context.items() for part in ("-c", f"{name}={value}")]
+        return self.run(self.tools / "path/cdk", *arguments, *settings, "--no-notices", "--no-color")
+
+    def add_group(self, name: str, size: int = 0) -> Group:
+        group = self.fleet.groups.setdefault(name, Group(name))
+        for _ in range(size):
+            self.fleet.add(name)
+        return group
+
+    def deploy(self, **context: str) -> Deployed:
+        self.cdk("deploy", "--app", APP, "--require-approval=never", **{"cluster_name": CLUSTER} | context)
+        return self.deployed(STACK)
+
+    def deployed(self, stack: str) -> Deployed:
+        outputs = self.client("cloudformation").describe_stacks(StackName=stack)["Stacks"][0]["Outputs"]
+        return Deployed(self.functions, outputs[0]["OutputValue"])
+
+
+def _blank_session() -> Any:
+    """A session that ignores the user's profile and configuration files."""
+    from botocore.session import Session
+
+    unset = {"profile": (None, None, None, None)}
+    files = dict.fromkeys(("config_file", "credentials_file"), (None, None, os.devnull, None))
+    return Session(session_vars=unset | files)
+
+
+@contextmanager
+def running(say: Callable[[str], None] = lambda _: None, speed: float = 1) -> Iterator[Sandbox]:
+    with ExitStack() as cleanup:
+        if threading.current_thread() is threading.main_thread():
+            cleanup.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        yield Sandbox(cleanup, say, speed)
