@@ -1,0 +1,181 @@
+"""The template, without deploying it."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from aws_cdk import App, CfnParameter, Stack, Validations
+from aws_cdk import aws_autoscaling as autoscaling
+from aws_cdk import aws_ec2 as ec2
+from cdk_nag import AwsSolutionsChecks
+from cfnlint.api import lint
+
+from node_drainer.settings import InvalidInput
+from node_drainer_cdk import NodeDrainer
+from node_drainer_cdk.stack import build
+from world import ROOT
+
+REQUIRED = {"cluster_name": "prod", "auto_scaling_groups": "a,b"}
+NETWORK = {
+    "vpc_id": "vpc-0123abcd",
+    "subnet_ids": "subnet-0123abcd, subnet-4567abcd",
+    "security_group_ids": "sg-0123abcd",
+}
+EVERYTHING = NETWORK | {"drain_timeout": "47h"}
+HOOK = "AWS::AutoScaling::LifecycleHook"
+
+
+def synthesize(stack):
+    return stack.node.root.synth().get_stack_by_name(stack.stack_name).template
+
+
+def template(**context):
+    return synthesize(build(App(), REQUIRED | context))
+
+
+def of_type(made, kind):
+    return {name: each for name, each in made["Resources"].items() if each["Type"] == kind}
+
+
+def properties(made, kind):
+    return [each["Properties"] for each in of_type(made, kind).values()]
+
+
+def statements(made):
+    return [each for policy in properties(made, "AWS::IAM::Policy") for each in policy["PolicyDocument"]["Statement"]]
+
+
+def actions(statement):
+    return statement["Action"] if isinstance(statement["Action"], list) else [statement["Action"]]
+
+
+@pytest.fixture(scope="module")
+def default():
+    return template()
+
+
+@pytest.mark.parametrize("context", [{}, EVERYTHING])
+def test_the_template_passes_cfn_lint_and_cdk_nag(context):
+    app = App()
+    stack = build(app, REQUIRED | context)
+    report = AwsSolutionsChecks(app).validate_scope(stack)
+    assert [each.rule_name for each in report.violations] == []
+    # W3005 is about a DependsOn that a reference implies. The CDK writes those, and the hooks want them.
+    assert [str(each) for each in lint(json.dumps(synthesize(stack))) if each.rule.id != "W3005"] == []
+
+
+def test_cdk_nag_does_look_at_the_stack():
+    app = App()
+    stack = build(app, REQUIRED)
+    ec2.Vpc(stack, "WithoutFlowLogs")
+    Validations.of(app).add_plugins(checks := AwsSolutionsChecks(app))
+    assert "AwsSolutions-VPC7" in [each.rule_name for each in checks.validate_scope(stack).violations]
+
+
+def test_hooks_continue_by_default_and_come_after_everything_else(default):
+    hooks = of_type(default, HOOK)
+    others = {name for name, each in default["Resources"].items() if each["Type"] not in (HOOK, "AWS::CDK::Metadata")}
+    assert [each["Properties"]["AutoScalingGroupName"] for each in hooks.values()] == ["a", "b"]
+    for hook in hooks.values():
+        assert hook["Properties"]["DefaultResult"] == "CONTINUE"
+        assert set(hook["DependsOn"]) == others
+
+
+@pytest.mark.parametrize(("timeout", "heartbeat"), [("30s", 330), ("1h", 3900), ("47h", 7200)])
+def test_the_hook_outlasts_the_drain(timeout, heartbeat):
+    assert properties(template(drain_timeout=timeout), HOOK)[0]["HeartbeatTimeout"] == heartbeat
+
+
+def test_hook_ids_and_names_never_change(default):
+    hooks = of_type(default, HOOK)
+    assert sorted(hooks) == ["DrainerHookac8d8342bb8BEBCC7B", "DrainerHookc100f95c198C58293A"]
+    assert {each["Properties"]["LifecycleHookName"] for each in hooks.values()} == {"node-drainer-682a2502a8"}
+    assert set(hooks) < set(of_type(template(auto_scaling_groups="c,b,a"), HOOK))
+
+
+def test_only_describe_calls_are_unscoped(default):
+    unscoped = [action for each in statements(default) if each["Resource"] == "*" for action in actions(each)]
+    assert unscoped
+    assert all(":Describe" in action and not action.startswith("eks") for action in unscoped)
+
+
+def test_arns_come_from_the_partition(default):
+    assert "arn:aws:" not in json.dumps(default)
+
+
+def test_logs_expire_and_lambda_does_not_retry(default):
+    assert [each["RetentionInDays"] for each in properties(default, "AWS::Logs::LogGroup")] == [90, 90]
+    [config] = properties(default, "AWS::Lambda::EventInvokeConfig")
+    assert (config["MaximumRetryAttempts"], config["MaximumEventAgeInSeconds"]) == (0, 120)
+
+
+@pytest.mark.parametrize(("access", "entries", "functions"), [("access-entry", 1, 1), ("manual", 0, 1)])
+def test_without_automatic_access_there_is_no_cluster_admin(access, entries, functions):
+    made = template(cluster_access=access)
+    assert len(of_type(made, "AWS::EKS::AccessEntry")) == entries
+    assert len(of_type(made, "AWS::Lambda::Function")) == functions
+    assert "ClusterAdmin" not in json.dumps(made)
+
+
+def test_disabled_has_no_triggers():
+    made = template(enabled="false")
+    assert not of_type(made, HOOK)
+    assert not of_type(made, "AWS::Events::Rule")
+
+
+def test_both_functions_join_the_vpc():
+    network = {"SubnetIds": ["subnet-0123abcd", "subnet-4567abcd"], "SecurityGroupIds": ["sg-0123abcd"]}
+    assert [each["VpcConfig"] for each in properties(template(**NETWORK), "AWS::Lambda::Function")] == [network] * 2
+
+
+@pytest.mark.parametrize(
+    ("context", "message"),
+    [
+        ({"vpc_id": "vpc-0123abcd"}, "also needs subnet_ids and security_group_ids"),
+        (NETWORK | {"subnet_ids": "private-a"}, "not an id like subnet-"),
+        ({"vpcId": "vpc-0123abcd"}, "did you mean vpc_id"),
+        ({"auto_scaling_groups": [f"{'x' * 90}{n}" for n in range(40)]}, "split auto_scaling_groups"),
+    ],
+)
+def test_an_impossible_setting_stops_synthesis(context, message):
+    with pytest.raises(InvalidInput, match=message):
+        template(**context)
+
+
+def test_the_app_ends_with_a_message_and_no_traceback(tmp_path):
+    context = {
+        "clustername": "prod",
+        "@aws-cdk/core:checkSecretUsage": True,
+        "acknowledged-issue-numbers": [1],
+    }
+    environment = os.environ | {"CDK_CONTEXT_JSON": json.dumps(context), "CDK_OUTDIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, ROOT / "infra/app.py"], env=environment, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[0] == (
+        "invalid settings: cluster_name is required; auto_scaling_groups is required; "
+        "'clustername' is unknown; did you mean cluster_name?"
+    )
+    assert "-c name=value" in done.stderr
+
+
+def own_group(stack, **options):
+    vpc = ec2.Vpc.from_vpc_attributes(
+        stack, "Vpc", vpc_id="vpc-1", availability_zones=["a"], private_subnet_ids=["subnet-1"]
+    )
+    launch = ec2.LaunchTemplate.from_launch_template_attributes(stack, "Launch", launch_template_id="lt-1")
+    return autoscaling.AutoScalingGroup(stack, "Nodes", vpc=vpc, launch_template=launch, **options)
+
+
+def test_the_construct_takes_groups_and_tokens():
+    stack = Stack(App(), "Theirs")
+    group, cluster = own_group(stack), CfnParameter(stack, "Cluster").value_as_string
+    drainer = NodeDrainer(stack, "Drainer", cluster_name=cluster, auto_scaling_groups=[group, "named"])
+    made = synthesize(stack)
+    reference = stack.resolve(group.auto_scaling_group_name)
+    assert [each["AutoScalingGroupName"] for each in properties(made, HOOK)] == [reference, "named"]
+    settings = properties(made, "AWS::Lambda::Function")[0]["Environment"]["Variables"]["NODE_DRAINER_SETTINGS"]
+    assert reference in settings["Fn::Join"][1]
+    assert {"Ref": "Cluster"} in settings["Fn::Join"][1]
+    assert AwsSolutionsChecks(stack).validate_scope(drainer).violations == []

@@ -1,0 +1,294 @@
+"""One test's view of the shared sandbox: its own namespace and instances, and the handler in this process.
+
+In this process the handler runs on an injected clock, with the deployed role's credentials. So IAM, the
+token and RBAC are enforced as they are for the bundle.
+"""
+
+import itertools
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
+from types import SimpleNamespace
+from unittest import mock
+
+import boto3
+
+from node_drainer.aws import Aws
+from node_drainer.clock import Clock
+from node_drainer.handler import handle
+from node_drainer.runtime import Runtime
+from node_drainer.settings import Installation
+from node_drainer_sandbox import workloads
+from node_drainer_sandbox.iam import AwsError
+from node_drainer_sandbox.kube import url
+from node_drainer_sandbox.kubelet import timestamp
+from node_drainer_sandbox.processes import until
+
+ROOT = Path(__file__).parent.parent
+TAINT = "node-drainer/terminating"
+_numbers = itertools.count()
+_sessions = {}
+
+
+class Killed(BaseException):
+    """Ends an invocation as a dying process would: nothing catches it."""
+
+
+class JumpingClock(Clock):
+    """The sandbox's time. A wait ends early when a test jumps past it."""
+
+    def __init__(self, clock):
+        self.source = clock
+        self.killed = False
+        # Idle waits pass at once, unless something wakes them within a moment.
+        self.hurry = False
+
+    def now(self):
+        return self.source.now()
+
+    def wait(self, seconds, wake=None):
+        end, wake = self.now() + seconds, wake or Event()
+        while not self.killed and not wake.wait(min(0.01, max(end - self.now(), 0))) and self.now() < end:
+            if self.hurry:
+                self.source.offset += max(end - self.now(), 0)
+        if self.killed:
+            raise Killed
+
+
+def sample(name):
+    return json.loads((ROOT / "events" / f"{name}.json").read_text())
+
+
+def by_name(result):
+    return {pod["name"]: pod for pod in result["pods"]}
+
+
+def states(result):
+    return {pod["name"]: (pod["state"], pod["reason"]) for pod in result["pods"]}
+
+
+class World:
+    def __init__(self, box, deployed):
+        self.box, self.kube, self.fleet, self.deployed = box, box.kube, box.fleet, deployed
+        self.group = deployed.settings["auto_scaling_groups"][0]
+        self.name = deployed.settings["name"]
+        self.namespace = f"test-{next(_numbers)}"
+        self.kube.create({"kind": "Namespace", "metadata": {"name": self.namespace}})
+        self.clock = JumpingClock(box.clock)
+        self.overrides = {}
+        self._runtime = None
+        self._clocks = [self.clock]
+        self._pool = ThreadPoolExecutor(8)
+        self.forget()
+
+    # The function
+
+    def configure(self, **settings):
+        """Change settings that need no other rights."""
+        self.overrides |= settings
+        self._runtime = None
+
+    def aws(self):
+        function = self.deployed.function
+        if function.role.key not in _sessions:
+            environment = self.box.functions.environment(function)
+            with mock.patch.dict(os.environ, environment):
+                session = boto3.Session(function.role.key, function.role.secret, environment["AWS_SESSION_TOKEN"])
+                _sessions[function.role.key] = aws = Aws(session)
+                for service in ("autoscaling", "dynamodb", "ec2", "eks", "events", "lambda", "sts"):
+                    aws[service]
+        return _sessions[function.role.key]
+
+    @property
+    def runtime(self):
+        """Kept between invocations, like a warm process."""
+        if self._runtime is None:
+            installation = Installation.model_validate(self.deployed.settings | self.overrides)
+            self._runtime = Runtime(installation, self.aws(), self.clock)
+        return self._runtime
+
+    def start(self, event, seconds=900):
+        context = SimpleNamespace(
+            get_remaining_time_in_millis=lambda: seconds * 1000,
+            aws_request_id=f"request-{next(_numbers)}",
+            function_name=self.deployed.function_name,
+        )
+        return self._pool.submit(handle, event, context, self.runtime)
+
+    def handle(self, event, seconds=900):
+        return self.start(event, seconds).result(40)
+
+    def kill(self, *invocations):
+        self.clock.killed = True
+        for invocation in invocations:
+            assert isinstance(invocation.exception(10), Killed)
+        self.clock, self._runtime = JumpingClock(self.box.clock), None
+        self._clocks.append(self.clock)
+
+    def jump(self, seconds):
+        self.box.clock.offset += seconds
+
+    def passes(self, seconds=0.3):
+        """Give a drain the chance to do what it should not."""
+        time.sleep(seconds)
+
+    # AWS
+
+    def node(self, **options):
+        return self.fleet.add(self.group, **options)
+
+    def terminate(self, instance, destination="EC2"):
+        """Start the action, and return its event."""
+        self.fleet.terminate(instance, destination)
+        return self.event(instance)
+
+    def event(self, instance):
+        action = self.action(instance)
+        return action.event | {"time": timestamp(action.started)}
+
+    def action(self, instance):
+        return [each for each in self.fleet.actions if each.instance is instance and self.name in each.hook.name][-1]
+
+    def drain(self, instance):
+        return self.handle(self.terminate(instance))
+
+    def fail(self, action, times=10**9, code="Throttling", status=400):
+        """Refuse the function's calls of this action, or of this whole service."""
+        left = itertools.count(times, -1)
+
+        def fault(call):
+            if call.role and call.action.startswith(action) and next(left) > 0:
+                raise AwsError(code, "injected", status)
+
+        self.box.gateway.fault = fault
+
+    def heal(self):
+        self.box.gateway.fault = lambda _: None
+
+    def calls(self, action=""):
+        return [each for each in self.box.gateway.calls[self._calls :] if each.role and each.action.startswith(action)]
+
+    # Kubernetes
+
+    def pod(self, name, instance, metadata=None, **options):
+        manifest = workloads.pod(self.namespace, name, instance.node, **options)
+        manifest["metadata"] |= metadata or {}
+        self.kube.create(manifest)
+        return until(lambda: (pod := self.get(name))["status"]["phase"] == "Running" and pod, f"{name} to run")
+
+    def workload(self, kind, name, replicas=None, spec=None, **options):
+        manifest = workloads.workload(kind, self.namespace, name, replicas, **options)
+        manifest["spec"] |= spec or {}
+        return self.kube.create(manifest)
+
+    def budget(self, name, app=None, **spec):
+        self.kube.create(workloads.budget(self.namespace, name, app, **spec))
+        self.ready(0)
+
+    def stuck(self, instance, name="stuck", **options):
+        """A pod that its budget never lets go."""
+        self.pod(name, instance, **options)
+        self.budget(name, minAvailable=1)
+
+    def unstick(self, name="stuck"):
+        self.kube.patch("PodDisruptionBudget", self.namespace, name, {"spec": {"minAvailable": 0}})
+
+    def ready(self, count):
+        workloads.wait_until_ready(self.kube, self.namespace, count)
+
+    def get(self, name):
+        return self.kube.get("Pod", self.namespace, name)
+
+    def pods(self, instance=None):
+        query = {"fieldSelector": f"spec.nodeName={instance.node}"} if instance else {}
+        return self.kube.items("Pod", self.namespace, **query)
+
+    def set_status(self, name, **status):
+        self.kube.patch("Pod", self.namespace, f"{name}/status", {"status": status})
+
+    def terminating(self, name):
+        return "deletionTimestamp" in self.get(name)["metadata"]
+
+    def node_of(self, instance):
+        return self.kube.get("Node", None, instance.node)
+
+    def taints(self, instance):
+        return {taint["key"] for taint in self.node_of(instance)["spec"].get("taints", ())}
+
+    def wait(self, condition, what="the condition"):
+        return until(condition, what, 20)
+
+    def wait_marked(self, instance):
+        self.wait(lambda: TAINT in self.taints(instance), "the taint")
+
+    def notices(self, name, namespace=None):
+        query = {"fieldSelector": f"involvedObject.name={name}"}
+        found = self.kube.items("Event", namespace or self.namespace, **query)
+        return [each for each in found if each["source"].get("component") == "node-drainer"]
+
+    def wait_blocked(self, name):
+        return self.wait(lambda: self.notices(name), f"an Event on {name}")[0]["message"]
+
+    def requests(self, verb=None, resource=None):
+        """What the API server heard from the function."""
+
+        def name(request):
+            target = request.get("objectRef", {})
+            return "/".join(target[key] for key in ("resource", "subresource") if key in target)
+
+        return [
+            each
+            for each in self.box.control_plane.requests(self._audit)
+            if each["user"].get("username") == self.deployed.function.role.arn
+            and verb in (None, each["verb"])
+            and resource in (None, name(each))
+        ]
+
+    def evictions(self):
+        found = self.requests("create", "pods/eviction")
+        return [(each["objectRef"]["name"], each["responseStatus"]["code"]) for each in found]
+
+    def writes(self):
+        reads = ("get", "list", "watch")
+        return [each for each in self.requests() if each["verb"] not in reads and "review" not in each["requestURI"]]
+
+    def forget(self):
+        """Count calls and requests from here."""
+        self._audit, self._calls = self.box.control_plane.audit_position(), len(self.box.gateway.calls)
+
+    def close(self):
+        box = self.box
+        box.bus.delivering = False
+        for clock in self._clocks:
+            clock.killed = True
+        self._pool.shutdown()
+        for worker in list(box.functions.busy):
+            worker.process.kill()
+        self.heal()
+        box.eks.exists, box.clock.offset = True, 0
+        with self.fleet.lock:
+            instances = list(self.fleet.instances.values())
+            for collection in (self.fleet.instances, self.fleet.actions, self.fleet.activities):
+                collection.clear()
+        for kind in ("Deployment", "StatefulSet", "DaemonSet", "PodDisruptionBudget", "Service"):
+            self.kube.delete(kind, self.namespace)
+        for instance in instances:
+            box.kubelets.power_off(instance.node)
+        for kind in ("Node", "VolumeAttachment", "ValidatingWebhookConfiguration"):
+            self.kube.delete(kind, None)
+
+        def cleared():
+            self.kube.delete("ReplicaSet", self.namespace)
+            for pod in (pods := self.kube.items("Pod")):
+                metadata = pod["metadata"]
+                if metadata.get("finalizers"):
+                    self.kube.patch("Pod", metadata["namespace"], metadata["name"], {"metadata": {"finalizers": []}})
+            if pods:
+                self.kube.call("DELETE", url("Pod", pods[0]["metadata"]["namespace"]), gracePeriodSeconds=0)
+            return not pods
+
+        until(cleared, "the pods to go")
+        box.timers.check()
