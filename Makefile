@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate
 
-.PHONY: setup demo test lint lock
+.PHONY: setup demo test lint bench lock
 
 setup: $(READY)
 
@@ -25,6 +25,9 @@ lint: $(READY)
 
 test: lint
 	$(BIN)/pytest $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m node_drainer_sandbox.bench $(PARTS)
 
 # Pins are versions and hashes only, so they work with any package index.
 lock: $(READY)

@@ -90,7 +90,8 @@ def test_a_drain_is_done_exactly_when_no_pod_remains_to_wait_for(view):
 def test_no_more_ready_pods_are_chosen_than_their_budget_allows(view):
     spent = Counter()
     for pod in chosen(view):
-        assert len(guarding := view.budgets.guarding(pod)) <= 1
+        guarding = view.budgets.guarding(pod)
+        assert len(guarding) <= 1
         spent.update(guarding if pod.ready else [])
     assert all(count <= budget.allowed for budget, count in spent.items())
 

@@ -57,10 +57,10 @@ class Worker:
     outbox: SimpleQueue[tuple[bytes, bool]] = field(default_factory=SimpleQueue)
     payload: bytes = b""
 
-    def peak_memory(self) -> float:
-        """In MB."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+def peak_memory(pid: int) -> float:
+    """In MB."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 class Functions:

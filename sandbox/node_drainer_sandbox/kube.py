@@ -95,8 +95,8 @@ class Kube:
 class Follower:
     """Calls `changed(object, deleted)` for all objects of a kind, across dropped watches and restarts."""
 
-    def __init__(self, kube: Kube, kind: str, changed: Callable[[Json, bool], None]) -> None:
-        self._kube, self._kind, self._changed = kube, kind, changed
+    def __init__(self, kube: Kube, kind: str, changed: Callable[[Json, bool], None], **query: str) -> None:
+        self._kube, self._kind, self._changed, self._query = kube, kind, changed, query
         self.objects: dict[str, Json] = {}
         self._response: Any = None
         self._closed = False
@@ -104,7 +104,7 @@ class Follower:
         Thread(target=self._run, daemon=True).start()
 
     def _list(self) -> str:
-        listed = self._kube.call("GET", url(self._kind))
+        listed = self._kube.call("GET", url(self._kind), **self._query)
         before, self.objects = self.objects, {each["metadata"]["uid"]: each for each in listed["items"] or ()}
         for uid, each in (before | self.objects).items():
             self._changed(each, uid not in self.objects)
@@ -114,7 +114,7 @@ class Follower:
         while not self._closed:
             with suppress(KubeError, urllib3.exceptions.HTTPError, OSError, json.JSONDecodeError):
                 self._version = self._version or self._list()
-                query = {"watch": 1, "resourceVersion": self._version}
+                query = self._query | {"watch": "1", "resourceVersion": self._version}
                 self._response = self._kube._open("GET", url(self._kind), None, query)
                 for event in map(json.loads, self._response):
                     if event["type"] == "ERROR" or self._closed:
