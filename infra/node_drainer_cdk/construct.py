@@ -7,6 +7,7 @@ from typing import Any
 
 from aws_cdk import Annotations, Aws, CfnOutput, CustomResource, Duration, RemovalPolicy, Stack, Token
 from aws_cdk import aws_autoscaling as autoscaling
+from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_eks as eks
 from aws_cdk import aws_events as events
@@ -14,13 +15,14 @@ from aws_cdk import aws_events_targets as targets
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
+from aws_cdk import aws_sns as sns
 from constructs import Construct
 
 from node_drainer import rbac
-from node_drainer.events import TERMINATE
+from node_drainer.events import SPOT, TERMINATE
 from node_drainer.settings import ENVIRONMENT_VARIABLE, OUTPUT_DESCRIPTION, InvalidInput, Settings, validated
 
-from . import bundle, permissions
+from . import bundle, monitoring, permissions
 
 # The hook outlasts the deadline by this much, so that the function lets the instance go, and not a timer.
 HOOK_SLACK_SECONDS = 300
@@ -43,12 +45,14 @@ class NodeDrainer(Construct):
         cluster_name: str,
         auto_scaling_groups: str | Sequence[str | autoscaling.IAutoScalingGroup],
         drain_timeout: Duration | None = None,
+        on_timeout: str | None = None,
         skip_pods: str | None = None,
         cluster_access: str | None = None,
         enabled: bool | None = None,
         vpc: ec2.IVpc | None = None,
         vpc_subnets: ec2.SubnetSelection | None = None,
         security_groups: Sequence[ec2.ISecurityGroup] | None = None,
+        alarm_topic: sns.ITopic | None = None,
     ) -> None:
         super().__init__(scope, id)
         if vpc is None and (vpc_subnets or security_groups):
@@ -57,6 +61,7 @@ class NodeDrainer(Construct):
             cluster_name,
             auto_scaling_groups,
             drain_timeout=drain_timeout,
+            on_timeout=on_timeout,
             skip_pods=skip_pods,
             cluster_access=cluster_access,
             enabled=enabled,
@@ -80,9 +85,16 @@ class NodeDrainer(Construct):
 
         role, log_group = self._role("Function")
         permissions.grant_groups(role, settings.auto_scaling_groups)
-        self._installation = settings.written() | {"name": self.hook_name, "role_arn": role.role_arn}
+        table = self._table()
+        role.add_to_policy(permissions.allow(permissions.TABLE_ACTIONS, [table.table_arn]))
+        wiring = {"name": self.hook_name, "role_arn": role.role_arn, "table": table.table_name}
+        self._installation = settings.written() | wiring
         self.function = self._function("Function", "handler", role, log_group, Duration.minutes(15))
         self.function.configure_async_invoke(retry_attempts=0, max_event_age=Duration.minutes(2))
+        # The sweep invokes the function. In the role's own policy, that right would make a cycle.
+        invoke = permissions.allow(["lambda:InvokeFunction"], [self.function.function_arn])
+        iam.Policy(self, "InvokeItself", roles=[role], statements=[invoke])
+        monitoring.add_alarms(self, self.function, self.hook_name, alarm_topic, sweeping=settings.enabled)
         CfnOutput(self, "FunctionName", value=self.function.function_name, description=OUTPUT_DESCRIPTION)
 
         if settings.cluster_access != "manual":
@@ -92,6 +104,19 @@ class NodeDrainer(Construct):
         if settings.enabled:
             self._rules()
             self._hooks()
+
+    def _table(self) -> dynamodb.Table:
+        table = dynamodb.Table(
+            self,
+            "Records",
+            partition_key=dynamodb.Attribute(name="pk", type=dynamodb.AttributeType.STRING),
+            sort_key=dynamodb.Attribute(name="sk", type=dynamodb.AttributeType.STRING),
+            billing_mode=dynamodb.BillingMode.PAY_PER_REQUEST,
+            time_to_live_attribute="expires",
+            removal_policy=RemovalPolicy.DESTROY,
+        )
+        permissions.waive(table, "DDB3", "Drains go on without the table, and the logs hold the history too.")
+        return table
 
     def _role(self, id: str) -> tuple[iam.Role, logs.LogGroup]:
         log_group = logs.LogGroup(
@@ -159,6 +184,12 @@ class NodeDrainer(Construct):
             detail={"LifecycleHookName": [self.hook_name]},
         )
         events.Rule(self, "LifecycleRule", event_pattern=pattern, targets=[target])
+        # A notice names no group, so the function hears of every Spot instance in the region.
+        spot = events.EventPattern(source=["aws.ec2"], detail_type=[SPOT])
+        events.Rule(self, "SpotRule", event_pattern=spot, targets=[target])
+        command = events.RuleTargetInput.from_object({"command": "sweep"})
+        sweep = targets.LambdaFunction(self.function, event=command, max_event_age=Duration.minutes(2))
+        events.Rule(self, "SweepRule", schedule=events.Schedule.rate(Duration.minutes(1)), targets=[sweep])
 
     def _hooks(self) -> None:
         """Hooks hold instances, so they are created once all else works, and deleted first."""

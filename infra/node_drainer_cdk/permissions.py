@@ -7,6 +7,15 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
+DESCRIBE_ACTIONS = (
+    "autoscaling:DescribeAutoScalingGroups",
+    "autoscaling:DescribeAutoScalingInstances",
+    "autoscaling:DescribeLifecycleHooks",
+    "autoscaling:DescribeScalingActivities",
+    "autoscaling:DescribeWarmPool",
+    "ec2:DescribeInstances",
+)
+TABLE_ACTIONS = ("dynamodb:DeleteItem", "dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query")
 # What Lambda needs to put a function into a VPC.
 NETWORK_ACTIONS = (
     "ec2:AssignPrivateIpAddresses",
@@ -55,7 +64,7 @@ def grant_groups(made: iam.Role, groups: Sequence[str]) -> None:
     made.add_to_policy(
         allow(["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"], arns)
     )
-    made.add_to_policy(allow(["autoscaling:DescribeAutoScalingInstances", "ec2:DescribeInstances"], ["*"]))
+    made.add_to_policy(allow(DESCRIBE_ACTIONS, ["*"]))
     for arn in arns:
         reason = "The wildcard stands for the group's generated id. Its name is exact."
         waive(made, f"IAM5[Resource::{_as_nag_writes(stack.resolve(arn))}]", reason)

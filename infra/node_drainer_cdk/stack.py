@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from aws_cdk import App, Duration, Stack
 from aws_cdk import aws_ec2 as ec2
+from aws_cdk import aws_sns as sns
 from pydantic import BeforeValidator, model_validator
 
 from node_drainer.settings import DURATIONS, InvalidInput, Settings, items, text, validated
@@ -27,12 +28,19 @@ def _ids(prefix: str) -> BeforeValidator:
     return BeforeValidator(lambda value: [_id(prefix, each) for each in items(value)])
 
 
+def _topic(value: object) -> str:
+    if (found := text(value)) and not re.fullmatch(r"arn:aws[a-z-]*:sns:[a-z0-9-]+:\d{12}:[\w-]{1,256}", found):
+        raise ValueError(f"{found!r:.80} is not a standard topic's ARN; `aws sns list-topics` shows yours")
+    return found
+
+
 class Context(Settings):
     """The settings, and ids for what the construct takes as objects."""
 
     vpc_id: Annotated[str, BeforeValidator(lambda value: text(value) and _id("vpc", value))] = ""
     subnet_ids: Annotated[tuple[str, ...], _ids("subnet")] = ()
     security_group_ids: Annotated[tuple[str, ...], _ids("sg")] = ()
+    alarm_topic_arn: Annotated[str, BeforeValidator(_topic)] = ""
 
     @model_validator(mode="after")
     def _whole_network(self) -> "Context":
@@ -53,6 +61,8 @@ def build(app: App, context: Mapping[str, Any]) -> Stack:
     )
     arguments: dict[str, Any] = {name: getattr(chosen, name) for name in Settings.model_fields}
     arguments |= {name: Duration.seconds(arguments[name]) for name in DURATIONS}
+    if chosen.alarm_topic_arn:
+        arguments["alarm_topic"] = sns.Topic.from_topic_arn(stack, "AlarmTopic", chosen.alarm_topic_arn)
     if chosen.vpc_id:
         subnets = [ec2.Subnet.from_subnet_id(stack, each, each) for each in chosen.subnet_ids]
         arguments |= {

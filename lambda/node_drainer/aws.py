@@ -12,6 +12,8 @@ AWS_ERRORS = (BotoCoreError, ClientError)
 # A missing VPC endpoint shows as a connection that never opens, so give up on it early. Standard
 # retries have jitter; longer outages are ridden out by the caller, which has a deadline to watch.
 _CONFIG = Config(connect_timeout=3, read_timeout=5, retries={"mode": "standard", "total_max_attempts": 2})
+# A drain does not depend on the table, so it should not wait long for it.
+_IMPATIENT = _CONFIG.merge(Config(connect_timeout=1, read_timeout=2))
 # STS is never called: its client only signs, and EKS accepts no host but AWS's own.
 _SIGN_ONLY = Config(ignore_configured_endpoint_urls=True, signature_version="v4")
 
@@ -25,7 +27,7 @@ class Aws:
     def __getitem__(self, service: str) -> Any:
         with self._lock:  # Clients are thread-safe. Making them is not.
             if service not in self._clients:
-                config = _SIGN_ONLY if service == "sts" else _CONFIG
+                config = {"sts": _SIGN_ONLY, "dynamodb": _IMPATIENT}.get(service, _CONFIG)
                 self._clients[service] = self._session.client(service, config=config)
             return self._clients[service]
 

@@ -1,12 +1,110 @@
 """Whether the set-up works, seen from inside the function. Every failure names its remedy."""
 
-from . import rbac
+from collections.abc import Iterable
+from math import ceil
+
+from . import groups, rbac
+from . import node as nodes
+from .aws import AWS_ERRORS
 from .cluster import ClusterError, ClusterGone, Json, path
+from .record import TableError
 from .runtime import Runtime
+
+Members = dict[str, list[groups.Instance]]
+
+# Hooks take a call for each group, so a sweep checks a share, and all are seen in the alarm's period.
+SWEEPS_PER_ROUND = 5
+ROUTE = "In a VPC, the function needs a NAT route or an endpoint for it: see docs/private-clusters.md."
 
 
 def _check(name: str, ok: bool, message: str) -> Json:
     return {"name": name, "ok": ok, "message": message}
+
+
+def everything(runtime: Runtime) -> list[Json]:
+    checks = access(runtime)
+    reachable = all(each["ok"] for each in checks)
+    try:
+        runtime.table.get("check")
+        checks.append(_check("table", True, "The table answers."))
+    except TableError as error:
+        checks.append(_check("table", False, f"{error}. {ROUTE}"))
+    try:
+        members = groups.members(runtime.aws, runtime.installation.auto_scaling_groups)
+    except AWS_ERRORS as error:
+        return [*checks, _check("groups", False, f"Cannot describe the groups: {error}. {ROUTE}")]
+    checks += _groups(runtime, members, runtime.installation.auto_scaling_groups)
+    return checks + (_every_node(runtime, members) if reachable else [])
+
+
+def quick(runtime: Runtime, members: Members) -> list[Json]:
+    """The sweep's check, in a handful of calls however large the cluster."""
+    names, turn = runtime.installation.auto_scaling_groups, int(runtime.clock.now() // 60)
+    share = min(max(3, ceil(len(names) / SWEEPS_PER_ROUND)), len(names))
+    due = {names[(turn * share + step) % len(names)] for step in range(share)}
+    checks = access(runtime)
+    if all(each["ok"] for each in checks):
+        checks += _any_node(runtime, members)
+    return checks + _groups(runtime, members, [name for name in names if name in due or name not in members])
+
+
+def _groups(runtime: Runtime, members: Members, names: Iterable[str]) -> list[Json]:
+    installation = runtime.installation
+
+    def problem(name: str) -> str:
+        if name not in members:
+            return f"There is no group {name}. Correct auto_scaling_groups and deploy again."
+        try:
+            hooks = runtime.aws["autoscaling"].describe_lifecycle_hooks(AutoScalingGroupName=name)["LifecycleHooks"]
+        except AWS_ERRORS as error:
+            return f"Cannot list the hooks of group {name}: {error}"
+        if installation.name in {hook["LifecycleHookName"] for hook in hooks}:
+            return ""
+        again = (
+            "Deploy with enabled=false, then with enabled=true."
+            if installation.enabled
+            else "Deploy with enabled=true."
+        )
+        return f"Group {name} lacks hook {installation.name}, so its nodes go undrained. {again}"
+
+    return [_check(f"group {name}", not (why := problem(name)), why or f"Group {name} has our hook.") for name in names]
+
+
+def _in_service(members: Members) -> list[str]:
+    return [each.id for group in members.values() for each in group if each.state == "InService"]
+
+
+_NO_NODE = "If they have had time to join, their group serves another cluster or their kubelets have failed."
+
+
+def _every_node(runtime: Runtime, members: Members) -> list[Json]:
+    try:
+        joined = {node.instance_id for node in nodes.scan(runtime.cluster)}
+    except (ClusterError, ClusterGone) as error:
+        return [_check("nodes", False, f"Cannot list the nodes: {error}. Run the check again.")]
+    instances = _in_service(members)
+    if missing := [each for each in instances if each not in joined]:
+        message = f"{len(missing)} of {len(instances)} instances match no node: {', '.join(missing[:10])}. {_NO_NODE}"
+        return [_check("nodes", False, message)]
+    return [_check("nodes", True, f"All {len(instances)} instances in service match a node.")]
+
+
+def _any_node(runtime: Runtime, members: Members) -> list[Json]:
+    """If no instance matches a node, every drain would end as node-not-found."""
+    if not (instances := _in_service(members)):
+        return []
+    cluster, ours = runtime.cluster, set(instances)
+    try:
+        node = nodes.get(cluster, runtime.known_node) if runtime.known_node else None
+        if node is None or node.instance_id not in ours:
+            node = nodes.by_name(cluster, instances[0], [groups.machine(runtime.aws, instances[0]).dns_name])
+        node = node or next((each for each in nodes.scan(cluster) if each.instance_id in ours), None)
+    except (ClusterError, ClusterGone) as error:
+        return [_check("nodes", False, f"Cannot list the nodes: {error}")]
+    runtime.known_node = node.name if node else ""
+    return (
+        [] if node else [_check("nodes", False, f"No instance in service matches a node of {cluster.name}. {_NO_NODE}")]
+    )
 
 
 def access(runtime: Runtime) -> list[Json]:

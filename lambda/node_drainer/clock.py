@@ -1,8 +1,13 @@
 """Time, behind one object so that tests can run hours in a second."""
 
+import random
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from threading import Event
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Clock:
@@ -12,6 +17,19 @@ class Clock:
     def wait(self, seconds: float, wake: Event | None = None) -> None:
         """Return after `seconds`, or as soon as `wake` is set."""
         (wake or Event()).wait(max(seconds, 0))
+
+
+def persist(clock: Clock, seconds: float, errors: tuple[type[Exception], ...], attempt: Callable[[], T]) -> T:
+    """Try again after these errors for that long. The jitter keeps a burst of invocations from doing so in step."""
+    give_up, backoff = clock.now() + seconds, 1.0
+    while True:
+        try:
+            return attempt()
+        except errors:
+            if clock.now() >= give_up:
+                raise
+        clock.wait(random.uniform(backoff / 2, backoff))
+        backoff = min(2 * backoff, 8)
 
 
 def to_text(moment: float) -> str:

@@ -5,7 +5,7 @@ from threading import Event
 
 from . import node as nodes
 from .cluster import Cluster, Json, path
-from .eviction import Evictor, evict
+from .eviction import Evictor, delete, evict
 from .node import Node, NodeGone
 from .pods import Budget, Budgets, Pod
 from .policy import Terms, View, decide, done, short
@@ -26,6 +26,8 @@ class Unmarked(Exception):
 @dataclass(frozen=True)
 class Progress:
     done: bool
+    # No pod is left to wait for.
+    empty: bool = False
     unreachable: bool = False
     # What the drain waits for besides pods.
     waiting_for: str = ""
@@ -38,47 +40,55 @@ def is_unreachable(node: Node, now: float) -> bool:
 
 
 class Drain:
-    def __init__(self, cluster: Cluster, node: Node, terms: Terms, now: float, wake: Event) -> None:
+    def __init__(self, cluster: Cluster, node: Node, now: float, wake: Event, earlier: list[Json]) -> None:
         self.node = node
         # The last word on each pod seen, by UID, including those that have gone.
         self.verdicts: dict[str, Verdict] = {}
-        self._cluster, self._terms, self._wake = cluster, terms, wake
+        self._cluster, self._wake = cluster, wake
         self._nodes = Mirror(cluster, path("nodes"), Node.parse, wake, fieldSelector=f"metadata.name={node.name}")
         self._pods = Mirror(cluster, path("pods"), Pod.parse, wake, fieldSelector=f"spec.nodeName={node.name}")
         self._budgets = Mirror(cluster, path("policy/poddisruptionbudgets"), Budget.parse, wake)
         self._volumes = Volumes(cluster, node.name, wake)
-        self._evictor = Evictor(wake, now)
+        self._evictor = Evictor(wake, now, earlier)
         self._originals: Json = dict(node.mark.get("originals", {}))
         self.settled_at = now + SETTLE_SECONDS
         self._detach_by: float | None = None
 
-    def step(self, now: float) -> Progress:
-        progress = self._pass(now)
+    def step(self, now: float, terms: Terms) -> Progress:
+        progress = self._pass(now, terms)
         if progress.done and not self._pods.fresh:
             # A watch can lag. Before the instance goes, look once more with a consistent list.
             self._pods.close()
-            progress = self._pass(now, watch=False)
+            progress = self._pass(now, terms, watch=False)
             self._wake.set()
         return progress
 
-    def _pass(self, now: float, watch: bool = True) -> Progress:
+    def _pass(self, now: float, terms: Terms, watch: bool = True) -> Progress:
         self._evictor.collect(now)
         self._check_node()
         pods = self._pods.read(watch)
+        self._evictor.recall(pods, now)
         unreachable = is_unreachable(self.node, now)
         view = View(now, pods, Budgets(self._budgets.read()), self._evictor.attempts, self._originals, unreachable)
-        verdicts = decide(view, self._terms)
+        verdicts = decide(view, terms)
         if self._note_originals(verdicts):
-            verdicts = decide(replace(view, originals=self._originals), self._terms)
-        self._evictor.send(verdicts, view.budgets, now, lambda pod: evict(self._cluster, pod))
+            verdicts = decide(replace(view, originals=self._originals), terms)
+        self._evictor.send(verdicts, view.budgets, now, lambda each: self._remove(each, terms.deadline - now))
         self._remember(verdicts)
 
+        empty = done(verdicts, unreachable=False)
         if now < self.settled_at or not done(verdicts, unreachable) or (unreachable and self._evictor.busy):
             self._detach_by = None
-            return Progress(False, busy=self._evictor.busy or now < self.settled_at)
-        if not unreachable and (volumes := self._detaching(pods, now)):
-            return Progress(False, waiting_for=f"volume {', '.join(volumes[:5])} to detach", busy=True)
-        return Progress(True, unreachable)
+            return Progress(False, empty, busy=self._evictor.busy or now < self.settled_at)
+        if not (unreachable or terms.hurried) and (volumes := self._detaching(pods, now)):
+            return Progress(False, empty, waiting_for=f"volume {', '.join(volumes[:5])} to detach", busy=True)
+        return Progress(True, empty, unreachable)
+
+    def _remove(self, verdict: Verdict, seconds_left: float) -> None:
+        if verdict.state is State.DELETE:
+            delete(self._cluster, verdict.pod, seconds_left)
+        else:
+            evict(self._cluster, verdict.pod)
 
     def _check_node(self) -> None:
         current = next(iter(self._nodes.read()), None)
@@ -116,7 +126,10 @@ class Drain:
             if uid in present and last.reason is not Reason.FINISHED:
                 self.verdicts[uid] = last
             elif (attempt := self._evictor.attempts.get(uid)) and (attempt.accepted or attempt.in_flight):
-                self.verdicts[uid] = leaving(last.pod, State.EVICTED)
+                forced = attempt.verdict.reason is Reason.FORCED
+                self.verdicts[uid] = (
+                    replace(attempt.verdict, state=State.DELETED) if forced else leaving(last.pod, State.EVICTED)
+                )
             elif uid in present:
                 self.verdicts[uid] = last
             else:

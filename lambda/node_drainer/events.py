@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
 
-from .settings import InvalidInput, text, validated
+from .settings import InvalidInput, text, unknown, validated
 
 TERMINATE = "EC2 Instance-terminate Lifecycle Action"
+SPOT = "EC2 Spot Instance Interruption Warning"
 
 
 def _instance_id(value: str) -> str:
@@ -38,11 +39,36 @@ class Lifecycle(_Model):
     detail: LifecycleDetail
 
 
-class Command(_Model):
+class SpotDetail(_Model):
+    instance_id: InstanceId = Field(alias="instance-id")
+
+
+class Spot(_Model):
+    time: AwareDatetime
+    detail: SpotDetail
+
+
+class _Command(_Model):
     model_config = ConfigDict(extra="forbid")
 
-    command: Literal["check"]
+    command: str
+
+
+class Sweep(_Command):
+    pass
+
+
+class Resume(_Command):
+    instance_id: InstanceId
+    group: str
+
+
+class Check(_Command):
     access_only: bool = False
+
+
+Command = Sweep | Resume | Check
+COMMANDS: dict[str, type[Command]] = {"sweep": Sweep, "resume": Resume, "check": Check}
 
 
 @dataclass(frozen=True)
@@ -52,16 +78,20 @@ class Foreign:
     why: str
 
 
-def parse(event: Any) -> Lifecycle | Command | Foreign:
+def parse(event: Any) -> Lifecycle | Spot | Command | Foreign:
     if not isinstance(event, dict):
         raise InvalidInput(f"invalid event: it must be a JSON object, not {type(event).__name__}")
     if "command" in event:
-        return validated(Command, event, "invalid command")
+        if (name := str(event["command"]).strip().lower()) not in COMMANDS:
+            raise InvalidInput(f"invalid command: {unknown(name, COMMANDS)}")
+        return validated(COMMANDS[name], event, "invalid command")
     if event.get("Event") == "autoscaling:TEST_NOTIFICATION":
         return Foreign("This is Auto Scaling's test notification.")
     kind = event.get("detail-type")
     if kind == TERMINATE:
         return validated(Lifecycle, event, "invalid event")
+    if kind == SPOT:
+        return validated(Spot, event, "invalid event")
     if isinstance(kind, str) and kind:
         return Foreign(f"Events of type {kind!r:.100} are not for the drainer.")
     raise InvalidInput("invalid event: detail-type or command is required; events/ has a sample of each")

@@ -3,10 +3,10 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Event
 
-from .cluster import CONCURRENCY, Cluster, ClusterError, path
+from .cluster import CONCURRENCY, Cluster, ClusterError, Json, path
 from .pods import Budgets, Pod
 from .policy import Attempt, budget_version, by_budget
 from .verdicts import Reason, State, Verdict, leaving
@@ -31,6 +31,13 @@ def evict(cluster: Cluster, pod: Pod) -> None:
     cluster.request("POST", path("pods", pod.namespace, pod.name) + "/eviction", body)
 
 
+def delete(cluster: Cluster, pod: Pod, seconds_left: float) -> None:
+    # Never 0, which would drop the pod from the API without waiting for it to stop.
+    grace = max(min(pod.grace, int(seconds_left)), 1)
+    options = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.uid}}
+    cluster.request("DELETE", path("pods", pod.namespace, pod.name), options)
+
+
 def classify(pod: Pod, error: ClusterError, budgets: Budgets) -> Verdict:
     """What a refused eviction means. No answer counts as gone: only a look at the pods says that."""
     causes = {cause.get("reason") for cause in error.details.get("causes", ())}
@@ -52,7 +59,7 @@ def classify(pod: Pod, error: ClusterError, budgets: Budgets) -> Verdict:
 
 @dataclass
 class _Flight:
-    future: Future[Verdict | None]
+    future: Future[None]
     budgets: Budgets
     retry: bool
 
@@ -60,7 +67,8 @@ class _Flight:
 class Evictor:
     """Only requests run in the pool. All state belongs to the caller's thread."""
 
-    def __init__(self, wake: Event, now: float) -> None:
+    def __init__(self, wake: Event, now: float, earlier: Iterable[Json]) -> None:
+        """`earlier` is what the last invocation recorded of the pods."""
         self.attempts: dict[str, Attempt] = {}
         self._wake = wake
         self._pool = ThreadPoolExecutor(CONCURRENCY)
@@ -68,7 +76,19 @@ class Evictor:
         self._refusals: dict[str, int] = {}
         self._retry_at: dict[str, float] = {}
         self._credit, self._credited = float(RETRY_BURST), now
-        self._probe_at = now + PROBE_SECONDS
+        self._earlier = {(pod["namespace"], pod["name"]): pod for pod in earlier}
+        # An invocation that only takes one look must also give the API server its say.
+        self._probe_at = now if self._earlier else now + PROBE_SECONDS
+        self._delete_at: dict[str, float] = {}
+
+    def recall(self, pods: Iterable[Pod], now: float) -> None:
+        """Take over earlier refusals, so that retries stay rationed across invocations."""
+        earlier, self._earlier = self._earlier, {}
+        for pod in pods if earlier else ():
+            entry = earlier.get((pod.namespace, pod.name))
+            if entry and entry["reason"] in (Reason.WEBHOOK, Reason.FORBIDDEN):
+                self.attempts[pod.uid] = Attempt(Verdict(pod, State.BLOCKED, Reason(entry["reason"]), entry["message"]))
+                self._retry_at[pod.uid] = now - random.random()
 
     @property
     def busy(self) -> bool:
@@ -82,7 +102,9 @@ class Evictor:
             flight, sent = self._flights.pop(uid), self.attempts.pop(uid)
             pod, retry_after = sent.verdict.pod, 0
             try:
-                verdict = flight.future.result() or leaving(pod, State.TERMINATING)
+                flight.future.result()
+                forced = sent.verdict.state is State.DELETE
+                verdict = replace(sent.verdict, state=State.TERMINATING) if forced else leaving(pod, State.TERMINATING)
             except ClusterError as error:
                 verdict, retry_after = classify(pod, error, flight.budgets), error.retry_after
             self.attempts[uid] = attempt = Attempt(verdict, budget_version=sent.budget_version)
@@ -92,27 +114,35 @@ class Evictor:
                 self._refusals[uid] = count = self._refusals.get(uid, 0) + 1
                 backoff = min(2 ** min(count - 1, 10), MAX_BACKOFF) * random.uniform(0.75, 1)
                 self._retry_at[uid] = now + max(backoff, min(retry_after, MAX_BACKOFF))
+                if sent.verdict.state is State.DELETE:
+                    self._delete_at[uid] = now + 1 + retry_after
 
     def send(
         self,
         verdicts: Sequence[Verdict],
         budgets: Budgets,
         now: float,
-        remove: Callable[[Pod], Verdict | None],
+        remove: Callable[[Verdict], None],
     ) -> None:
-        """Start `remove` for the pods to evict, and for those whose retry is due."""
+        """Start `remove` for the pods to evict or delete, and for those whose retry is due."""
         # Two evictions at once under one budget collide in the API server, which then sleeps 0.5 s.
         taken = {name for uid in self._flights for name in _names(self.attempts[uid].verdict.pod, budgets)}
-        for verdict in [*(each for each in verdicts if each.state is State.EVICT), *self._due(verdicts, now)]:
-            pod, retry = verdict.pod, verdict.state is not State.EVICT
+        chosen = [
+            each
+            for each in verdicts
+            if each.state is State.EVICT or (each.state is State.DELETE and now >= self._delete_at.get(each.pod.uid, 0))
+        ]
+        for verdict in [*chosen, *self._due(verdicts, now)]:
+            pod, retry = verdict.pod, verdict.state not in (State.EVICT, State.DELETE)
             if len(self._flights) >= 2 * CONCURRENCY or (retry and self._credit < 1):
                 break  # A short queue keeps every request as fresh as the last pass.
-            if pod.uid in self._flights or taken & (names := _names(pod, budgets)):
+            names = set() if verdict.state is State.DELETE else _names(pod, budgets)
+            if pod.uid in self._flights or taken & names:
                 continue
             taken |= names
             self._credit -= retry
             self.attempts[pod.uid] = Attempt(verdict, True, budget_version(pod, budgets))
-            self._flights[pod.uid] = flight = _Flight(self._pool.submit(remove, pod), budgets, retry)
+            self._flights[pod.uid] = flight = _Flight(self._pool.submit(remove, verdict), budgets, retry)
             flight.future.add_done_callback(lambda _: self._wake.set())
 
     def _due(self, verdicts: Sequence[Verdict], now: float) -> list[Verdict]:

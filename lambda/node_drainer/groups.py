@@ -1,5 +1,6 @@
 """What Auto Scaling and EC2 know about our instances, and the calls on our own hooks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .aws import AWS_ERRORS, Aws, error_code
@@ -34,6 +35,41 @@ def instance(aws: Aws, instance_id: str) -> Instance | None:
     return Instance(instance_id, found[0]["AutoScalingGroupName"], found[0]["LifecycleState"]) if found else None
 
 
+def members(aws: Aws, names: Sequence[str]) -> dict[str, list[Instance]]:
+    """The instances of those groups that exist, their warm pools included."""
+    client, found = aws["autoscaling"], {}
+    for start in range(0, len(names), 100):
+        pages = client.get_paginator("describe_auto_scaling_groups").paginate(
+            AutoScalingGroupNames=list(names[start : start + 100]), MaxRecords=100
+        )
+        for group in pages.search("AutoScalingGroups"):
+            name, described = group["AutoScalingGroupName"], group.get("Instances", [])
+            if "WarmPoolConfiguration" in group:
+                pool = client.get_paginator("describe_warm_pool").paginate(AutoScalingGroupName=name)
+                described += pool.search("Instances || `[]`")
+            found[name] = [Instance(each["InstanceId"], name, each["LifecycleState"]) for each in described]
+    return found
+
+
+def action_start(aws: Aws, group: str, instance_id: str) -> float | None:
+    """When the scaling activity began that is under way for the instance."""
+    pages = aws["autoscaling"].get_paginator("describe_scaling_activities").paginate(AutoScalingGroupName=group)
+    for page in pages:
+        under_way = [each for each in page["Activities"] if "EndTime" not in each]
+        if starts := [
+            each["StartTime"].timestamp() for each in under_way if instance_id in each.get("Description", "")
+        ]:
+            return float(max(starts))
+        if len(under_way) < len(page["Activities"]):  # Those under way are listed first.
+            break
+    return None
+
+
+def is_passing(error: Exception) -> bool:
+    """Throttling and outages pass. Missing rights do not, and should show as errors."""
+    return not error_code(error).startswith("AccessDenied")
+
+
 def machine(aws: Aws, instance_id: str) -> Machine:
     """Only a short cut, so a drain goes on without it."""
     try:
@@ -58,11 +94,19 @@ class Hook:
     instance_id: str
     token: str | None = None
 
-    def heartbeat(self) -> bool:
-        return self._call("record_lifecycle_action_heartbeat")
+    def heartbeat(self, sure: bool = False) -> bool:
+        """`sure` is for an action that we know was open."""
+        return (self._insist if sure else self._call)("record_lifecycle_action_heartbeat")
 
     def complete(self, result: str) -> bool:
-        return self._call("complete_lifecycle_action", LifecycleActionResult=result)
+        return self._insist("complete_lifecycle_action", LifecycleActionResult=result)
+
+    def _insist(self, operation: str, **more: str) -> bool:
+        """A validation error's wording is undocumented, so the instance's state says whether to believe it."""
+        if self._call(operation, **more):
+            return True
+        current = instance(self.aws, self.instance_id)
+        return bool(current and current.state.endswith(":Wait")) and self._call(operation, **more)
 
     def _call(self, operation: str, **more: str) -> bool:
         # With both ids, an event cannot pair one action's token with another instance.

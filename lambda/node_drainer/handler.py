@@ -4,8 +4,7 @@ import os
 from functools import cache
 from typing import Any
 
-from . import action, check, events, groups, preview
-from . import node as nodes
+from . import check, events, sweep, triggers
 from .aws import Aws
 from .clock import Clock
 from .cluster import Json
@@ -13,6 +12,9 @@ from .report import log
 from .results import Outcome, result
 from .runtime import Runtime
 from .settings import Installation
+
+# Left over for one slow pass and for saving the record, before Lambda would kill the invocation.
+RESERVE_SECONDS = 60
 
 
 @cache
@@ -25,27 +27,21 @@ def handler(event: Any, context: Any) -> Json:
 
 
 def handle(raw: Any, context: Any, runtime: Runtime) -> Json:
-    event, installation = events.parse(raw), runtime.installation
-    if isinstance(event, events.Foreign):
-        return result(Outcome.IGNORED, event.why)
-    if isinstance(event, events.Command):
-        checks = check.access(runtime)
-        return {"ok": all(each["ok"] for each in checks), "checks": checks}
-    detail = event.detail
-    if detail.group not in installation.auto_scaling_groups or detail.hook != installation.name:
-        return result(Outcome.IGNORED, "Not our group and hook.", detail.instance_id)
-    hook = groups.Hook(runtime.aws, detail.hook, detail.group, detail.instance_id, detail.token)
-    if not hook.heartbeat():
-        node = nodes.find(runtime.cluster, hook.instance_id, [groups.machine(runtime.aws, hook.instance_id).dns_name])
-        pods = (
-            preview.first_pass(runtime, node, preview.pods_on(runtime, node), preview.read_budgets(runtime))
-            if node
-            else []
-        )
-        name = node.name if node else None
-        return result(Outcome.NO_ACTION, "No action is open.", hook.instance_id, name, pods=[p.to_json() for p in pods])
-    now = runtime.clock.now()
-    started = event.time.timestamp() if event.time and detail.token else now
-    answer = action.work(runtime, hook, started, now + context.get_remaining_time_in_millis() / 1000 - 45)
-    log.info("Finished", outcome=answer["outcome"], instance_id=hook.instance_id)
-    return answer
+    event = events.parse(raw)
+    subject = getattr(getattr(event, "detail", event), "instance_id", None)
+    log.append_keys(request_id=context.aws_request_id, instance_id=subject)
+    stop_at = runtime.clock.now() + context.get_remaining_time_in_millis() / 1000 - RESERVE_SECONDS
+    match event:
+        case events.Foreign():
+            return result(Outcome.IGNORED, event.why)
+        case events.Lifecycle():
+            return triggers.lifecycle(runtime, event, stop_at)
+        case events.Spot():
+            return triggers.spot(runtime, event, stop_at)
+        case events.Resume():
+            return triggers.resume(runtime, event.instance_id, event.group, stop_at)
+        case events.Sweep():
+            return sweep.sweep(runtime, context.function_name)
+        case events.Check():
+            checks = check.access(runtime) if event.access_only else check.everything(runtime)
+            return {"ok": all(each["ok"] for each in checks), "checks": checks}

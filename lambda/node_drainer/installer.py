@@ -6,12 +6,11 @@ It runs as cluster-admin, so what it applies comes from its own code and setting
 import json
 import os
 import urllib.request
-from collections.abc import Callable
 from typing import Any
 
 from . import rbac
 from .aws import AWS_ERRORS, Aws
-from .clock import Clock
+from .clock import Clock, persist
 from .cluster import Cluster, ClusterError, ClusterGone, Json, path
 from .report import log
 from .settings import Installation
@@ -39,7 +38,7 @@ def handler(event: Json, context: Any) -> None:
     request = urllib.request.Request(
         event["ResponseURL"], json.dumps(reply).encode(), {"Content-Type": ""}, method="PUT"
     )
-    _persist(Clock(), 30, lambda: urllib.request.urlopen(request, timeout=10).close())
+    persist(Clock(), 30, (OSError,), lambda: urllib.request.urlopen(request, timeout=10).close())
 
 
 def run(event: Json, installation: Installation, aws: Aws, clock: Clock) -> None:
@@ -47,7 +46,7 @@ def run(event: Json, installation: Installation, aws: Aws, clock: Clock) -> None
     if event["RequestType"] == "Delete":
         cluster = Cluster(properties["ClusterName"], aws, clock)
         try:
-            _persist(clock, 20, lambda: reconcile(cluster, installation.name, []))
+            persist(clock, 20, (ClusterError,), lambda: reconcile(cluster, installation.name, []))
         except (ClusterGone, ClusterError) as error:
             # With the access entry gone they grant nothing, so they must not hold the stack.
             log.warning("Left the RBAC objects, if the cluster still exists", error=str(error))
@@ -59,7 +58,7 @@ def run(event: Json, installation: Installation, aws: Aws, clock: Clock) -> None
         reconcile(cluster, installation.name, wanted)
         _verify(aws, properties["FunctionName"])
 
-    _persist(clock, PATIENCE_SECONDS, install)
+    persist(clock, PATIENCE_SECONDS, (ClusterError, NotReady, *AWS_ERRORS), install)
 
 
 def reconcile(cluster: Cluster, name: str, wanted: list[Json]) -> None:
@@ -90,14 +89,3 @@ def _verify(aws: Aws, function_name: str) -> None:
     if not answer.get("ok"):
         failures = [each["message"] for each in answer.get("checks", ()) if not each["ok"]]
         raise NotReady(" ".join(failures) or answer.get("errorMessage", "the function's check failed"))
-
-
-def _persist(clock: Clock, seconds: float, attempt: Callable[[], None]) -> None:
-    give_up = clock.now() + seconds
-    while True:
-        try:
-            return attempt()
-        except (ClusterError, NotReady, OSError, *AWS_ERRORS):
-            if clock.now() >= give_up:
-                raise
-        clock.wait(2)

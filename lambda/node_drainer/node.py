@@ -141,3 +141,19 @@ def mark(cluster: Cluster, node: Node, installation: str, cause: str, started: f
         }
 
     return update(cluster, node, change)
+
+
+def unmark(cluster: Cluster, node: Node) -> Node:
+    """Take off the marks that `node` shows, and leave what others had set."""
+
+    def change(current: Node) -> Json | None:
+        # Newer marks are another drain's.
+        if current.mark.get("time") != node.mark.get("time"):
+            return None
+        cordoned = current.mark.get("before", {}).get("cordoned") or None
+        return {
+            "metadata": {"annotations": {ANNOTATION: None}, "labels": {MARKED: None}},
+            "spec": {"unschedulable": current.cordoned and cordoned, "taints": current.taints_without(TAINT["key"])},
+        }
+
+    return update(cluster, node, change)

@@ -24,6 +24,9 @@ class Terms:
     started: float
     deadline: float
     skip: Selector | None = None
+    force: bool = False
+    # Under a Spot notice there is no time for optional waits.
+    hurried: bool = False
 
     @property
     def half_time(self) -> float:
@@ -90,9 +93,8 @@ def decide(view: View, terms: Terms) -> list[Verdict]:
         )
         for pod in candidates:
             if pod.critical == critical:
-                verdicts[pod.uid] = (
-                    _waits(pod, view, terms, others_moving) or _held(pod, view, spent) or leaving(pod, State.EVICT)
-                )
+                verdict = _waits(pod, view, terms, others_moving) or held(pod, view, spent)
+                verdicts[pod.uid] = _forced(verdict, view, terms) if verdict else leaving(pod, State.EVICT)
     return [verdicts[pod.uid] for pod in view.pods]
 
 
@@ -145,7 +147,7 @@ def _under_way(pod: Pod, view: View) -> Verdict | None:
 
 def _waits(pod: Pod, view: View, terms: Terms, others_moving: bool) -> Verdict | None:
     """Courtesies, which end when the pod's time runs short."""
-    if view.unreachable or view.now >= terms.last_call(pod):
+    if view.unreachable or terms.hurried or view.now >= terms.last_call(pod):
         return None
     if pod.let_finish:
         message = f"{pod.let_finish} asks to let it finish. It is evicted if time runs short."
@@ -155,7 +157,14 @@ def _waits(pod: Pod, view: View, terms: Terms, others_moving: bool) -> Verdict |
     return None
 
 
-def _held(pod: Pod, view: View, spent: Counter[tuple[str, str]]) -> Verdict | None:
+def _forced(verdict: Verdict, view: View, terms: Terms) -> Verdict:
+    pod = verdict.pod
+    if not terms.force or view.now < terms.last_call(pod):
+        return verdict
+    return Verdict(pod, State.DELETE, Reason.FORCED, f"Deleted, as on_timeout is force. {verdict.message}")
+
+
+def held(pod: Pod, view: View, spent: Counter[tuple[str, str]]) -> Verdict | None:
     """What is known to stand in the way of an eviction. If nothing does, its budget is drawn on."""
     budgets = view.budgets.guarding(pod)
     if len(budgets) > 1:

@@ -17,7 +17,7 @@ class Rule(NamedTuple):
 def rules(settings: Settings) -> list[Rule]:
     return [
         Rule("", "nodes", ("get", "list", "watch", "patch")),
-        Rule("", "pods", ("list", "watch")),
+        Rule("", "pods", ("list", "watch", "delete") if settings.on_timeout == "force" else ("list", "watch")),
         Rule("", "pods/eviction", ("create",)),
         Rule("", "events", ("create",)),
         Rule("", "persistentvolumeclaims", ("get",)),

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from typing import Any
 
 from .clock import to_text
-from .cluster import Json
+from .record import Record
+
+Json = dict[str, Any]
 
 
 class Outcome(StrEnum):
@@ -17,6 +20,7 @@ class Outcome(StrEnum):
     NODE_UNREACHABLE = "node-unreachable"
     INSTANCE_GONE = "instance-gone"
     CLUSTER_GONE = "cluster-gone"
+    UNCORDONED = "uncordoned"
 
 
 def result(
@@ -37,3 +41,9 @@ def result(
         "lifecycle_result": lifecycle_result,
         "pods": list(pods),
     }
+
+
+def of_record(record: Record, outcome: str, message: str) -> Json:
+    return result(
+        outcome, message, record.instance_id, record.node, record.deadline, record.lifecycle_result, record.pods
+    )

@@ -3,8 +3,10 @@
 from .aws import Aws
 from .clock import Clock
 from .cluster import Cluster
+from .groups import Hook
 from .labels import Selector
 from .policy import Terms
+from .record import Record, Table
 from .settings import Installation
 
 
@@ -14,7 +16,15 @@ class Runtime:
         self.aws = aws
         self.clock = clock
         self.cluster = Cluster(installation.cluster_name, aws, clock)
+        self.table = Table(aws, installation.table)
+        # The name of a node that was last seen to belong to one of our instances.
+        self.known_node = ""
+        self._skip = Selector.from_text(installation.skip_pods) if installation.skip_pods else None
 
-    def terms(self, started: float, deadline: float) -> Terms:
-        skip = self.installation.skip_pods
-        return Terms(started, deadline, Selector.from_text(skip) if skip else None)
+    def terms(self, record: Record) -> Terms:
+        # After a manual drain the instance lives on, so there is no reason to break a budget.
+        force = self.installation.on_timeout == "force" and record.cause != "manual"
+        return Terms(record.started, record.deadline, self._skip, force, hurried=record.cause == "spot")
+
+    def hook(self, record: Record, token: str | None = None) -> Hook:
+        return Hook(self.aws, self.installation.name, record.group, record.instance_id, token)

@@ -100,6 +100,7 @@ class Settings(BaseModel):
     cluster_name: Annotated[str, BeforeValidator(_cluster)]
     auto_scaling_groups: Annotated[tuple[str, ...], BeforeValidator(_groups)]
     drain_timeout: Annotated[int, BeforeValidator(_duration(30, MAX_DRAIN_TIMEOUT))] = 3600
+    on_timeout: Annotated[Literal["continue", "force", "abandon"], _Word] = "continue"
     skip_pods: Annotated[str, BeforeValidator(_selector)] = ""
     cluster_access: Annotated[Literal["automatic", "access-entry", "manual"], _Word] = "automatic"
     enabled: Annotated[bool, _Word] = True
@@ -115,6 +116,7 @@ class Installation(Settings):
     # Names the termination hook, the Kubernetes group and the RBAC objects.
     name: str
     role_arn: str
+    table: str
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> "Installation":

@@ -9,10 +9,12 @@ from .pods import Pod
 
 class State(StrEnum):
     EVICT = "evict"
+    DELETE = "delete"
     WAITING = "waiting"
     BLOCKED = "blocked"
     TERMINATING = "terminating"
     EVICTED = "evicted"
+    DELETED = "deleted"
     GONE = "gone"
     LEFT = "left"
 
@@ -39,10 +41,11 @@ class Reason(StrEnum):
     BUDGET_UNHEALTHY_POD = "budget-unhealthy-pod"
     WEBHOOK = "webhook"
     FORBIDDEN = "forbidden"
+    FORCED = "forced"
 
 
 # A drain is done when no pod is in one of these states.
-PENDING = (State.EVICT, State.WAITING, State.BLOCKED, State.TERMINATING)
+PENDING = (State.EVICT, State.DELETE, State.WAITING, State.BLOCKED, State.TERMINATING)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """A local copy of some of the cluster's objects, kept current by a watch."""
 
 import json
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Event, Lock, Thread
@@ -52,6 +53,7 @@ class Mirror(Generic[T]):
         Thread(target=self._follow, args=(self._response,), daemon=True).start()
 
     def _follow(self, response: Any) -> None:
+        began = time.monotonic()
         try:
             with suppress(HTTPError, OSError, ValueError):
                 for line in response:
@@ -74,7 +76,8 @@ class Mirror(Generic[T]):
             with self._lock:
                 if self._response is response:
                     self._response = None
-                    self._wake.set()
+                    if time.monotonic() - began > 1:  # Watches that fail at once must not set the pace.
+                        self._wake.set()
                 response.close()
 
     def close(self) -> None:

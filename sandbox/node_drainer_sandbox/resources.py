@@ -33,6 +33,8 @@ class Resources:
         sandbox.gateway.routes["reply"] = self._receive_reply
         self._types: dict[str, Callable[[str, Json, Resource | None], Resource]] = {
             "AWS::AutoScaling::LifecycleHook": self._hook,
+            "AWS::CloudWatch::Alarm": self._alarm,
+            "AWS::DynamoDB::Table": self._table,
             "AWS::EKS::AccessEntry": self._access_entry,
             "AWS::Events::Rule": self._rule,
             "AWS::IAM::Policy": self._policy,
@@ -108,6 +110,19 @@ class Resources:
             logs.create_log_group(logGroupName=name)
         attributes = {"Arn": arn("logs", f"log-group:{name}:*")}
         return Resource(name, lambda: logs.delete_log_group(logGroupName=name), attributes)
+
+    def _table(self, name: str, p: Json, old: Resource | None) -> Resource:
+        dynamodb = self._box.client("dynamodb")
+        dynamodb.create_table(
+            TableName=name, **{key: p[key] for key in ("KeySchema", "AttributeDefinitions", "BillingMode")}
+        )
+        return Resource(name, lambda: dynamodb.delete_table(TableName=name), {"Arn": arn("dynamodb", f"table/{name}")})
+
+    def _alarm(self, name: str, p: Json, old: Resource | None) -> Resource:
+        """Stored, and never evaluated."""
+        cloudwatch = self._box.client("cloudwatch")
+        cloudwatch.put_metric_alarm(AlarmName=name, **p)
+        return Resource(name, lambda: cloudwatch.delete_alarms(AlarmNames=[name]))
 
     def _bucket(self, name: str, p: Json, old: Resource | None) -> Resource:
         self._box.client("s3").create_bucket(Bucket=(name := p["BucketName"]))

@@ -1,0 +1,76 @@
+"""Alarms. Each description says what to do, since it is what the person who is paged reads."""
+
+from aws_cdk import Duration
+from aws_cdk import aws_cloudwatch as cloudwatch
+from aws_cdk import aws_cloudwatch_actions as actions
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_sns as sns
+from constructs import Construct
+
+from node_drainer.report import NAMESPACE
+
+PERIOD_MINUTES = 5
+
+
+def metric(installation: str, name: str, statistic: str) -> cloudwatch.Metric:
+    return cloudwatch.Metric(
+        namespace=NAMESPACE,
+        metric_name=name,
+        dimensions_map={"service": installation},
+        statistic=statistic,
+        period=Duration.minutes(PERIOD_MINUTES),
+    )
+
+
+def add_alarms(
+    scope: Construct, function: lambda_.Function, installation: str, topic: sns.ITopic | None, sweeping: bool
+) -> None:
+    def alarm(id: str, watched: cloudwatch.Metric, description: str, periods: int = 1, silence: bool = False) -> None:
+        compare, missing = cloudwatch.ComparisonOperator, cloudwatch.TreatMissingData
+        made = watched.create_alarm(
+            scope,
+            f"{id}Alarm",
+            alarm_description=description,
+            threshold=1,
+            evaluation_periods=periods,
+            comparison_operator=compare.LESS_THAN_THRESHOLD if silence else compare.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
+            treat_missing_data=missing.BREACHING if silence else missing.NOT_BREACHING,
+        )
+        if topic:
+            made.add_alarm_action(actions.SnsAction(topic))
+
+    alarm(
+        "Blocked",
+        metric(installation, "BlockedAtHalfTime", "Maximum"),
+        "A drain has used half its time and is still held up. Run `node-drainer status` for the pod and the "
+        "reason, and fix that before the deadline.",
+    )
+    alarm(
+        "TimedOut",
+        metric(installation, "TimedOut", "Sum"),
+        "A drain ran out of time, so pods did not leave cleanly. Run `node-drainer history` to see which, and "
+        "`node-drainer plan` before more nodes go.",
+    )
+    alarm(
+        "Errors",
+        function.metric_errors(period=Duration.minutes(PERIOD_MINUTES)),
+        "The drainer's function failed. The sweep resumes its drains. Run `node-drainer check`, and read the "
+        "function's logs for the cause.",
+    )
+    if sweeping:
+        # Two periods, so that a control plane upgrade or a node that is still joining wakes nobody.
+        alarm(
+            "Broken",
+            metric(installation, "SweepProblems", "Maximum"),
+            "The drainer cannot reach the cluster, or its set-up is broken, so the next drain may fail. Run "
+            "`node-drainer check`, which names the remedy.",
+            periods=2,
+        )
+        alarm(
+            "SweepStopped",
+            metric(installation, "SweepProblems", "SampleCount"),
+            "The sweep has not run for ten minutes, so nothing resumes drains or enforces deadlines. Run "
+            "`node-drainer check`, and see whether the sweep's rule is disabled or the function is throttled.",
+            periods=2,
+            silence=True,
+        )

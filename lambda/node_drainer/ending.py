@@ -1,0 +1,47 @@
+"""The end of an action: let the instance go, close the record, and tell the world once."""
+
+from .aws import AWS_ERRORS
+from .clock import persist
+from .cluster import Json
+from .record import Record, TableError
+from .report import log, metrics
+from .results import Outcome, of_record
+from .runtime import Runtime
+
+
+def finish(
+    runtime: Runtime, record: Record, outcome: Outcome, message: str, token: str | None = None, patience: float = 0
+) -> Json:
+    """Raises if Auto Scaling cannot be reached. The record then stays open, for the sweep."""
+    if record.hooked:
+        abandon = outcome is Outcome.TIMED_OUT and runtime.installation.on_timeout == "abandon"
+        result, hook = "ABANDON" if abandon else "CONTINUE", runtime.hook(record, token)
+        if persist(runtime.clock, patience, AWS_ERRORS, lambda: hook.complete(result)):
+            record.lifecycle_result = result
+    return close(runtime, record, outcome, message)
+
+
+def close(runtime: Runtime, record: Record, outcome: Outcome, message: str) -> Json:
+    now = runtime.clock.now()
+    record.outcome, record.message, record.finished = outcome, message, now
+    first = True
+    try:
+        first = runtime.table.archive(record)
+        runtime.table.remove(record)
+    except TableError as error:
+        log.warning("Could not close the record; the sweep will", error=str(error))
+    answer = of_record(record, outcome, message)
+    if first:
+        seconds = round(now - record.started, 1)
+        summary = {key: value for key, value in answer.items() if key != "message"}
+        log.info(f"Finished: {message}", extra=summary | {"cause": record.cause, "seconds": seconds})
+        timed_out = {"TimedOut": 1} if outcome is Outcome.TIMED_OUT else {}
+        metrics(runtime.installation.name, DrainSeconds=seconds, **timed_out)
+    return answer
+
+
+def timeout_message(record: Record) -> str:
+    names = [f"{pod['namespace']}/{pod['name']}" for pod in record.pods if pod["state"] not in ("evicted", "left")]
+    more = " and more" if len(names) > 5 else ""
+    held_by = f" Not drained in time: {', '.join(names[:5])}{more}." if names else ""
+    return f"Time ran out.{held_by} {record.message}".strip()

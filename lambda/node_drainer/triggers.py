@@ -1,0 +1,94 @@
+"""The ways that work starts. Each first proves that it may touch the node."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from . import ending, groups, preview
+from .action import Work
+from .aws import AWS_ERRORS
+from .clock import persist
+from .cluster import Json
+from .events import Lifecycle, Spot
+from .lease import Lease, Lost
+from .record import Record, TableError
+from .results import Outcome, of_record, result
+from .runtime import Runtime
+
+T = TypeVar("T")
+
+SPOT_SECONDS = 120
+# Auto Scaling's quota is shared by the whole account, so a burst of terminations is throttled for a while.
+PATIENCE_SECONDS = 45
+
+
+def ask(runtime: Runtime, call: Callable[[], T]) -> T:
+    return persist(runtime.clock, PATIENCE_SECONDS, AWS_ERRORS, call)
+
+
+def work(runtime: Runtime, record: Record, stop_at: float, token: str | None = None, resume: bool = False) -> Json:
+    try:
+        return Work(runtime, Lease(runtime, record, token, resume), stop_at).run()
+    except Lost as lost:
+        return lost.answer
+
+
+def lifecycle(runtime: Runtime, event: Lifecycle, stop_at: float) -> Json:
+    detail, installation = event.detail, runtime.installation
+    if detail.group not in installation.auto_scaling_groups or detail.hook != installation.name:
+        message = (
+            f"Not our action. We answer hook {installation.name} on {', '.join(installation.auto_scaling_groups)}."
+        )
+        return result(Outcome.IGNORED, message, detail.instance_id)
+    hook = groups.Hook(runtime.aws, detail.hook, detail.group, detail.instance_id, detail.token)
+    # Only a token that Auto Scaling accepts shows that the event, and so its time, is the real one.
+    started = event.time.timestamp() if event.time and detail.token else None
+    return _answer_hook(runtime, hook, started, stop_at) or preview.no_action(runtime, detail.instance_id)
+
+
+def _answer_hook(runtime: Runtime, hook: groups.Hook, started: float | None, stop_at: float) -> Json | None:
+    """None if the hook holds no action for the instance."""
+    try:
+        if not ask(runtime, hook.heartbeat):
+            return None
+        started = started or ask(runtime, lambda: groups.action_start(runtime.aws, hook.group, hook.instance_id))
+    except AWS_ERRORS as error:
+        if not groups.is_passing(error):
+            raise
+        return result(Outcome.IN_PROGRESS, f"The next sweep will try again: {error}", hook.instance_id)
+    now = runtime.clock.now()
+    started = min(started or now, now)
+    deadline = started + runtime.installation.drain_timeout
+    record = Record(hook.instance_id, hook.group, "termination", started, deadline, opened=now, hooked=True)
+    return work(runtime, record, stop_at, hook.token)
+
+
+def spot(runtime: Runtime, event: Spot, stop_at: float) -> Json:
+    instance_id = event.detail.instance_id
+    instance = ask(runtime, lambda: groups.instance(runtime.aws, instance_id))
+    if instance is None or instance.group not in runtime.installation.auto_scaling_groups:
+        return result(Outcome.IGNORED, "The instance is not in one of our groups.", instance_id)
+    now = runtime.clock.now()
+    started = min(event.time.timestamp(), now)
+    if now >= started + SPOT_SECONDS:
+        return preview.no_action(runtime, instance_id, "The notice's two minutes are over")
+    return work(runtime, Record(instance_id, instance.group, "spot", started, started + SPOT_SECONDS, now), stop_at)
+
+
+def resume(runtime: Runtime, instance_id: str, group: str, stop_at: float) -> Json:
+    """What the sweep asks for. The request carries no authority: the hook or the record must."""
+    if group not in runtime.installation.auto_scaling_groups:
+        return result(Outcome.IGNORED, "The instance is not in one of our groups.", instance_id)
+    hook = groups.Hook(runtime.aws, runtime.installation.name, group, instance_id)
+    if answer := _answer_hook(runtime, hook, None, stop_at):
+        return answer
+    try:
+        record = runtime.table.get(instance_id)
+    except TableError as error:
+        return result(Outcome.IN_PROGRESS, f"The next sweep will try again: {error}", instance_id)
+    if record is None:
+        return result(Outcome.NO_ACTION, "There is nothing to resume.", instance_id)
+    if not record.hooked:
+        return work(runtime, record, stop_at, resume=True)
+    if record.held(runtime.clock.now()):
+        return of_record(record, Outcome.IN_PROGRESS, "Another invocation is working on it.")
+    return ending.close(runtime, record, Outcome.NO_ACTION, "The lifecycle action has ended.")
