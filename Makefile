@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate
 
-.PHONY: setup demo test lint bench lock
+.PHONY: setup demo test lint bench chaos lock
 
 setup: $(READY)
 
@@ -28,6 +28,9 @@ test: lint
 
 bench: $(READY)
 	$(BIN)/python -m node_drainer_sandbox.bench $(PARTS)
+
+chaos: $(READY)
+	$(BIN)/python -m node_drainer_sandbox.chaos $(SEEDS) $(ARGS)
 
 # Pins are versions and hashes only, so they work with any package index.
 lock: $(READY)

@@ -60,6 +60,12 @@ def install(box):
     return deploy
 
 
+@pytest.fixture(scope="session")
+def complete(install):
+    """An installation with every option on that needs more rights."""
+    return install("complete", on_timeout="force")
+
+
 @pytest.fixture
 def world_of(box):
     made = []
@@ -76,3 +82,8 @@ def world_of(box):
 @pytest.fixture
 def world(world_of, plain):
     return world_of(plain)
+
+
+@pytest.fixture
+def full(world_of, complete):
+    return world_of(complete)

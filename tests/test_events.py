@@ -89,7 +89,7 @@ def test_events_that_are_not_for_us_are_ignored(world, event):
         (lambda event: event.update(time="yesterday"), "time: "),
         (lambda event: event.pop("detail"), "detail is required"),
         (lambda event: event.pop("detail-type"), "detail-type or command is required"),
-        (lambda event: event.update(command="dance"), "command: "),
+        (lambda event: event.update(command="dance"), "'dance' is unknown"),
     ],
 )
 def test_a_malformed_event_names_the_field_and_touches_nothing(world, change, message):

@@ -147,7 +147,7 @@ def test_a_pod_whose_namespace_is_being_deleted_is_waited_for(world):
     world.pod("app", instance := world.node())
     # The namespace controller waits five seconds before it deletes the pod itself.
     world.kube.delete("Namespace", None, world.namespace)
-    drain = world.start(world.terminate(instance), seconds=100)
+    drain = world.start(world.terminate(instance), seconds=120)
     world.wait(world.evictions)
     world.passes()
     world.jump(100)

@@ -23,7 +23,8 @@ NETWORK = {
     "subnet_ids": "subnet-0123abcd, subnet-4567abcd",
     "security_group_ids": "sg-0123abcd",
 }
-EVERYTHING = NETWORK | {"drain_timeout": "47h"}
+TOPIC = "arn:aws:sns:us-east-1:123456789012:pager"
+EVERYTHING = NETWORK | {"drain_timeout": "47h", "on_timeout": "force", "alarm_topic_arn": TOPIC}
 HOOK = "AWS::AutoScaling::LifecycleHook"
 
 
@@ -123,6 +124,19 @@ def test_disabled_has_no_triggers():
     made = template(enabled="false")
     assert not of_type(made, HOOK)
     assert not of_type(made, "AWS::Events::Rule")
+    assert "SweepProblems" not in json.dumps(made)
+
+
+def test_every_alarm_goes_to_the_topic_and_says_what_to_do():
+    alarms = properties(template(alarm_topic_arn=TOPIC), "AWS::CloudWatch::Alarm")
+    assert sorted((each["MetricName"], each["TreatMissingData"]) for each in alarms) == [
+        ("BlockedAtHalfTime", "notBreaching"),
+        ("Errors", "notBreaching"),
+        ("SweepProblems", "breaching"),
+        ("SweepProblems", "notBreaching"),
+        ("TimedOut", "notBreaching"),
+    ]
+    assert all(each["AlarmActions"] == [TOPIC] and "Run `node-drainer" in each["AlarmDescription"] for each in alarms)
 
 
 def test_both_functions_join_the_vpc():

@@ -23,7 +23,6 @@ from node_drainer.runtime import Runtime
 from node_drainer.settings import Installation
 from node_drainer_sandbox import workloads
 from node_drainer_sandbox.iam import AwsError
-from node_drainer_sandbox.kube import url
 from node_drainer_sandbox.kubelet import timestamp
 from node_drainer_sandbox.processes import until
 
@@ -60,6 +59,13 @@ class JumpingClock(Clock):
 
 def sample(name):
     return json.loads((ROOT / "events" / f"{name}.json").read_text())
+
+
+def metrics(capsys):
+    """The metrics written since the last look, as (name, value)."""
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines() if line.startswith('{"_aws"')]
+    names = [(line, each["Name"]) for line in lines for each in line["_aws"]["CloudWatchMetrics"][0]["Metrics"]]
+    return [(name, line[name][0]) for line, name in names]
 
 
 def by_name(result):
@@ -154,6 +160,23 @@ class World:
 
     def drain(self, instance):
         return self.handle(self.terminate(instance))
+
+    def sweep(self):
+        """Run a sweep, and return its answer and the events that it sent to the function."""
+        sent = []
+        with mock.patch.object(self.box.functions, "invoke_later", lambda _, payload: sent.append(json.loads(payload))):
+            return self.handle({"command": "sweep"}), sent
+
+    def resume(self, seconds=900):
+        """Run a sweep, and start the one invocation that it asks for."""
+        _, [event] = self.sweep()
+        return self.start(event, seconds)
+
+    def records(self):
+        return self.runtime.table.open()
+
+    def history(self):
+        return list(self.runtime.table.history())
 
     def fail(self, action, times=10**9, code="Throttling", status=400):
         """Refuse the function's calls of this action, or of this whole service."""
@@ -269,26 +292,10 @@ class World:
             worker.process.kill()
         self.heal()
         box.eks.exists, box.clock.offset = True, 0
-        with self.fleet.lock:
-            instances = list(self.fleet.instances.values())
-            for collection in (self.fleet.instances, self.fleet.actions, self.fleet.activities):
-                collection.clear()
-        for kind in ("Deployment", "StatefulSet", "DaemonSet", "PodDisruptionBudget", "Service"):
-            self.kube.delete(kind, self.namespace)
-        for instance in instances:
-            box.kubelets.power_off(instance.node)
-        for kind in ("Node", "VolumeAttachment", "ValidatingWebhookConfiguration"):
+        box.clear(self.namespace)
+        for kind in ("VolumeAttachment", "ValidatingWebhookConfiguration"):
             self.kube.delete(kind, None)
-
-        def cleared():
-            self.kube.delete("ReplicaSet", self.namespace)
-            for pod in (pods := self.kube.items("Pod")):
-                metadata = pod["metadata"]
-                if metadata.get("finalizers"):
-                    self.kube.patch("Pod", metadata["namespace"], metadata["name"], {"metadata": {"finalizers": []}})
-            if pods:
-                self.kube.call("DELETE", url("Pod", pods[0]["metadata"]["namespace"]), gracePeriodSeconds=0)
-            return not pods
-
-        until(cleared, "the pods to go")
+        table, name = box.client("dynamodb"), self.deployed.settings["table"]
+        for item in table.scan(TableName=name)["Items"]:
+            table.delete_item(TableName=name, Key={"pk": item["pk"], "sk": item["sk"]})
         box.timers.check()

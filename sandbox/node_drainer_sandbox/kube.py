@@ -53,7 +53,7 @@ class Kube:
             f"{self._server}{path}?{urlencode(query)}",
             body=None if body is None else json.dumps(body),
             headers={"Authorization": f"Bearer {self._token}", "Content-Type": kind},
-            timeout=urllib3.Timeout(3, None if "watch" in query else 60),
+            timeout=urllib3.Timeout(connect=10, read=None if "watch" in query else 60),
             preload_content="watch" not in query,
         )
         if response.status >= 300:
@@ -104,7 +104,7 @@ class Follower:
         Thread(target=self._run, daemon=True).start()
 
     def _list(self) -> str:
-        listed = self._kube.call("GET", url(self._kind), **self._query)
+        listed = self._kube.call("GET", url(self._kind), None, **self._query)
         before, self.objects = self.objects, {each["metadata"]["uid"]: each for each in listed["items"] or ()}
         for uid, each in (before | self.objects).items():
             self._changed(each, uid not in self.objects)

@@ -29,9 +29,9 @@ from .fleet_api import AutoScaling, Ec2
 from .functions import Function, Functions
 from .gateway import Gateway
 from .iam import ACCOUNT, REGION, Iam
-from .kube import Json
+from .kube import Json, url
 from .kubelet import Kubelets
-from .processes import Processes, SandboxError, Timers
+from .processes import Processes, SandboxError, Timers, until
 from .resources import Resources
 
 APP = f"{shlex.quote(sys.executable)} -m node_drainer_cdk"
@@ -162,6 +162,28 @@ class Sandbox:
         for _ in range(size):
             self.fleet.add(name)
         return group
+
+    def clear(self, namespace: str) -> None:
+        """Remove all instances and nodes, and the namespace's workloads, so that the next run starts afresh."""
+        kube, fleet = self.kube, self.fleet
+        with fleet.lock:
+            instances = list(fleet.instances.values())
+            fleet.instances, fleet.actions, fleet.activities = {}, [], []
+        for kind in ("Deployment", "StatefulSet", "DaemonSet", "PodDisruptionBudget", "Service"):
+            kube.delete(kind, namespace)
+
+        def empty() -> bool:
+            kube.delete("ReplicaSet", namespace)
+            kube.call("DELETE", url("Pod", namespace), gracePeriodSeconds=0)
+            for pod in (left := kube.items("Pod", namespace)):
+                if pod["metadata"].get("finalizers"):
+                    kube.patch("Pod", namespace, pod["metadata"]["name"], {"metadata": {"finalizers": []}})
+            return not left
+
+        until(empty, "the pods to go")
+        for instance in instances:
+            self.kubelets.power_off(instance.node, keep_node=True)
+        kube.delete("Node", None)
 
     def deploy(self, **context: str) -> Deployed:
         self.cdk("deploy", "--app", APP, "--require-approval=never", **{"cluster_name": CLUSTER} | context)

@@ -10,9 +10,9 @@ from rich.console import Console
 
 from ..fleet import Instance
 from ..functions import peak_memory
-from ..kube import Json, url
+from ..kube import Json
 from ..kubelet import timestamp
-from ..processes import SandboxError, until
+from ..processes import SandboxError
 from ..sandbox import Deployed, Sandbox
 
 GROUP = "workers"
@@ -86,19 +86,3 @@ class Bench:
         if process.returncode:
             raise SandboxError(f"kubectl drain failed: {(box.folder / 'kubectl.log').read_text()[-500:]}")
         return Run(time.time() - began, time.time(), box.control_plane.requests(position), memory)
-
-    def clear(self, namespace: str) -> None:
-        kube = self.box.kube
-        for kind in ("Deployment", "StatefulSet", "DaemonSet", "PodDisruptionBudget", "Service"):
-            kube.delete(kind, namespace)
-
-        def empty() -> bool:
-            kube.delete("ReplicaSet", namespace)
-            kube.call("DELETE", url("Pod", namespace), gracePeriodSeconds=0)
-            return not kube.items("Pod", namespace)
-
-        until(empty, "the pods to go")
-        for instance in self.box.fleet.instances.values():
-            self.box.fleet.power_off(instance)
-            instance.state = "Terminated"
-        time.sleep(1)  # The controllers finish their own clearing up.

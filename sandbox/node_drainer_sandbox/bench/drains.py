@@ -60,7 +60,8 @@ def _measure(bench: Bench, scenario: Scenario, drain: Callable[[Instance], Run])
     measured = drain(instance)
     time.sleep(0.5)
     follower.close()
-    bench.clear(namespace)
+    box.clear(namespace)
+    time.sleep(1)  # The controllers finish their own clearing up.
     return measured, measured.ended - left[-1]
 
 

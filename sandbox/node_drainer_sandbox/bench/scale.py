@@ -64,7 +64,7 @@ def run(bench: Bench) -> None:
     time.sleep(BLOCKED_SECONDS)
     row("Requests a second while 50 pods are blocked", len(box.control_plane.requests(position)) / BLOCKED_SECONDS, 1)
     bench.console.print(table)
-    bench.clear(namespace)
+    box.clear(namespace)
 
 
 def cold_start(bench: Bench) -> None:
