@@ -87,6 +87,8 @@ class NodeDrainer(Construct):
         permissions.grant_groups(role, settings.auto_scaling_groups)
         table = self._table()
         role.add_to_policy(permissions.allow(permissions.TABLE_ACTIONS, [table.table_arn]))
+        bus = stack.format_arn(service="events", resource="event-bus", resource_name="default")
+        role.add_to_policy(permissions.allow(["events:PutEvents"], [bus]))
         wiring = {"name": self.hook_name, "role_arn": role.role_arn, "table": table.table_name}
         self._installation = settings.written() | wiring
         self.function = self._function("Function", "handler", role, log_group, Duration.minutes(15))
@@ -94,7 +96,8 @@ class NodeDrainer(Construct):
         # The sweep invokes the function. In the role's own policy, that right would make a cycle.
         invoke = permissions.allow(["lambda:InvokeFunction"], [self.function.function_arn])
         iam.Policy(self, "InvokeItself", roles=[role], statements=[invoke])
-        monitoring.add_alarms(self, self.function, self.hook_name, alarm_topic, sweeping=settings.enabled)
+        alarms = monitoring.add_alarms(self, self.function, self.hook_name, alarm_topic, sweeping=settings.enabled)
+        monitoring.add_dashboard(self, self.function, log_group, self.hook_name, alarms)
         CfnOutput(self, "FunctionName", value=self.function.function_name, description=OUTPUT_DESCRIPTION)
 
         if settings.cluster_access != "manual":

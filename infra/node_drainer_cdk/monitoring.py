@@ -1,9 +1,10 @@
-"""Alarms. Each description says what to do, since it is what the person who is paged reads."""
+"""Alarms and the dashboard. An alarm's description says what to do, since it is what the person who is paged reads."""
 
 from aws_cdk import Duration
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_cloudwatch_actions as actions
 from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
@@ -24,7 +25,9 @@ def metric(installation: str, name: str, statistic: str) -> cloudwatch.Metric:
 
 def add_alarms(
     scope: Construct, function: lambda_.Function, installation: str, topic: sns.ITopic | None, sweeping: bool
-) -> None:
+) -> list[cloudwatch.Alarm]:
+    alarms = []
+
     def alarm(id: str, watched: cloudwatch.Metric, description: str, periods: int = 1, silence: bool = False) -> None:
         compare, missing = cloudwatch.ComparisonOperator, cloudwatch.TreatMissingData
         made = watched.create_alarm(
@@ -36,6 +39,7 @@ def add_alarms(
             comparison_operator=compare.LESS_THAN_THRESHOLD if silence else compare.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
             treat_missing_data=missing.BREACHING if silence else missing.NOT_BREACHING,
         )
+        alarms.append(made)
         if topic:
             made.add_alarm_action(actions.SnsAction(topic))
 
@@ -74,3 +78,35 @@ def add_alarms(
             periods=2,
             silence=True,
         )
+    return alarms
+
+
+def add_dashboard(
+    scope: Construct,
+    function: lambda_.Function,
+    log_group: logs.LogGroup,
+    installation: str,
+    alarms: list[cloudwatch.Alarm],
+) -> None:
+    def graph(title: str, *metrics: cloudwatch.IMetric) -> cloudwatch.IWidget:
+        return cloudwatch.GraphWidget(title=title, left=list(metrics), width=6)
+
+    def lines(title: str, *query: str) -> cloudwatch.IWidget:
+        names, newest = [log_group.log_group_name], ["sort @timestamp desc", "limit 50"]
+        return cloudwatch.LogQueryWidget(title=title, log_group_names=names, query_lines=[*query, *newest], width=24)
+
+    def ours(name: str, statistic: str) -> cloudwatch.IMetric:
+        return metric(installation, name, statistic).with_(label=f"{name} ({statistic})")
+
+    dashboard = cloudwatch.Dashboard(scope, "Dashboard")
+    dashboard.add_widgets(cloudwatch.AlarmStatusWidget(title="Alarms", alarms=list(alarms), width=24))
+    dashboard.add_widgets(
+        graph("Drains", ours("DrainSeconds", "SampleCount"), ours("TimedOut", "Sum")),
+        graph("Seconds to drain", ours("DrainSeconds", "Average"), ours("DrainSeconds", "Maximum")),
+        graph("Trouble", ours("BlockedAtHalfTime", "Maximum"), ours("SweepProblems", "Maximum")),
+        graph("Function", function.metric_invocations(), function.metric_errors(), function.metric_throttles()),
+    )
+    dashboard.add_widgets(
+        lines("Blocked pods", "fields instance_id, pod, reason, detail", "filter message = 'Blocked'")
+    )
+    dashboard.add_widgets(lines("Finished", "fields node, cause, outcome, seconds", "filter ispresent(outcome)"))

@@ -14,7 +14,7 @@ from .notices import Notices
 from .report import log, metrics
 from .results import Outcome
 from .runtime import Runtime
-from .verdicts import PENDING, Reason
+from .verdicts import PENDING, Reason, State
 
 # After this long with no pod moving, paying for a process that waits is waste. Each sweep then has one look.
 STALL_SECONDS = 300
@@ -23,6 +23,8 @@ SWEEP_SECONDS = 75
 # A node that is only just joining shows up within this time.
 SECOND_LOOK_SECONDS = 5
 MAX_BACKOFF_SECONDS = 8
+# A replacement that takes longer than this to become ready is worth a message.
+QUIET_SECONDS = 60
 
 Ending = tuple[Outcome, str]
 
@@ -35,7 +37,7 @@ class Work:
         self._drain: Drain | None = None
         self._progress = Progress(False, busy=True)
         self._machine = groups.Machine()
-        self._machine_seen = self._alarmed = float("-inf")
+        self._machine_seen = self._alarmed = self._announced = float("-inf")
         self._misses = self._failures = 0
         self._unsaved = False
         self._ledger = Ledger(lease.record)
@@ -82,6 +84,7 @@ class Work:
             if end:
                 return self._finish(*end)
             self._alarm(now)
+            self._announce(now)
             if now >= self._stop_at or self._stalled(now):
                 return self._lease.hand_over()
             if self._lease.keep(self._unsaved):
@@ -111,8 +114,8 @@ class Work:
     def _begin(self, node: nodes.Node, now: float) -> Drain:
         runtime, record = self._runtime, self._lease.record
         node = nodes.mark(runtime.cluster, node, runtime.installation.name, record.cause, record.started, now)
-        if record.node != node.name:
-            record.node, self._unsaved = node.name, True
+        if record.node != node.name or not record.moved:
+            record.node, record.moved, self._unsaved = node.name, now, True
             log.info("Draining", node=node.name, cause=record.cause, deadline=to_text(record.deadline))
             message = f"Draining ({record.cause}) until {to_text(record.deadline)} at the latest."
             self._notices.post(node, "DrainStarted", message, now)
@@ -149,6 +152,17 @@ class Work:
             self._alarmed = now
             log.warning(f"Still held up, with {span(record.deadline - now)} left", node=record.node)
             metrics(self._runtime.installation.name, BlockedAtHalfTime=1)
+
+    def _announce(self, now: float) -> None:
+        """Once for each drain. A pod that is only waiting its turn under a budget is not news."""
+        record = self._lease.record
+        if record.announced or now - self._announced < HEARTBEAT_SECONDS:
+            return
+        reasons = {pod["reason"] for pod in record.pods if pod["state"] == State.BLOCKED}
+        quiet = now - (record.moved or record.opened) >= QUIET_SECONDS
+        if reasons - {Reason.BUDGET} or (quiet and (reasons or self._failures)):
+            self._announced, self._unsaved = now, True
+            record.announced = ending.announce(self._runtime, ending.BLOCKED, record)
 
     def _stalled(self, now: float) -> bool:
         record, terms = self._lease.record, self._runtime.terms(self._lease.record)

@@ -12,14 +12,15 @@ AWS_ERRORS = (BotoCoreError, ClientError)
 # A missing VPC endpoint shows as a connection that never opens, so give up on it early. Standard
 # retries have jitter; longer outages are ridden out by the caller, which has a deadline to watch.
 _CONFIG = Config(connect_timeout=3, read_timeout=5, retries={"mode": "standard", "total_max_attempts": 2})
-# A drain does not depend on the table, so it should not wait long for it.
+# A drain depends on neither the table nor EventBridge, so it should not wait long for them.
 _IMPATIENT = _CONFIG.merge(Config(connect_timeout=1, read_timeout=2))
 # STS is never called: its client only signs, and EKS accepts no host but AWS's own.
 _SIGN_ONLY = Config(ignore_configured_endpoint_urls=True, signature_version="v4")
 
 
 class Aws:
-    def __init__(self, session: Any = None) -> None:
+    def __init__(self, session: Any = None, config: Any = None) -> None:
+        self._config = config
         self._session = session or boto3.Session()
         self._clients: dict[str, Any] = {}
         self._lock = Lock()
@@ -27,7 +28,9 @@ class Aws:
     def __getitem__(self, service: str) -> Any:
         with self._lock:  # Clients are thread-safe. Making them is not.
             if service not in self._clients:
-                config = {"sts": _SIGN_ONLY, "dynamodb": _IMPATIENT}.get(service, _CONFIG)
+                config = self._config or {"sts": _SIGN_ONLY, "dynamodb": _IMPATIENT, "events": _IMPATIENT}.get(
+                    service, _CONFIG
+                )
                 self._clients[service] = self._session.client(service, config=config)
             return self._clients[service]
 

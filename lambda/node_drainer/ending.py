@@ -1,5 +1,7 @@
 """The end of an action: let the instance go, close the record, and tell the world once."""
 
+import json
+
 from .aws import AWS_ERRORS
 from .clock import persist
 from .cluster import Json
@@ -7,6 +9,10 @@ from .record import Record, TableError
 from .report import log, metrics
 from .results import Outcome, of_record
 from .runtime import Runtime
+
+SOURCE, BLOCKED, FINISHED = "node-drainer", "Drain Blocked", "Drain Finished"
+# An event may be 256 KB.
+MAX_ANNOUNCED_PODS = 50
 
 
 def finish(
@@ -21,7 +27,7 @@ def finish(
     return close(runtime, record, outcome, message)
 
 
-def close(runtime: Runtime, record: Record, outcome: Outcome, message: str) -> Json:
+def close(runtime: Runtime, record: Record, outcome: Outcome, message: str, strict: bool = False) -> Json:
     now = runtime.clock.now()
     record.outcome, record.message, record.finished = outcome, message, now
     first = True
@@ -29,6 +35,8 @@ def close(runtime: Runtime, record: Record, outcome: Outcome, message: str) -> J
         first = runtime.table.archive(record)
         runtime.table.remove(record)
     except TableError as error:
+        if strict:
+            raise
         log.warning("Could not close the record; the sweep will", error=str(error))
     answer = of_record(record, outcome, message)
     if first:
@@ -37,7 +45,22 @@ def close(runtime: Runtime, record: Record, outcome: Outcome, message: str) -> J
         log.info(f"Finished: {message}", extra=summary | {"cause": record.cause, "seconds": seconds})
         timed_out = {"TimedOut": 1} if outcome is Outcome.TIMED_OUT else {}
         metrics(runtime.installation.name, DrainSeconds=seconds, **timed_out)
+        announce(runtime, FINISHED, record)
     return answer
+
+
+def announce(runtime: Runtime, kind: str, record: Record) -> bool:
+    """Publish to EventBridge, for people to route to chat. Failing to never fails the work."""
+    detail = of_record(record, record.outcome, record.message) | {"pods": record.pods[:MAX_ANNOUNCED_PODS]}
+    detail |= {"cluster": runtime.cluster.name, "group": record.group, "cause": record.cause}
+    entry = {"Source": SOURCE, "DetailType": kind, "Detail": json.dumps(detail)}
+    try:
+        failure = runtime.aws["events"].put_events(Entries=[entry])["Entries"][0].get("ErrorMessage")
+    except AWS_ERRORS as error:
+        failure = str(error)
+    if failure:
+        log.warning("Could not publish to EventBridge", error=failure)
+    return not failure
 
 
 def timeout_message(record: Record) -> str:

@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from .settings import InvalidInput, text, unknown, validated
+from .settings import InvalidInput, group_name, text, unknown, validated
 
 TERMINATE = "EC2 Instance-terminate Lifecycle Action"
 SPOT = "EC2 Spot Instance Interruption Warning"
@@ -16,6 +16,13 @@ def _instance_id(value: str) -> str:
     if not re.fullmatch(r"i-[0-9a-f]{8}([0-9a-f]{9})?", value):
         raise ValueError(f"{value!r:.60} is not an instance id like i-0123456789abcdef0")
     return value
+
+
+def _node_name(value: object) -> str:
+    # `kubectl get nodes -o name` prints the prefix.
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", name := text(value).removeprefix("node/")):
+        raise ValueError(f"{name!r:.60} is not a node name; `kubectl get nodes` shows them")
+    return name
 
 
 InstanceId = Annotated[str, BeforeValidator(text), AfterValidator(_instance_id)]
@@ -67,8 +74,42 @@ class Check(_Command):
     access_only: bool = False
 
 
-Command = Sweep | Resume | Check
-COMMANDS: dict[str, type[Command]] = {"sweep": Sweep, "resume": Resume, "check": Check}
+class Targeted(_Command):
+    instance_id: InstanceId | None = None
+    node: Annotated[str, BeforeValidator(_node_name)] | None = None
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if bool(self.instance_id) == bool(self.node):
+            raise ValueError("give either instance_id or node")
+        return self
+
+
+class Plan(Targeted):
+    group: Annotated[str, BeforeValidator(group_name)] | None = None
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if sum(map(bool, (self.instance_id, self.node, self.group))) > 1:
+            raise ValueError("give only one of instance_id, node and group")
+        return self
+
+
+class Drain(Targeted):
+    # With false, the answer comes at once and another invocation does the work.
+    wait: bool = True
+
+
+class Uncordon(Targeted):
+    pass
+
+
+class Complete(Targeted):
+    pass
+
+
+Command = Sweep | Resume | Check | Plan | Drain | Uncordon | Complete
+COMMANDS: dict[str, type[Command]] = {each.__name__.lower(): each for each in get_args(Command)}
 
 
 @dataclass(frozen=True)

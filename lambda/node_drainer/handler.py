@@ -4,7 +4,7 @@ import os
 from functools import cache
 from typing import Any
 
-from . import check, events, sweep, triggers
+from . import check, events, manual, plan, sweep, triggers
 from .aws import Aws
 from .clock import Clock
 from .cluster import Json
@@ -12,6 +12,7 @@ from .report import log
 from .results import Outcome, result
 from .runtime import Runtime
 from .settings import Installation
+from .targets import Refused
 
 # Left over for one slow pass and for saving the record, before Lambda would kill the invocation.
 RESERVE_SECONDS = 60
@@ -45,3 +46,17 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Json:
         case events.Check():
             checks = check.access(runtime) if event.access_only else check.everything(runtime)
             return {"ok": all(each["ok"] for each in checks), "checks": checks}
+    try:
+        match event:
+            case events.Plan():
+                return plan.plan(runtime, event)
+            case events.Drain():
+                return manual.drain(runtime, event, context.function_name, stop_at)
+            case events.Uncordon():
+                return manual.uncordon(runtime, event)
+            case events.Complete():
+                return manual.complete(runtime, event)
+    except Refused as refusal:
+        return result(refusal.outcome, str(refusal), subject)
+    except sweep.FAILURES as error:
+        return result(Outcome.FAILED, f"{error}. `node-drainer check` names the remedy.", subject)

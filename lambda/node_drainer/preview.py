@@ -15,37 +15,37 @@ from .runtime import Runtime
 from .verdicts import Verdict
 
 
-def read_budgets(runtime: Runtime) -> Budgets:
-    return Budgets(filter(None, map(Budget.parse, runtime.cluster.each(path("policy/poddisruptionbudgets")))))
-
-
 def pods_on(runtime: Runtime, node: Node) -> list[Pod]:
-    return [Pod.parse(raw) for raw in runtime.cluster.each(path("pods"), fieldSelector=f"spec.nodeName={node.name}")]
+    return list(map(Pod.parse, runtime.cluster.each(path("pods"), fieldSelector=f"spec.nodeName={node.name}")))
 
 
-def first_pass(runtime: Runtime, node: Node, pods: Sequence[Pod], budgets: Budgets) -> list[Verdict]:
-    now = runtime.clock.now()
-    view = View(now, pods, budgets, originals=node.mark.get("originals", {}), unreachable=is_unreachable(node, now))
-    return decide(
-        view,
-        runtime.terms(Record(node.instance_id, "", "termination", now, now + runtime.installation.drain_timeout, now)),
-    )
+class Preview:
+    """Reads once what all nodes share."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        cluster, self._now = runtime.cluster, runtime.clock.now()
+        deadline = self._now + runtime.installation.drain_timeout
+        self._terms = runtime.terms(Record("", "", "termination", self._now, deadline, self._now))
+        self._budgets = Budgets(filter(None, map(Budget.parse, cluster.each(path("policy/poddisruptionbudgets")))))
+
+    def first_pass(self, node: Node, pods: Sequence[Pod]) -> tuple[View, list[Verdict]]:
+        originals, unreachable = node.mark.get("originals", {}), is_unreachable(node, self._now)
+        view = View(self._now, pods, self._budgets, originals=originals, unreachable=unreachable)
+        return view, decide(view, self._terms)
 
 
 def no_action(runtime: Runtime, instance_id: str, why: str = "Our hook holds no such action") -> Json:
     """The answer to a test event or a stale one."""
-    node, verdicts = None, []
+    untouched = f"{why}, so nothing was touched."
+    try:
+        node = nodes.find(runtime.cluster, instance_id, [groups.machine(runtime.aws, instance_id).dns_name])
+        if node is None:
+            return result(Outcome.NO_ACTION, f"{untouched} No node has this instance's id.", instance_id)
+        _, verdicts = Preview(runtime).first_pass(node, pods_on(runtime, node))
+    except (ClusterError, ClusterGone) as error:
+        return result(Outcome.NO_ACTION, f"{untouched} There is no preview: {error}", instance_id)
     message = (
-        f"{why}, so nothing was touched. The pods show what a drain would do. To start one: aws autoscaling "
+        f"{untouched} The pods show what a drain would do. To start one: aws autoscaling "
         f"terminate-instance-in-auto-scaling-group --instance-id {instance_id} --no-should-decrement-desired-capacity"
     )
-    try:
-        if node := nodes.find(runtime.cluster, instance_id, [groups.machine(runtime.aws, instance_id).dns_name]):
-            verdicts = first_pass(runtime, node, pods_on(runtime, node), read_budgets(runtime))
-        else:
-            message = f"{why}, so nothing was touched. No node has this instance's id."
-    except (ClusterError, ClusterGone) as error:
-        message = f"{why}, so nothing was touched. There is no preview: {error}"
-    return result(
-        Outcome.NO_ACTION, message, instance_id, node.name if node else None, pods=map(Verdict.to_json, verdicts)
-    )
+    return result(Outcome.NO_ACTION, message, instance_id, node.name, pods=map(Verdict.to_json, verdicts))

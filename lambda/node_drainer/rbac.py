@@ -26,6 +26,12 @@ def rules(settings: Settings) -> list[Rule]:
     ]
 
 
+def aws_auth_entry(name: str, role_arn: str) -> dict[str, Any]:
+    # aws-auth does not match an ARN that has the role's path in it.
+    account, _, role = role_arn.partition(":role/")
+    return {"rolearn": f"{account}:role/{role.rpartition('/')[2]}", "username": name, "groups": [name]}
+
+
 def manifests(settings: Settings, name: str, by_installer: bool) -> list[dict[str, Any]]:
     """A ClusterRole, and its binding to the group `name`.
 

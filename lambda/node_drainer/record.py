@@ -45,6 +45,8 @@ class Record:
     evicted: int = 0
     # The pods that hold the drain up, and those that did not leave cleanly.
     pods: list[dict[str, str]] = field(default_factory=list)
+    # People have been told that it is blocked.
+    announced: bool = False
     # What it waits for besides pods, and at the end how it went.
     message: str = ""
     outcome: str = "in-progress"
@@ -107,7 +109,9 @@ class Table:
 
     def archive(self, record: Record) -> bool:
         """Add it to the history. False if it is there already."""
-        return self._put("done", f"{to_text(record.started)} {record.key} {record.cause}", record)
+        # A Spot notice changes the cause of a termination, but does not make it another action.
+        kind = "termination" if record.cause == "spot" else record.cause
+        return self._put("done", f"{to_text(record.started)} {record.instance_id} {kind}", record)
 
     def remove(self, record: Record) -> None:
         """Unless another invocation has taken it, perhaps for a new action."""

@@ -21,6 +21,9 @@ class Outcome(StrEnum):
     INSTANCE_GONE = "instance-gone"
     CLUSTER_GONE = "cluster-gone"
     UNCORDONED = "uncordoned"
+    RELEASED = "released"
+    PLANNED = "planned"
+    FAILED = "failed"
 
 
 def result(

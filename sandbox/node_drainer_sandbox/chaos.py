@@ -45,7 +45,7 @@ def schedule(seed: int) -> Iterator[Fault]:
     generator, at = random.Random(seed), 0.0
     restart = generator.randint(2, 8)
     for number in count():
-        at += generator.expovariate(1 / 0.8)
+        at += generator.expovariate(1 / 1.2)
         kind = "restart" if number == restart else generator.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
         yield Fault(at, kind, generator.uniform(1, 4), generator.random())
 

@@ -1,6 +1,10 @@
-"""`node-drainer demo`: deploy into the sandbox, roll a group, and show what happened to its pods."""
+"""A sandbox with a small cluster in it: rolled by `node-drainer demo`, kept running by `node-drainer sandbox`."""
 
+import shlex
+import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
@@ -15,6 +19,7 @@ GROUP = "workers"
 NAMESPACE = "default"
 # The fewest ready replicas that each budget allows.
 FLOORS = {"web": 5, "db": 2}
+REAL_CREDENTIALS = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS")
 
 
 def populate(box: Sandbox) -> None:
@@ -29,9 +34,34 @@ def populate(box: Sandbox) -> None:
         box.kube.create(manifest)
 
 
-def demo(console: Console) -> bool:
+def serve() -> bool:
+    """`node-drainer sandbox`. The environment goes to standard output, as lines for a shell."""
+
+    def say(text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+    with running(say) as box:
+        populate(box)
+        say("Deploying with the cdk CLI")
+        box.deploy(auto_scaling_groups=GROUP)
+        workloads.wait_until_ready(box.kube, NAMESPACE, 12)
+        lines = [f"unset {' '.join(REAL_CREDENTIALS)}"]
+        lines += [f"export {name}={shlex.quote(value)}" for name, value in box.variables().items()]
+        lines += [f'export PATH={shlex.quote(f"{box.tools}/path:{Path(sys.executable).parent}")}:"$PATH"']
+        print("\n".join(lines), flush=True)
+        say(
+            f"Ready: cluster sandbox, group {GROUP}. Paste the lines above into another shell. Ctrl-C ends the sandbox."
+        )
+        with suppress(KeyboardInterrupt):
+            while True:
+                box.timers.check()
+                time.sleep(1)
+    return True
+
+
+def demo() -> bool:
     """Returns whether every promise held."""
-    began = time.monotonic()
+    began, console = time.monotonic(), Console(highlight=False)
 
     def say(text: str) -> None:
         console.print(f"[dim]{time.monotonic() - began:5.1f}s[/]", text)

@@ -34,6 +34,7 @@ class Resources:
         self._types: dict[str, Callable[[str, Json, Resource | None], Resource]] = {
             "AWS::AutoScaling::LifecycleHook": self._hook,
             "AWS::CloudWatch::Alarm": self._alarm,
+            "AWS::CloudWatch::Dashboard": self._dashboard,
             "AWS::DynamoDB::Table": self._table,
             "AWS::EKS::AccessEntry": self._access_entry,
             "AWS::Events::Rule": self._rule,
@@ -122,7 +123,14 @@ class Resources:
         """Stored, and never evaluated."""
         cloudwatch = self._box.client("cloudwatch")
         cloudwatch.put_metric_alarm(AlarmName=name, **p)
-        return Resource(name, lambda: cloudwatch.delete_alarms(AlarmNames=[name]))
+        return Resource(
+            name, lambda: cloudwatch.delete_alarms(AlarmNames=[name]), {"Arn": arn("cloudwatch", f"alarm:{name}")}
+        )
+
+    def _dashboard(self, name: str, p: Json, old: Resource | None) -> Resource:
+        cloudwatch = self._box.client("cloudwatch")
+        cloudwatch.put_dashboard(DashboardName=name, DashboardBody=p["DashboardBody"])
+        return Resource(name, lambda: cloudwatch.delete_dashboards(DashboardNames=[name]))
 
     def _bucket(self, name: str, p: Json, old: Resource | None) -> Resource:
         self._box.client("s3").create_bucket(Bucket=(name := p["BucketName"]))
