@@ -4,8 +4,9 @@ import tempfile
 import pytest
 from hypothesis import settings
 
+from node_drainer_cli.main import main
 from node_drainer_sandbox import tools
-from node_drainer_sandbox.sandbox import running
+from node_drainer_sandbox.sandbox import STACK, running
 from world import World
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
@@ -87,3 +88,18 @@ def world(world_of, plain):
 @pytest.fixture
 def full(world_of, complete):
     return world_of(complete)
+
+
+@pytest.fixture
+def cli(box, capsys, monkeypatch):
+    """Run node-drainer in this process, and return its exit code, output and errors."""
+    for name, value in box.variables().items():
+        monkeypatch.setenv(name, value)
+
+    def run(*arguments, stack=STACK):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main(["--stack", stack, *arguments])
+        return ended.value.code, *capsys.readouterr()
+
+    return run

@@ -102,10 +102,10 @@ def test_a_spot_notice_hurries_a_drain_that_is_running(world):
 
     result = world.handle(notice(world, instance))
 
-    assert (result["outcome"], result["lifecycle_result"], instance.killed) == ("drained", "CONTINUE", [])
+    # Both invocations see the node empty, so either may be the one that lets it go.
+    assert [each["lifecycle_result"] for each in (result, first.result(10))].count("CONTINUE") == 1
     assert from_text(result["deadline"]) <= world.clock.now() + 120
-    first.result(10)
-    assert [(each.cause, each.outcome) for each in world.history()] == [("spot", "drained")]
+    assert (instance.killed, len(world.history())) == ([], 1)
 
 
 def test_a_hook_that_opens_during_a_spot_drain_keeps_the_two_minutes(world):

@@ -1,24 +1,269 @@
 """The node-drainer command. Heavy imports wait until a command needs them, to keep --help quick."""
 
+import re
+import sys
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
 import typer
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+from .errors import Exit, Failure
+from .terminal import Terminal, printable
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+GLOBAL_OPTIONS = ("--profile", "--region", "--stack", "--construct", "--output", "-o")
+EXIT_CODES = "Exit codes: 0 fine, 1 the answer is no, 2 wrong input, 3 no answer to be had, 130 interrupted."
+SHARED = "Also takes --profile, --region, --stack, --construct and --output json."
+INSTANCE_ID = r"i-[0-9a-f]{8}([0-9a-f]{9})?"
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    epilog=EXIT_CODES,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+Node = Annotated[str, typer.Argument(metavar="NODE", help="A node's name, or its instance id.", show_default=False)]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+@dataclass
+class Session:
+    terminal: Terminal
+    where: tuple[str | None, str | None, str | None, str | None]
+
+    @cached_property
+    def connection(self) -> "Connection":
+        from .connection import Connection
+
+        return Connection(*self.where)
+
+    def end(self, answer: Any, view: str, ok: bool = True) -> NoReturn:
+        from . import views
+
+        self.terminal.show(answer, getattr(views, view))
+        raise typer.Exit(Exit.OK if ok else Exit.PROBLEM)
+
+
+def _session(context: typer.Context) -> Session:
+    assert isinstance(context.obj, Session)
+    return context.obj
+
+
+def _target(node: str) -> dict[str, str]:
+    return {"instance_id" if re.fullmatch(INSTANCE_ID, node.strip()) else "node": node}
 
 
 @app.callback()
-def root() -> None:
-    """Drains EKS nodes before their Auto Scaling group terminates them."""
+def root(
+    context: typer.Context,
+    profile: Annotated[str | None, typer.Option(help="The AWS profile.")] = None,
+    region: Annotated[str | None, typer.Option(envvar="AWS_REGION", help="The AWS region.")] = None,
+    stack: Annotated[str | None, typer.Option(help="The drainer's stack, if the region has several.")] = None,
+    construct: Annotated[str | None, typer.Option(help="The construct's id, if the stack has several.")] = None,
+    output: Annotated[Output, typer.Option("--output", "-o", case_sensitive=False)] = Output.TEXT,
+) -> None:
+    """Drains EKS nodes before their Auto Scaling group terminates them.
+
+    Commands work through the deployed stack, so they need AWS credentials and no kubeconfig.
+    """
+    context.obj = Session(Terminal(output is Output.JSON), (profile, region, stack, construct))
+
+
+@app.command(epilog=SHARED)
+def check(context: typer.Context) -> None:
+    """Test the set-up from inside the deployed function."""
+    session = _session(context)
+    answer = session.connection.command("check")
+    session.end(answer, "checks", answer["ok"])
+
+
+@app.command(epilog=SHARED)
+def plan(
+    context: typer.Context,
+    node: Annotated[str | None, typer.Argument(help="A node's name, an instance id, or a group.")] = None,
+    group: Annotated[str | None, typer.Option(help="An Auto Scaling group's name or ARN.")] = None,
+) -> None:
+    """Show what a drain would do. Exits with 1 on a blocker."""
+    session = _session(context)
+    if node and not group and (node.startswith("arn:") or node in session.connection.installation.auto_scaling_groups):
+        node, group = None, node
+    answer = session.connection.command("plan", group=group, **(_target(node) if node is not None else {}))
+    session.end(answer, "plan", answer["ok"])
+
+
+@app.command(epilog=SHARED)
+def status(
+    context: typer.Context, watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False
+) -> None:
+    """Show the drains under way, and what each waits for."""
+    from . import follow, views
+
+    session = _session(context)
+    if watch:
+        follow.watch(session.connection, session.terminal)
+    session.terminal.show(follow.under_way(session.connection), lambda answer: views.status(answer, time.time()))
+
+
+@app.command(epilog=SHARED)
+def history(context: typer.Context, limit: Annotated[int, typer.Option(min=1, help="How many to show.")] = 100) -> None:
+    """Show finished actions, and pods that did not leave cleanly."""
+    from . import follow
+
+    session = _session(context)
+    session.end(follow.finished(session.connection, limit), "history")
+
+
+@app.command(epilog=SHARED)
+def drain(context: typer.Context, node: Node) -> None:
+    """Drain a node without terminating it.
+
+    The drain runs in the function, so it goes on if you interrupt this. uncordon calls it off.
+    """
+    from . import follow
+
+    session = _session(context)
+    answer = session.connection.command("drain", wait=False, **_target(node))
+    if answer["outcome"] == "in-progress":
+        answer = follow.until_finished(session.connection, session.terminal, answer)
+    session.end(answer, "one", answer["outcome"] == "drained")
+
+
+@app.command(epilog=SHARED)
+def uncordon(context: typer.Context, node: Node) -> None:
+    """Call off a manual drain, and take our marks off the node."""
+    session = _session(context)
+    answer = session.connection.command("uncordon", **_target(node))
+    # A node that had no marks is as wanted. A refusal names no node.
+    session.end(answer, "one", answer["node"] is not None)
+
+
+@app.command(epilog=SHARED)
+def complete(context: typer.Context, node: Node, yes: Yes = False) -> None:
+    """Let a waiting instance go now, with whatever is on it."""
+    from . import follow, views
+
+    session = _session(context)
+    for each in [] if yes else follow.under_way(session.connection)["results"]:
+        if node in (each["node"], each["instance_id"]):
+            session.terminal.print(views.status({"results": [each]}, time.time()))
+    session.terminal.confirm(f"Let {node} go now? Pods still on it are killed, whatever their budgets say.", yes)
+    answer = session.connection.command("complete", **_target(node))
+    session.end(answer, "one", answer["outcome"] == "released")
+
+
+@app.command(epilog=SHARED)
+def invoke(
+    context: typer.Context,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A JSON event, or - for standard input.")],
+    instance: Annotated[str | None, typer.Option(help="Fill the event in for this instance id.")] = None,
+) -> None:
+    """Send a test event to the function."""
+    from . import event_file
+
+    session, event = _session(context), event_file.read(file)
+    if instance is not None:
+        if not re.fullmatch(INSTANCE_ID, instance := instance.strip()):
+            raise Failure(f"--instance: {instance!r} is not an instance id like i-0123456789abcdef0.", Exit.INPUT)
+        event = event_file.fill_in(event, instance, session.connection)
+    answer = session.connection.invoke(event)
+    session.end(answer, "anything", answer.get("ok", answer.get("outcome") not in ("failed", "timed-out")))
+
+
+@app.command(epilog=SHARED)
+def rbac(context: typer.Context) -> None:
+    """Print the RBAC manifests and the aws-auth entry."""
+    import json
+
+    import yaml
+
+    from node_drainer.rbac import aws_auth_entry, manifests
+
+    session = _session(context)
+    installation = session.connection.installation
+    objects = manifests(installation, installation.name, by_installer=False)
+    entry = aws_auth_entry(installation.name, installation.role_arn)
+    if session.terminal.as_json:
+        print(json.dumps({"manifests": objects, "aws_auth": entry}, indent=2))
+        return
+    print(yaml.safe_dump_all(objects, sort_keys=False), end="")
+    print("# With cluster_access=manual, also add this to mapRoles in the ConfigMap kube-system/aws-auth:")
+    print("\n".join(f"#   {line}" for line in yaml.safe_dump([entry], sort_keys=False).splitlines()))
+
+
+def _in_sandbox(name: str) -> NoReturn:
+    try:
+        from node_drainer_sandbox import demo
+        from node_drainer_sandbox.processes import SandboxError
+    except ModuleNotFoundError as error:
+        raise Failure(f"{error.name} is missing. Install this package with its sandbox extra.") from None
+    try:
+        raise typer.Exit(Exit.OK if getattr(demo, name)() else Exit.PROBLEM)
+    except SandboxError as error:
+        print(error, file=sys.stderr)  # It may end with a program's own output, which has several lines.
+        raise typer.Exit(Exit.UNAVAILABLE) from None
 
 
 @app.command()
 def demo() -> None:
-    """Deploy into a local sandbox and roll three nodes. Needs no AWS account."""
-    from rich.console import Console
-
-    from node_drainer_sandbox.demo import demo
-
-    raise typer.Exit(0 if demo(Console(highlight=False)) else 1)
+    """Roll three nodes in a local sandbox. Needs no AWS account."""
+    _in_sandbox("demo")
 
 
-def main() -> None:
-    app()
+@app.command()
+def sandbox() -> None:
+    """Keep a local sandbox running, and print its environment."""
+    _in_sandbox("serve")
+
+
+def _options_first(arguments: list[str]) -> list[str]:
+    """As with aws and kubectl, the global options may stand after the command too."""
+    front: list[str] = []
+    back: list[str] = []
+    rest = iter(arguments)
+    for argument in rest:
+        if argument.partition("=")[0] not in GLOBAL_OPTIONS:
+            back.append(argument)
+        elif "=" in argument:
+            front.append(argument)
+        elif (value := next(rest, None)) is None:
+            return [argument]  # The parser then says that its value is missing.
+        else:
+            front += [argument, value]
+    return front + back
+
+
+def _failure(error: Exception) -> Failure:
+    from node_drainer.aws import AWS_ERRORS
+    from node_drainer.record import TableError
+    from node_drainer.settings import InvalidInput
+
+    from .connection import explain
+
+    if isinstance(error, InvalidInput):
+        return Failure(str(error), Exit.INPUT)
+    if isinstance(error, TableError) and isinstance(error.__cause__, Exception):
+        return Failure(explain(error.__cause__))
+    if isinstance(error, (TableError, *AWS_ERRORS)):
+        return Failure(explain(error))
+    raise error
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(_options_first(sys.argv[1:] if arguments is None else arguments), prog_name="node-drainer")
+    except Exception as error:  # noqa: BLE001
+        failure = error if isinstance(error, Failure) else _failure(error)
+        print(f"node-drainer: {printable(failure)}", file=sys.stderr)
+        sys.exit(failure.code)

@@ -1,0 +1,110 @@
+"""The way to a deployed drainer: its stack, its function and its table, with AWS credentials alone."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+
+from node_drainer import events
+from node_drainer.aws import Aws, error_code
+from node_drainer.record import Table
+from node_drainer.results import Json, Outcome
+from node_drainer.settings import OUTPUT_DESCRIPTION, Installation
+
+from .errors import Exit, Failure
+
+# An invocation may take 15 minutes, and must not be sent twice.
+_INVOKE = Config(connect_timeout=5, read_timeout=910, tcp_keepalive=True, retries={"total_max_attempts": 1})
+_BAD_CREDENTIALS = (
+    "ExpiredToken",
+    "InvalidClientTokenId",
+    "UnrecognizedClient",
+    "SignatureDoesNotMatch",
+    "RequestExpired",
+)
+_REFUSALS = {Outcome.IGNORED: Exit.INPUT, Outcome.NODE_NOT_FOUND: Exit.INPUT, Outcome.FAILED: Exit.UNAVAILABLE}
+
+
+@dataclass
+class Connection:
+    profile: str | None
+    region: str | None
+    stack: str | None
+    construct: str | None
+
+    @cached_property
+    def _session(self) -> Any:
+        return boto3.Session(profile_name=self.profile, region_name=self.region)
+
+    @cached_property
+    def aws(self) -> Aws:
+        return Aws(self._session, Config(connect_timeout=5, read_timeout=30, retries={"mode": "standard"}))
+
+    @cached_property
+    def function_name(self) -> str:
+        where = f"in {self._session.region_name}"
+        pages = self.aws["cloudformation"].get_paginator("describe_stacks")
+        try:
+            stacks = list(pages.paginate(**({"StackName": self.stack} if self.stack else {})).search("Stacks"))
+        except exceptions.ClientError as error:
+            if error_code(error) != "ValidationError":
+                raise
+            raise Failure(f"There is no stack {self.stack} {where}. Check --stack, --region and --profile.") from None
+        found = {
+            (stack["StackName"], output["OutputKey"].rpartition("FunctionName")[0]): output["OutputValue"]
+            for stack in stacks
+            for output in stack.get("Outputs", ())
+            if output.get("Description") == OUTPUT_DESCRIPTION
+        }
+        if not found:
+            subject = f"Stack {self.stack} has no" if self.stack else "No stack has a"
+            raise Failure(f"{subject} node drainer {where}. Deploy one, or check --region and --profile.")
+        chosen = [name for (_, construct), name in found.items() if self.construct in (None, construct)]
+        if len(chosen) != 1:
+            choices = "; ".join(f"--stack {stack} --construct {construct}" for stack, construct in found)
+            raise Failure(f"Choose one drainer: {choices}", Exit.INPUT)
+        return str(chosen[0])
+
+    @cached_property
+    def installation(self) -> Installation:
+        configuration = self.aws["lambda"].get_function_configuration(FunctionName=self.function_name)
+        return Installation.from_environment(configuration.get("Environment", {}).get("Variables", {}))
+
+    @cached_property
+    def table(self) -> Table:
+        return Table(self.aws, self.installation.table)
+
+    def invoke(self, event: Any) -> Json:
+        events.parse(event)  # A mistake that reached the function would set off its alarm.
+        client = self._session.client("lambda", config=_INVOKE)
+        response = client.invoke(FunctionName=self.function_name, Payload=json.dumps(event))
+        answer: Json = json.load(response["Payload"])
+        if "FunctionError" in response:
+            raise Failure(f"The function failed: {answer.get('errorMessage')}. Its logs say more.")
+        return answer
+
+    def command(self, name: str, **arguments: Any) -> Json:
+        answer = self.invoke({"command": name} | arguments)
+        if answer.get("outcome") in _REFUSALS:
+            raise Failure(answer["message"], _REFUSALS[answer["outcome"]])
+        return answer
+
+
+def explain(error: Exception) -> str:
+    """An AWS error, with its remedy."""
+    if isinstance(error, exceptions.NoRegionError):
+        return "No region is set. Give --region, or set AWS_REGION."
+    if isinstance(error, exceptions.NoCredentialsError):
+        return "No AWS credentials were found. Log in, or give --profile."
+    if isinstance(error, exceptions.ProfileNotFound):
+        return f"{error}. `aws configure list-profiles` shows yours."
+    expired = exceptions.SSOError | exceptions.TokenRetrievalError | exceptions.CredentialRetrievalError
+    if isinstance(error, expired) or error_code(error).startswith(_BAD_CREDENTIALS):
+        return "Your AWS credentials have expired or are not valid. Log in again, or give --profile."
+    if error_code(error).startswith("AccessDenied"):
+        return f"{error}. docs/permissions.md lists what the command line needs."
+    return str(error)

@@ -1,0 +1,55 @@
+"""Following drains as they happen, from their records."""
+
+import time
+from itertools import islice
+
+from node_drainer.clock import to_text
+from node_drainer.results import Json
+
+from . import views
+from .connection import Connection
+from .errors import Failure
+from .terminal import Terminal
+
+POLL_SECONDS = 1
+
+
+def under_way(connection: Connection) -> Json:
+    records = sorted(connection.table.open(), key=lambda record: record.deadline)
+    return {"results": [views.entry(record, time.time()) for record in records]}
+
+
+def finished(connection: Connection, limit: int) -> Json:
+    return {"results": [views.entry(record, time.time()) for record in islice(connection.table.history(), limit)]}
+
+
+def changes(answer: Json) -> object:
+    """All of it but the clock."""
+    return [each | {"seconds": 0} for each in answer["results"]]
+
+
+def watch(connection: Connection, terminal: Terminal) -> None:
+    last = None
+    with terminal.live() as update:
+        while True:
+            answer = under_way(connection)
+            if not terminal.as_json:
+                update(views.status(answer, time.time()), changes(answer))
+            elif last != (last := changes(answer)):
+                terminal.show(answer, views.anything)
+            time.sleep(POLL_SECONDS)
+
+
+def until_finished(connection: Connection, terminal: Terminal, begun: Json) -> Json:
+    """The final record of the drain that the function has just said is in progress."""
+    instance_id, deadline = begun["instance_id"], begun["deadline"]
+    with terminal.live() as update:
+        while record := connection.table.get(instance_id):
+            deadline = to_text(record.deadline)
+            answer = {"results": [views.entry(record, time.time())]}
+            update(views.status(answer, time.time()), changes(answer))
+            time.sleep(POLL_SECONDS)
+    for record in connection.table.history():
+        if (record.instance_id, to_text(record.deadline)) == (instance_id, deadline):
+            return views.entry(record, time.time())
+    raise Failure("The drain has ended, but its record is missing. The function's logs say how it went.")

@@ -1,0 +1,81 @@
+"""What every command prints through."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from .errors import Exit, Failure
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+# In a pipe, no line should be wrapped.
+PIPE_WIDTH = 1000
+
+
+def printable(value: object) -> str:
+    """A message from a cluster must not be able to move the cursor or start a line of its own."""
+    return "".join(char if char.isprintable() else " " if char.isspace() else "?" for char in str(value))
+
+
+def _console(stderr: bool) -> "Console":
+    from rich.console import Console
+
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else PIPE_WIDTH
+    return Console(stderr=stderr, width=width, highlight=False, markup=False, emoji=False)
+
+
+class Terminal:
+    """Results go to standard output. With JSON output, all else goes to standard error."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+
+    @cached_property
+    def console(self) -> "Console":
+        return _console(stderr=self.as_json)
+
+    def show(self, answer: Any, view: Callable[[Any], "RenderableType"]) -> None:
+        if self.as_json:
+            print(json.dumps(answer, indent=2), flush=True)
+        else:
+            self.print(view(answer))
+
+    def print(self, renderable: "RenderableType") -> None:
+        if self.console.is_terminal:
+            self.console.print(renderable)
+            return
+        with self.console.capture() as captured:
+            self.console.print(renderable)
+        print("\n".join(line.rstrip() for line in captured.get().splitlines()), file=self.console.file, flush=True)
+
+    @contextmanager
+    def live(self) -> Iterator[Callable[["RenderableType", object], None]]:
+        """Redraws in place on a terminal. Elsewhere it prints again only when the second argument changes."""
+        from rich.live import Live
+
+        if self.console.is_terminal:
+            with Live(console=self.console, auto_refresh=False, transient=True) as live:
+                yield lambda view, _: live.update(view, refresh=True)
+            return
+        last: list[object] = []
+
+        def update(view: "RenderableType", state: object) -> None:
+            if [state] != last:
+                last[:] = [state]
+                self.print(view)
+
+        yield update
+
+    def confirm(self, question: str, yes: bool) -> None:
+        if yes:
+            return
+        if not sys.stdin.isatty():
+            raise Failure(f"{question} There is no terminal to ask on, so give --yes.", Exit.INPUT)
+        if not typer.confirm(printable(question), err=True):
+            raise Failure("Nothing was changed.", Exit.PROBLEM)

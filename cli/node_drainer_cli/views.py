@@ -1,0 +1,136 @@
+"""Answers, laid out for people. What comes from a cluster or a user is shown as text, never as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from node_drainer.clock import from_text, span, to_text
+from node_drainer.record import Record
+from node_drainer.results import Json, of_record
+
+from .terminal import printable
+
+COLOURS = {
+    "green": "ok drained evict evicted uncordoned admitted",
+    "yellow": "warning waiting in-progress node-unreachable node-not-found released unverified",
+    "red": "FAIL blocker blocked timed-out delete deleted failed rejected",
+    "dim": "left gone",
+}
+STYLES = {word: style for style, words in COLOURS.items() for word in words.split()}
+# The states of a pod that holds a drain up, the most telling first.
+HOLDING = ("blocked", "delete", "waiting", "terminating", "evict")
+
+
+def text(value: object, style: str = "") -> Text:
+    return Text(printable(value), style or STYLES.get(str(value), ""))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    made = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        made.add_column(heading, overflow="fold")
+    for row in rows:
+        made.add_row(*map(text, row))
+    return made
+
+
+def pod_name(pod: Json) -> str:
+    return f"{pod['namespace']}/{pod['name']}"
+
+
+def pods(entries: Sequence[Json]) -> list[RenderableType]:
+    rows = ((pod_name(pod), pod["state"], pod["reason"], pod["message"]) for pod in entries)
+    return [table(("POD", "STATE", "REASON", "MESSAGE"), rows)] if entries else []
+
+
+def one(answer: Json) -> RenderableType:
+    subject = answer["node"] or answer["instance_id"]
+    line = Text.assemble(
+        text(f"{subject}: " if subject else "", "bold"), text(answer["outcome"]), ". ", text(answer["message"])
+    )
+    return Group(line, *pods(answer["pods"]))
+
+
+def checks(answer: Json) -> RenderableType:
+    rows = (("ok" if each["ok"] else "FAIL", each["name"], each["message"]) for each in answer["checks"])
+    return table(("RESULT", "CHECK", "MESSAGE"), rows)
+
+
+def plan(answer: Json) -> RenderableType:
+    parts: list[RenderableType] = []
+    for each in answer["problems"]:
+        more = f" and {each['pod_count'] - len(each['pods'])} more" if each["pod_count"] > len(each["pods"]) else ""
+        parts.append(Text.assemble(text(each["severity"]), " ", text(each["subject"], "bold"), f" ({each['reason']})"))
+        parts += [text(f"  {each['message']}"), text(f"  Pods: {', '.join(each['pods'])}{more}", "dim")]
+    if answer["problems_omitted"]:
+        parts.append(text(f"{answer['problems_omitted']} more problems did not fit. Plan one group at a time."))
+    parts += [""] if parts else []
+    if "results" in answer:
+        states = ("evict", "waiting", "blocked", "terminating", "left")
+        rows = (
+            (each["node"] or "(no node)", each["instance_id"], *(each["counts"].get(state, 0) for state in states))
+            for each in answer["results"]
+        )
+        parts.append(table(("NODE", "INSTANCE", *map(str.upper, states)), rows))
+    else:
+        parts += pods(answer["pods"]) or [text(f"{answer['node']} has no pods.")]
+    verdict = text("Nothing blocks a drain.", "green") if answer["ok"] else text("Fix the blockers first.", "red")
+    return Group(*parts, "", verdict)
+
+
+def anything(answer: Json) -> RenderableType:
+    """For `invoke`, whose event may be of any kind."""
+    if "checks" in answer:
+        return checks(answer)
+    if "problems_omitted" in answer:
+        return plan(answer)
+    if "results" in answer:
+        lines = [*map(text, answer.get("problems", ())), *map(one, answer["results"])]
+        return Group(*lines) if lines else text("There was nothing to do.")
+    return one(answer)
+
+
+def entry(record: Record, now: float) -> Json:
+    """A record as `status` and `history` give it."""
+    return of_record(record, record.outcome, record.message) | {
+        "group": record.group,
+        "cause": record.cause,
+        "started": to_text(record.started),
+        "seconds": round((record.finished or now) - record.started, 1),
+        "remaining": record.remaining,
+        "evicted": record.evicted,
+    }
+
+
+def holding(each: Json) -> list[Json]:
+    return sorted((pod for pod in each["pods"] if pod["state"] in HOLDING), key=lambda pod: HOLDING.index(pod["state"]))
+
+
+def status(answer: Json, now: float) -> RenderableType:
+    def row(each: Json) -> tuple[object, ...]:
+        pod = next(iter(holding(each)), None)
+        why = each["message"] or (pod["message"] if pod else "")
+        left = span(from_text(each["deadline"]) - now)
+        waits = (pod_name(pod), pod["reason"]) if pod else ("", "")
+        return each["node"] or each["instance_id"], each["cause"], left, each["remaining"], *waits, why
+
+    headings = ("NODE", "CAUSE", "TIME LEFT", "PODS", "WAITING FOR", "REASON", "MESSAGE")
+    return table(headings, map(row, answer["results"])) if answer["results"] else text("No drain is under way.")
+
+
+def history(answer: Json) -> RenderableType:
+    entries = answer["results"]
+    if not entries:
+        return text("No action has finished yet.")
+
+    def name(each: Json) -> str:
+        return str(each["node"] or each["instance_id"])
+
+    rows = ((e["started"], name(e), e["cause"], e["outcome"], span(e["seconds"]), e["evicted"]) for e in entries)
+    parts: list[RenderableType] = [table(("STARTED", "NODE", "CAUSE", "OUTCOME", "TOOK", "EVICTED"), rows)]
+    for each in entries:
+        if each["pods"] or each["outcome"] in ("timed-out", "rejected"):
+            parts += ["", one(each)]
+    return Group(*parts)
