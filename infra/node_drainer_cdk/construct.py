@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 from aws_cdk import Annotations, Aws, CfnOutput, CustomResource, Duration, RemovalPolicy, Stack, Token
@@ -19,10 +20,18 @@ from aws_cdk import aws_sns as sns
 from constructs import Construct
 
 from node_drainer import rbac
-from node_drainer.events import SPOT, TERMINATE
-from node_drainer.settings import ENVIRONMENT_VARIABLE, OUTPUT_DESCRIPTION, InvalidInput, Settings, validated
+from node_drainer.events import LAUNCH, SPOT, TERMINATE
+from node_drainer.settings import (
+    ENVIRONMENT_VARIABLE,
+    LAUNCH_SUFFIX,
+    OUTPUT_DESCRIPTION,
+    InvalidInput,
+    Settings,
+    validated,
+)
 
 from . import bundle, monitoring, permissions
+from .updates import warn_about_updates
 
 # The hook outlasts the deadline by this much, so that the function lets the instance go, and not a timer.
 HOOK_SLACK_SECONDS = 300
@@ -49,6 +58,11 @@ class NodeDrainer(Construct):
         skip_pods: str | None = None,
         cluster_access: str | None = None,
         enabled: bool | None = None,
+        load_balancer_hold: Duration | None = None,
+        keep_available: bool | None = None,
+        launch_gate: bool | None = None,
+        required_daemon_sets: str | Sequence[str] | None = None,
+        launch_timeout: Duration | None = None,
         vpc: ec2.IVpc | None = None,
         vpc_subnets: ec2.SubnetSelection | None = None,
         security_groups: Sequence[ec2.ISecurityGroup] | None = None,
@@ -65,6 +79,11 @@ class NodeDrainer(Construct):
             skip_pods=skip_pods,
             cluster_access=cluster_access,
             enabled=enabled,
+            load_balancer_hold=load_balancer_hold,
+            keep_available=keep_available,
+            launch_gate=launch_gate,
+            required_daemon_sets=required_daemon_sets,
+            launch_timeout=launch_timeout,
         )
         stack = Stack.of(self)
         stack_name = "" if Token.is_unresolved(stack.stack_name) else stack.stack_name
@@ -96,8 +115,8 @@ class NodeDrainer(Construct):
         # The sweep invokes the function. In the role's own policy, that right would make a cycle.
         invoke = permissions.allow(["lambda:InvokeFunction"], [self.function.function_arn])
         iam.Policy(self, "InvokeItself", roles=[role], statements=[invoke])
-        alarms = monitoring.add_alarms(self, self.function, self.hook_name, alarm_topic, sweeping=settings.enabled)
-        monitoring.add_dashboard(self, self.function, log_group, self.hook_name, alarms)
+        alarms = monitoring.add_alarms(self, self.function, self.hook_name, alarm_topic, settings)
+        monitoring.add_dashboard(self, self.function, log_group, self.hook_name, alarms, settings)
         CfnOutput(self, "FunctionName", value=self.function.function_name, description=OUTPUT_DESCRIPTION)
 
         if settings.cluster_access != "manual":
@@ -107,6 +126,7 @@ class NodeDrainer(Construct):
         if settings.enabled:
             self._rules()
             self._hooks()
+        warn_about_updates(self, auto_scaling_groups, settings.auto_scaling_groups)
 
     def _table(self) -> dynamodb.Table:
         table = dynamodb.Table(
@@ -181,10 +201,11 @@ class NodeDrainer(Construct):
 
     def _rules(self) -> None:
         target = targets.LambdaFunction(self.function, max_event_age=Duration.minutes(2))
+        gated = self._settings.launch_gate
         pattern = events.EventPattern(
             source=["aws.autoscaling"],
-            detail_type=[TERMINATE],
-            detail={"LifecycleHookName": [self.hook_name]},
+            detail_type=[TERMINATE, *([LAUNCH] if gated else [])],
+            detail={"LifecycleHookName": [self.hook_name, *([self.hook_name + LAUNCH_SUFFIX] if gated else [])]},
         )
         events.Rule(self, "LifecycleRule", event_pattern=pattern, targets=[target])
         # A notice names no group, so the function hears of every Spot instance in the region.
@@ -196,17 +217,21 @@ class NodeDrainer(Construct):
 
     def _hooks(self) -> None:
         """Hooks hold instances, so they are created once all else works, and deleted first."""
-        everything_else = list(self.node.children)
-        for group in self._settings.auto_scaling_groups:
+        everything_else, settings = list(self.node.children), self._settings
+        kinds = [("Hook", self.hook_name, "TERMINATING", settings.drain_timeout)]
+        if settings.launch_gate:
+            kinds.append(("LaunchHook", self.hook_name + LAUNCH_SUFFIX, "LAUNCHING", settings.launch_timeout))
+        for group, (prefix, name, transition, timeout) in product(settings.auto_scaling_groups, kinds):
             hook = autoscaling.CfnLifecycleHook(
                 self,
                 # By name and not by position: reordering the list must not replace a hook.
-                f"Hook{_digest(json.dumps(Stack.of(self).resolve(group)))}",
+                prefix + _digest(json.dumps(Stack.of(self).resolve(group))),
                 auto_scaling_group_name=group,
-                lifecycle_hook_name=self.hook_name,
-                lifecycle_transition="autoscaling:EC2_INSTANCE_TERMINATING",
+                lifecycle_hook_name=name,
+                lifecycle_transition=f"autoscaling:EC2_INSTANCE_{transition}",
+                # If the function never runs, neither scale-in nor scale-up should stop.
                 default_result="CONTINUE",
-                heartbeat_timeout=min(self._settings.drain_timeout + HOOK_SLACK_SECONDS, MAX_HEARTBEAT_SECONDS),
+                heartbeat_timeout=min(timeout + HOOK_SLACK_SECONDS, MAX_HEARTBEAT_SECONDS),
             )
             hook.node.add_dependency(*everything_else)
 

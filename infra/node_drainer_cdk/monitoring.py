@@ -9,6 +9,7 @@ from aws_cdk import aws_sns as sns
 from constructs import Construct
 
 from node_drainer.report import NAMESPACE
+from node_drainer.settings import Settings
 
 PERIOD_MINUTES = 5
 
@@ -24,7 +25,7 @@ def metric(installation: str, name: str, statistic: str) -> cloudwatch.Metric:
 
 
 def add_alarms(
-    scope: Construct, function: lambda_.Function, installation: str, topic: sns.ITopic | None, sweeping: bool
+    scope: Construct, function: lambda_.Function, installation: str, topic: sns.ITopic | None, settings: Settings
 ) -> list[cloudwatch.Alarm]:
     alarms = []
 
@@ -61,7 +62,14 @@ def add_alarms(
         "The drainer's function failed. The sweep resumes its drains. Run `node-drainer check`, and read the "
         "function's logs for the cause.",
     )
-    if sweeping:
+    if settings.launch_gate:
+        alarm(
+            "Rejected",
+            metric(installation, "Rejected", "Sum"),
+            "A new node did not become fit, and was rejected. Run `node-drainer history` to see what it lacked, "
+            "and stop any rollout of its image.",
+        )
+    if settings.enabled:
         # Two periods, so that a control plane upgrade or a node that is still joining wakes nobody.
         alarm(
             "Broken",
@@ -87,6 +95,7 @@ def add_dashboard(
     log_group: logs.LogGroup,
     installation: str,
     alarms: list[cloudwatch.Alarm],
+    settings: Settings,
 ) -> None:
     def graph(title: str, *metrics: cloudwatch.IMetric) -> cloudwatch.IWidget:
         return cloudwatch.GraphWidget(title=title, left=list(metrics), width=6)
@@ -98,12 +107,13 @@ def add_dashboard(
     def ours(name: str, statistic: str) -> cloudwatch.IMetric:
         return metric(installation, name, statistic).with_(label=f"{name} ({statistic})")
 
+    trouble = ["BlockedAtHalfTime", "SweepProblems", *(["Rejected", "UnhealthyNodes"] if settings.launch_gate else [])]
     dashboard = cloudwatch.Dashboard(scope, "Dashboard")
     dashboard.add_widgets(cloudwatch.AlarmStatusWidget(title="Alarms", alarms=list(alarms), width=24))
     dashboard.add_widgets(
         graph("Drains", ours("DrainSeconds", "SampleCount"), ours("TimedOut", "Sum")),
         graph("Seconds to drain", ours("DrainSeconds", "Average"), ours("DrainSeconds", "Maximum")),
-        graph("Trouble", ours("BlockedAtHalfTime", "Maximum"), ours("SweepProblems", "Maximum")),
+        graph("Trouble", *(ours(name, "Maximum") for name in trouble)),
         graph("Function", function.metric_invocations(), function.metric_errors(), function.metric_throttles()),
     )
     dashboard.add_widgets(

@@ -6,10 +6,10 @@ from . import ending, groups
 from . import node as nodes
 from .clock import span, to_text
 from .cluster import ClusterError, ClusterGone, Json
-from .drain import Drain, Progress, Unmarked
+from .drain import Drain, Progress
 from .lease import HEARTBEAT_SECONDS, Lease, Lost
 from .ledger import Ledger
-from .node import NodeGone
+from .node import NodeGone, Unmarked
 from .notices import Notices
 from .report import log, metrics
 from .results import Outcome
@@ -23,6 +23,7 @@ SWEEP_SECONDS = 75
 # A node that is only just joining shows up within this time.
 SECOND_LOOK_SECONDS = 5
 MAX_BACKOFF_SECONDS = 8
+PACE_SECONDS_PER_POD = 0.0002
 # A replacement that takes longer than this to become ready is worth a message.
 QUIET_SECONDS = 60
 
@@ -75,12 +76,12 @@ class Work:
                 end = Outcome.CLUSTER_GONE, f"{error}."
             except ClusterError as error:
                 self._failures += 1
-                self._progress, end = Progress(False), None
+                self._progress, self._lease.record.empty, end = Progress(False), False, None
                 self._say(f"The cluster cannot be asked, so the instance is held: {error}")
                 pause = min(2 ** min(self._failures - 1, 10), MAX_BACKOFF_SECONDS)
             record = self._lease.record
             if end is None and now >= record.deadline:
-                end = self._drained() if self._progress.empty else (Outcome.TIMED_OUT, ending.timeout_message(record))
+                end = ending.conclusion(record)
             if end:
                 return self._finish(*end)
             self._alarm(now)
@@ -89,6 +90,8 @@ class Work:
                 return self._lease.hand_over()
             if self._lease.keep(self._unsaved):
                 self._unsaved = False
+            # On a full node, changes come faster than passes are worth making.
+            self._clock.wait(min(record.remaining * PACE_SECONDS_PER_POD, 0.05))
             # While the cluster fails, its dying watches must not cut the back-off short.
             self._clock.wait(min(pause, record.deadline - self._clock.now()), None if self._failures else self._wake)
 
@@ -109,7 +112,7 @@ class Work:
         self._take_note(self._drain, now)
         if self._progress.done and self._progress.unreachable:
             return Outcome.NODE_UNREACHABLE, "The kubelet is silent. What could be evicted was, without waiting."
-        return self._drained() if self._progress.done else None
+        return ending.conclusion(record) if self._progress.done else None
 
     def _begin(self, node: nodes.Node, now: float) -> Drain:
         runtime, record = self._runtime, self._lease.record
@@ -119,17 +122,11 @@ class Work:
             log.info("Draining", node=node.name, cause=record.cause, deadline=to_text(record.deadline))
             message = f"Draining ({record.cause}) until {to_text(record.deadline)} at the latest."
             self._notices.post(node, "DrainStarted", message, now)
-        return Drain(runtime.cluster, node, self._clock.now(), self._wake, record.pods)
-
-    def _drained(self) -> Ending:
-        record = self._lease.record
-        if any(pod["reason"] == Reason.FORCED for pod in record.pods):
-            return Outcome.TIMED_OUT, ending.timeout_message(record)
-        return Outcome.DRAINED, "No pod is left to wait for."
+        return Drain(runtime.cluster, runtime.installation, node, self._clock.now(), self._wake, record.pods)
 
     def _take_note(self, drain: Drain, now: float) -> None:
         record = self._lease.record
-        before = record.pods, record.remaining
+        before, record.empty = (record.pods, record.remaining), self._progress.empty
         for verdict in self._ledger.update(record, drain.verdicts, now):
             pod = verdict.pod
             log.info("Blocked", pod=f"{pod.namespace}/{pod.name}", reason=verdict.reason, detail=verdict.message)

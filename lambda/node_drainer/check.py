@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from math import ceil
 
-from . import groups, rbac
+from . import fitness, groups, rbac
 from . import node as nodes
 from .aws import AWS_ERRORS
 from .cluster import ClusterError, ClusterGone, Json, path
+from .pods import tolerates
 from .record import TableError
 from .runtime import Runtime
 
@@ -34,7 +35,7 @@ def everything(runtime: Runtime) -> list[Json]:
     except AWS_ERRORS as error:
         return [*checks, _check("groups", False, f"Cannot describe the groups: {error}. {ROUTE}")]
     checks += _groups(runtime, members, runtime.installation.auto_scaling_groups)
-    return checks + (_every_node(runtime, members) if reachable else [])
+    return checks + (_every_node(runtime, members) + _daemon_sets(runtime) if reachable else [])
 
 
 def quick(runtime: Runtime, members: Members) -> list[Json]:
@@ -58,16 +59,36 @@ def _groups(runtime: Runtime, members: Members, names: Iterable[str]) -> list[Js
             hooks = runtime.aws["autoscaling"].describe_lifecycle_hooks(AutoScalingGroupName=name)["LifecycleHooks"]
         except AWS_ERRORS as error:
             return f"Cannot list the hooks of group {name}: {error}"
-        if installation.name in {hook["LifecycleHookName"] for hook in hooks}:
+        wanted = [installation.name, *([installation.launch_hook] if installation.launch_gate else [])]
+        if not (missing := [each for each in wanted if each not in {hook["LifecycleHookName"] for hook in hooks}]):
             return ""
         again = (
             "Deploy with enabled=false, then with enabled=true."
             if installation.enabled
             else "Deploy with enabled=true."
         )
-        return f"Group {name} lacks hook {installation.name}, so its nodes go undrained. {again}"
+        return f"Group {name} lacks hook {missing[0]}, so we hear nothing of its instances. {again}"
 
     return [_check(f"group {name}", not (why := problem(name)), why or f"Group {name} has our hook.") for name in names]
+
+
+def _daemon_sets(runtime: Runtime) -> list[Json]:
+    def problem(each: fitness.DaemonSet) -> str:
+        if each.template is None:
+            return f"There is no DaemonSet {each.name}, so every new node is rejected. Correct required_daemon_sets."
+        tolerations = each.template["spec"].get("tolerations", ())
+        if taints := [t["key"] for t in (fitness.STARTUP, fitness.UNHEALTHY) if not tolerates(tolerations, t)]:
+            return f"DaemonSet {each.name} cannot start on a node that needs it. Let it tolerate {', '.join(taints)}."
+        return ""
+
+    try:
+        required = fitness.required(runtime.cluster, runtime.installation.required_daemon_sets)
+    except (ClusterError, ClusterGone) as error:
+        return [_check("daemon sets", False, f"Cannot read the DaemonSets: {error}. Run the check again.")]
+    return [
+        _check(f"daemon set {each.name}", not (why := problem(each)), why or "It tolerates our taints.")
+        for each in required
+    ]
 
 
 def _in_service(members: Members) -> list[str]:

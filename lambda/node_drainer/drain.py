@@ -1,15 +1,21 @@
 """Passes over one marked node. Each looks at the cluster, decides, and acts, and is safe to repeat."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from threading import Event
 
 from . import node as nodes
+from .availability import Restarts, is_ready_elsewhere, take_turn
 from .cluster import Cluster, Json, path
+from .deployments import Deployment, last_replicas
 from .eviction import Evictor, delete, evict
-from .node import Node, NodeGone
+from .node import Node, NodeGone, Unmarked
 from .pods import Budget, Budgets, Pod
-from .policy import Terms, View, decide, done, short
-from .verdicts import PENDING, Reason, State, Verdict, leaving
+from .policy import decide, done, last_replica, needs_hold, needs_spare, short, wants_exclusion
+from .settings import Settings
+from .traffic import Traffic
+from .verdicts import PENDING, Reason, State, Verdict, removed
+from .view import Terms, View
 from .volumes import DETACH_SECONDS, Volumes
 from .watch import Mirror
 
@@ -17,10 +23,6 @@ from .watch import Mirror
 UNREACHABLE_SECONDS = 120
 # A pod that the scheduler chose just before the node was marked is bound within this time.
 SETTLE_SECONDS = 0.2
-
-
-class Unmarked(Exception):
-    """Someone took our marks off the node."""
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,19 @@ def is_unreachable(node: Node, now: float) -> bool:
 
 
 class Drain:
-    def __init__(self, cluster: Cluster, node: Node, now: float, wake: Event, earlier: list[Json]) -> None:
-        self.node = node
+    def __init__(
+        self, cluster: Cluster, settings: Settings, node: Node, now: float, wake: Event, earlier: list[Json]
+    ) -> None:
+        self.node = take_turn(cluster, node) if settings.keep_available else node
         # The last word on each pod seen, by UID, including those that have gone.
         self.verdicts: dict[str, Verdict] = {}
         self._cluster, self._wake = cluster, wake
         self._nodes = Mirror(cluster, path("nodes"), Node.parse, wake, fieldSelector=f"metadata.name={node.name}")
         self._pods = Mirror(cluster, path("pods"), Pod.parse, wake, fieldSelector=f"spec.nodeName={node.name}")
         self._budgets = Mirror(cluster, path("policy/poddisruptionbudgets"), Budget.parse, wake)
+        self._deployments = Mirror(cluster, path("apps/deployments"), Deployment.parse, wake)
+        self._restarts = Restarts(cluster) if settings.keep_available else None
+        self._traffic = Traffic(cluster, settings.load_balancer_hold)
         self._volumes = Volumes(cluster, node.name, wake)
         self._evictor = Evictor(wake, now, earlier)
         self._originals: Json = dict(node.mark.get("originals", {}))
@@ -64,38 +71,72 @@ class Drain:
         return progress
 
     def _pass(self, now: float, terms: Terms, watch: bool = True) -> Progress:
-        self._evictor.collect(now)
-        self._check_node()
-        pods = self._pods.read(watch)
-        self._evictor.recall(pods, now)
-        unreachable = is_unreachable(self.node, now)
-        view = View(now, pods, Budgets(self._budgets.read()), self._evictor.attempts, self._originals, unreachable)
+        view = self._look(now, watch)
         verdicts = decide(view, terms)
         if self._note_originals(verdicts):
-            verdicts = decide(replace(view, originals=self._originals), terms)
-        self._evictor.send(verdicts, view.budgets, now, lambda each: self._remove(each, terms.deadline - now))
+            verdicts = decide(view := replace(view, originals=self._originals), terms)
+        self._act(view, verdicts, terms)
         self._remember(verdicts)
 
-        empty = done(verdicts, unreachable=False)
+        empty, unreachable = done(verdicts, unreachable=False), view.unreachable
         if now < self.settled_at or not done(verdicts, unreachable) or (unreachable and self._evictor.busy):
             self._detach_by = None
-            return Progress(False, empty, busy=self._evictor.busy or now < self.settled_at)
-        if not (unreachable or terms.hurried) and (volumes := self._detaching(pods, now)):
-            return Progress(False, empty, waiting_for=f"volume {', '.join(volumes[:5])} to detach", busy=True)
+            holding = any(each.reason is Reason.LOAD_BALANCER for each in verdicts)
+            return Progress(False, empty, busy=self._evictor.busy or holding or now < self.settled_at)
+        if not (unreachable or terms.hurried):
+            if volumes := self._detaching(view.pods, now):
+                return Progress(False, empty, waiting_for=f"volume {', '.join(volumes[:5])} to detach", busy=True)
+            if now < (self._traffic.hold_ends(self.node) or 0):
+                return Progress(False, empty, waiting_for="load balancers to let go of the node", busy=True)
         return Progress(True, empty, unreachable)
 
-    def _remove(self, verdict: Verdict, seconds_left: float) -> None:
-        if verdict.state is State.DELETE:
-            delete(self._cluster, verdict.pod, seconds_left)
-        else:
-            evict(self._cluster, verdict.pod)
+    def _look(self, now: float, watch: bool) -> View:
+        self._evictor.collect(now)
+        self._check_node()
+        pods, kept = self._pods.read(watch), {}
+        self._evictor.recall(pods, now)
+        if self._restarts:
+            kept = self._restarts.with_refusals(last_replicas(pods, self._deployments.read(), self._volumes.claims))
+        return View(
+            now,
+            pods,
+            Budgets(self._budgets.read()),
+            self._evictor.attempts,
+            self._originals,
+            is_unreachable(self.node, now),
+            kept,
+            local=self._traffic.local(pods) if self._traffic.applies(self.node, now) else frozenset(),
+            cleared=frozenset(self._evictor.cleared),
+            hold_ends=self._traffic.hold_ends(self.node),
+        )
+
+    def _act(self, view: View, verdicts: list[Verdict], terms: Terms) -> None:
+        node = self.node
+
+        def remove(verdict: Verdict) -> Verdict | None:
+            pod, dry_run = verdict.pod, needs_hold(verdict.pod, view, terms)
+            if verdict.state is State.DELETE:
+                delete(self._cluster, pod, terms.deadline - view.now)
+                return None
+            if (spare := needs_spare(pod, view, terms)) and not is_ready_elsewhere(self._cluster, node, spare):
+                return last_replica(pod, spare, State.BLOCKED)
+            evict(self._cluster, pod, dry_run=dry_run)
+            return replace(verdict, reason=Reason.LOAD_BALANCER) if dry_run else None
+
+        self._evictor.send(view, verdicts, remove)
+        if self._traffic.applies(node, view.now) and (wanted := wants_exclusion(view, verdicts)) is not None:
+            self.node = self._traffic.exclude(node, wanted, view.now)
+        for each in verdicts:
+            if self._restarts and each.reason is Reason.RESTARTING:
+                self._restarts.start(node, each.pod, view.kept[each.pod.uid].deployment, view.now)
 
     def _check_node(self) -> None:
         current = next(iter(self._nodes.read()), None)
         if current is None or current.instance_id != self.node.instance_id:
             raise NodeGone(self.node.name)
-        self.node = current
-        if not current.marked:
+        if int(current.version) >= int(self.node.version):  # The watch may be behind our own last write.
+            self.node = current
+        if not self.node.marked:
             raise Unmarked(current.name)
 
     def _note_originals(self, verdicts: list[Verdict]) -> bool:
@@ -109,14 +150,11 @@ class Drain:
             pod = each.pod
             if pod.sticky and pod.owner and pod.owner.uid not in self._originals and each.state in PENDING:
                 new.setdefault(pod.owner.uid, []).append(short(pod.uid))
-
-        def change(node: Node) -> Json:
-            if not node.marked:
-                raise Unmarked(node.name)
-            return {"metadata": nodes.annotate(node.mark | {"originals": new | node.mark.get("originals", {})})}
-
         if new:
-            self._originals = nodes.update(self._cluster, self.node, change).mark["originals"]
+            self.node = nodes.amend(
+                self._cluster, self.node, originals=lambda node: new | node.mark.get("originals", {})
+            )
+            self._originals = self.node.mark["originals"]
         return bool(new)
 
     def _remember(self, verdicts: list[Verdict]) -> None:
@@ -126,16 +164,13 @@ class Drain:
             if uid in present and last.reason is not Reason.FINISHED:
                 self.verdicts[uid] = last
             elif (attempt := self._evictor.attempts.get(uid)) and (attempt.accepted or attempt.in_flight):
-                forced = attempt.verdict.reason is Reason.FORCED
-                self.verdicts[uid] = (
-                    replace(attempt.verdict, state=State.DELETED) if forced else leaving(last.pod, State.EVICTED)
-                )
+                self.verdicts[uid] = removed(attempt.verdict, gone=True)
             elif uid in present:
                 self.verdicts[uid] = last
             else:
                 self.verdicts[uid] = Verdict(last.pod, State.GONE, Reason.ALREADY_LEAVING, "It left by other means.")
 
-    def _detaching(self, pods: list[Pod], now: float) -> list[str]:
+    def _detaching(self, pods: Sequence[Pod], now: float) -> list[str]:
         self._detach_by = self._detach_by or now + DETACH_SECONDS
         had_volumes = self.node.has_volumes or any(each.pod.claims for each in self.verdicts.values())
         if not had_volumes or now >= self._detach_by:
@@ -144,5 +179,5 @@ class Drain:
 
     def close(self) -> None:
         self._evictor.close()
-        for mirror in (self._nodes, self._pods, self._budgets, self._volumes.attachments):
+        for mirror in (self._nodes, self._pods, self._budgets, self._deployments, self._volumes.attachments):
             mirror.close()

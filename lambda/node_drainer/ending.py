@@ -9,8 +9,10 @@ from .record import Record, TableError
 from .report import log, metrics
 from .results import Outcome, of_record
 from .runtime import Runtime
+from .verdicts import Reason
 
-SOURCE, BLOCKED, FINISHED = "node-drainer", "Drain Blocked", "Drain Finished"
+SOURCE = "node-drainer"
+BLOCKED, FINISHED, REJECTED = "Drain Blocked", "Drain Finished", "Launch Rejected"
 # An event may be 256 KB.
 MAX_ANNOUNCED_PODS = 50
 
@@ -20,7 +22,9 @@ def finish(
 ) -> Json:
     """Raises if Auto Scaling cannot be reached. The record then stays open, for the sweep."""
     if record.hooked:
-        abandon = outcome is Outcome.TIMED_OUT and runtime.installation.on_timeout == "abandon"
+        abandon = outcome is Outcome.REJECTED or (
+            outcome is Outcome.TIMED_OUT and runtime.installation.on_timeout == "abandon"
+        )
         result, hook = "ABANDON" if abandon else "CONTINUE", runtime.hook(record, token)
         if persist(runtime.clock, patience, AWS_ERRORS, lambda: hook.complete(result)):
             record.lifecycle_result = result
@@ -43,9 +47,13 @@ def close(runtime: Runtime, record: Record, outcome: Outcome, message: str, stri
         seconds = round(now - record.started, 1)
         summary = {key: value for key, value in answer.items() if key != "message"}
         log.info(f"Finished: {message}", extra=summary | {"cause": record.cause, "seconds": seconds})
-        timed_out = {"TimedOut": 1} if outcome is Outcome.TIMED_OUT else {}
-        metrics(runtime.installation.name, DrainSeconds=seconds, **timed_out)
-        announce(runtime, FINISHED, record)
+        if record.cause != "launch":
+            timed_out = {"TimedOut": 1} if outcome is Outcome.TIMED_OUT else {}
+            metrics(runtime.installation.name, DrainSeconds=seconds, **timed_out)
+            announce(runtime, FINISHED, record)
+        elif outcome is Outcome.REJECTED:
+            metrics(runtime.installation.name, Rejected=1)
+            announce(runtime, REJECTED, record)
     return answer
 
 
@@ -63,8 +71,13 @@ def announce(runtime: Runtime, kind: str, record: Record) -> bool:
     return not failure
 
 
-def timeout_message(record: Record) -> str:
-    names = [f"{pod['namespace']}/{pod['name']}" for pod in record.pods if pod["state"] not in ("evicted", "left")]
+def conclusion(record: Record) -> tuple[Outcome, str]:
+    """How a drain went that ends now, because it is done or its time is up."""
+    if record.empty and not any(pod["reason"] == Reason.FORCED for pod in record.pods):
+        return Outcome.DRAINED, "No pod is left to wait for."
+    names = [
+        f"{pod['namespace']}/{pod['name']}" for pod in record.pods if pod["state"] not in ("evicted", "gone", "left")
+    ]
     more = " and more" if len(names) > 5 else ""
     held_by = f" Not drained in time: {', '.join(names[:5])}{more}." if names else ""
-    return f"Time ran out.{held_by} {record.message}".strip()
+    return Outcome.TIMED_OUT, f"Time ran out.{held_by} {record.message}".strip()

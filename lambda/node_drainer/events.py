@@ -9,6 +9,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, 
 from .settings import InvalidInput, group_name, text, unknown, validated
 
 TERMINATE = "EC2 Instance-terminate Lifecycle Action"
+LAUNCH = "EC2 Instance-launch Lifecycle Action"
 SPOT = "EC2 Spot Instance Interruption Warning"
 
 
@@ -38,12 +39,15 @@ class LifecycleDetail(_Model):
     hook: str = Field(alias="LifecycleHookName", min_length=1, max_length=255)
     instance_id: InstanceId = Field(alias="EC2InstanceId")
     token: str | None = Field(None, alias="LifecycleActionToken", min_length=36, max_length=36)
-    destination: str | None = Field(None, alias="Destination")
 
 
 class Lifecycle(_Model):
     time: AwareDatetime | None = None
     detail: LifecycleDetail
+
+
+class Launch(Lifecycle):
+    pass
 
 
 class SpotDetail(_Model):
@@ -68,6 +72,7 @@ class Sweep(_Command):
 class Resume(_Command):
     instance_id: InstanceId
     group: str
+    launch: bool = False
 
 
 class Check(_Command):
@@ -108,7 +113,13 @@ class Complete(Targeted):
     pass
 
 
-Command = Sweep | Resume | Check | Plan | Drain | Uncordon | Complete
+class Outgoing(_Command):
+    group: Annotated[str, BeforeValidator(group_name)]
+    # The group's other nodes lose the taint, so an empty list undoes it.
+    instance_ids: list[InstanceId]
+
+
+Command = Sweep | Resume | Check | Plan | Drain | Uncordon | Complete | Outgoing
 COMMANDS: dict[str, type[Command]] = {each.__name__.lower(): each for each in get_args(Command)}
 
 
@@ -129,8 +140,8 @@ def parse(event: Any) -> Lifecycle | Spot | Command | Foreign:
     if event.get("Event") == "autoscaling:TEST_NOTIFICATION":
         return Foreign("This is Auto Scaling's test notification.")
     kind = event.get("detail-type")
-    if kind == TERMINATE:
-        return validated(Lifecycle, event, "invalid event")
+    if kind in (TERMINATE, LAUNCH):
+        return validated(Launch if kind == LAUNCH else Lifecycle, event, "invalid event")
     if kind == SPOT:
         return validated(Spot, event, "invalid event")
     if isinstance(kind, str) and kind:

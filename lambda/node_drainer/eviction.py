@@ -3,13 +3,14 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from threading import Event
 
 from .cluster import CONCURRENCY, Cluster, ClusterError, Json, path
 from .pods import Budgets, Pod
-from .policy import Attempt, budget_version, by_budget
-from .verdicts import Reason, State, Verdict, leaving
+from .policy import by_budget
+from .verdicts import Reason, State, Verdict, removed
+from .view import Attempt, View
 
 # A refused pod is tried again after 1, 2, 4... seconds, up to this.
 MAX_BACKOFF = 30
@@ -20,7 +21,7 @@ RETRY_BURST = 10
 PROBE_SECONDS = 30
 
 
-def evict(cluster: Cluster, pod: Pod) -> None:
+def evict(cluster: Cluster, pod: Pod, dry_run: bool = False) -> None:
     body = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -28,7 +29,9 @@ def evict(cluster: Cluster, pod: Pod) -> None:
         # A StatefulSet reuses the name for a pod that may be on another node by now.
         "deleteOptions": {"preconditions": {"uid": pod.uid}},
     }
-    cluster.request("POST", path("pods", pod.namespace, pod.name) + "/eviction", body)
+    cluster.request(
+        "POST", path("pods", pod.namespace, pod.name) + "/eviction", body, **({"dryRun": "All"} if dry_run else {})
+    )
 
 
 def delete(cluster: Cluster, pod: Pod, seconds_left: float) -> None:
@@ -59,7 +62,7 @@ def classify(pod: Pod, error: ClusterError, budgets: Budgets) -> Verdict:
 
 @dataclass
 class _Flight:
-    future: Future[None]
+    future: Future[Verdict | None]
     budgets: Budgets
     retry: bool
 
@@ -70,6 +73,8 @@ class Evictor:
     def __init__(self, wake: Event, now: float, earlier: Iterable[Json]) -> None:
         """`earlier` is what the last invocation recorded of the pods."""
         self.attempts: dict[str, Attempt] = {}
+        # Pods whose eviction passed as a dry run.
+        self.cleared: set[str] = set()
         self._wake = wake
         self._pool = ThreadPoolExecutor(CONCURRENCY)
         self._flights: dict[str, _Flight] = {}
@@ -86,7 +91,7 @@ class Evictor:
         earlier, self._earlier = self._earlier, {}
         for pod in pods if earlier else ():
             entry = earlier.get((pod.namespace, pod.name))
-            if entry and entry["reason"] in (Reason.WEBHOOK, Reason.FORBIDDEN):
+            if entry and entry["reason"] in (Reason.WEBHOOK, Reason.FORBIDDEN, Reason.LAST_REPLICA):
                 self.attempts[pod.uid] = Attempt(Verdict(pod, State.BLOCKED, Reason(entry["reason"]), entry["message"]))
                 self._retry_at[pod.uid] = now - random.random()
 
@@ -102,12 +107,13 @@ class Evictor:
             flight, sent = self._flights.pop(uid), self.attempts.pop(uid)
             pod, retry_after = sent.verdict.pod, 0
             try:
-                flight.future.result()
-                forced = sent.verdict.state is State.DELETE
-                verdict = replace(sent.verdict, state=State.TERMINATING) if forced else leaving(pod, State.TERMINATING)
+                verdict = flight.future.result() or removed(sent.verdict, gone=False)
             except ClusterError as error:
                 verdict, retry_after = classify(pod, error, flight.budgets), error.retry_after
-            self.attempts[uid] = attempt = Attempt(verdict, budget_version=sent.budget_version)
+            if verdict.reason is Reason.LOAD_BALANCER:
+                self.cleared.add(uid)
+                continue
+            self.attempts[uid] = attempt = Attempt(verdict, versions=sent.versions)
             if attempt.accepted:
                 self._credit += flight.retry  # Only refusals are rationed.
             else:
@@ -117,14 +123,13 @@ class Evictor:
                 if sent.verdict.state is State.DELETE:
                     self._delete_at[uid] = now + 1 + retry_after
 
-    def send(
-        self,
-        verdicts: Sequence[Verdict],
-        budgets: Budgets,
-        now: float,
-        remove: Callable[[Verdict], None],
-    ) -> None:
-        """Start `remove` for the pods to evict or delete, and for those whose retry is due."""
+    def send(self, view: View, verdicts: Sequence[Verdict], remove: Callable[[Verdict], Verdict | None]) -> None:
+        """Start `remove` for the pods to evict or delete, and for those whose retry is due.
+
+        It returns None if it removed the pod, and otherwise why it did not.
+        """
+        budgets, now = view.budgets, view.now
+        self.cleared -= {each.pod.uid for each in verdicts if each.state is State.BLOCKED}
         # Two evictions at once under one budget collide in the API server, which then sleeps 0.5 s.
         taken = {name for uid in self._flights for name in _names(self.attempts[uid].verdict.pod, budgets)}
         chosen = [
@@ -141,7 +146,7 @@ class Evictor:
                 continue
             taken |= names
             self._credit -= retry
-            self.attempts[pod.uid] = Attempt(verdict, True, budget_version(pod, budgets))
+            self.attempts[pod.uid] = Attempt(verdict, True, view.versions(pod))
             self._flights[pod.uid] = flight = _Flight(self._pool.submit(remove, verdict), budgets, retry)
             flight.future.add_done_callback(lambda _: self._wake.set())
 

@@ -13,6 +13,7 @@ TERMINATION_WAITS = (
     "Warmed:Pending:Wait",
     "ReplacingRootVolume:Wait",
 )
+LAUNCH_WAITS = ("Pending:Wait", "Warmed:Pending:Wait")
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Json:
         case events.Spot():
             return triggers.spot(runtime, event, stop_at)
         case events.Resume():
-            return triggers.resume(runtime, event.instance_id, event.group, stop_at)
+            return triggers.resume(runtime, event.instance_id, event.group, event.launch, stop_at)
         case events.Sweep():
             return sweep.sweep(runtime, context.function_name)
         case events.Check():
@@ -56,6 +56,8 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Json:
                 return manual.uncordon(runtime, event)
             case events.Complete():
                 return manual.complete(runtime, event)
+            case events.Outgoing():
+                return manual.outgoing(runtime, event)
     except Refused as refusal:
         return result(refusal.outcome, str(refusal), subject)
     except sweep.FAILURES as error:

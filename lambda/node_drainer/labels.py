@@ -35,6 +35,10 @@ class Selector:
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.holds(labels) for requirement in self.requirements)
 
+    def to_text(self) -> str:
+        forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+        return ",".join(forms[each.operator].format(each.key, ",".join(each.values)) for each in self.requirements)
+
     @classmethod
     def from_api(cls, raw: Mapping[str, Any]) -> "Selector":
         exact = [Requirement(key, "In", (value,)) for key, value in raw.get("matchLabels", {}).items()]

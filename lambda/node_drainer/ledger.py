@@ -9,7 +9,7 @@ from .verdicts import PENDING, Reason, State, Verdict
 _URGENT = (State.BLOCKED, State.DELETE, State.DELETED)
 _ROUTINE = (Reason.EVICTABLE, Reason.ALREADY_LEAVING, Reason.DAEMON_SET, Reason.MIRROR, Reason.FINISHED)
 # Reasons that say that we removed the pod. A later invocation only sees that it is being deleted.
-_OURS = (Reason.EVICTABLE, Reason.NO_OWNER, Reason.LOCAL_DATA, Reason.FORCED)
+_OURS = (Reason.EVICTABLE, Reason.NO_OWNER, Reason.LOCAL_DATA, Reason.NO_SPARE, Reason.FORCED)
 
 
 class Ledger:

@@ -1,4 +1,4 @@
-"""The commands with which a person changes something: drain, uncordon and complete."""
+"""The commands with which a person changes something: drain, uncordon, complete, and a roll's taints."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -6,13 +6,15 @@ from dataclasses import replace
 from . import ending, sweep, targets, triggers
 from . import node as nodes
 from .cluster import Json
-from .events import Drain, Targeted
+from .events import Drain, Outgoing, Targeted
 from .groups import TERMINATION_WAITS
 from .lease import Lease, Lost
 from .record import Record, TableError
 from .results import Outcome, result
 from .runtime import Runtime
 from .targets import Refused
+
+OUTGOING = {"key": "node-drainer/outgoing", "effect": "PreferNoSchedule"}
 
 
 def drain(runtime: Runtime, command: Drain, function_name: str, stop_at: float) -> Json:
@@ -58,3 +60,14 @@ def complete(runtime: Runtime, command: Targeted) -> Json:
         record = runtime.table.get(instance.id) or record
     message = "A person let the instance go."
     return ending.finish(runtime, replace(record, hooked=True), Outcome.RELEASED, message, patience=20)
+
+
+def outgoing(runtime: Runtime, command: Outgoing) -> Json:
+    """Steer evicted pods away from nodes that are about to go too, so that each pod moves once."""
+    ours, wanted = {each.id for each in targets.members(runtime, command.group)}, set(command.instance_ids)
+    results = []
+    for node in [each for each in nodes.scan(runtime.cluster) if each.instance_id in ours]:
+        with suppress(nodes.NodeGone):
+            if nodes.set_taint(runtime.cluster, node, OUTGOING, node.instance_id in wanted).has_taint(OUTGOING["key"]):
+                results.append(result(Outcome.MARKED, "New pods prefer other nodes.", node.instance_id, node.name))
+    return {"results": results}

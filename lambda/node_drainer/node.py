@@ -12,6 +12,7 @@ TAINT = {"key": "node-drainer/terminating", "effect": "NoSchedule"}
 ANNOTATION = "node-drainer/drain"
 # Taints and annotations cannot be selected on. This label lets one request find the marked nodes.
 MARKED = "node-drainer/marked"
+EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
 MARK_VERSION = 1
 # Kubelets and controllers write to a node too, but not this many times in a row.
 WRITE_ATTEMPTS = 8
@@ -21,12 +22,18 @@ class NodeGone(Exception):
     """The node was deleted, or its name now belongs to another instance."""
 
 
+class Unmarked(Exception):
+    """Someone took our marks off the node."""
+
+
 @dataclass(frozen=True)
 class Node:
     name: str
     uid: str
     instance_id: str
     labels: Mapping[str, str]
+    # Only ours.
+    annotations: Mapping[str, str]
     taints: tuple[Json, ...]
     cordoned: bool
     # The content of our annotation, or empty.
@@ -45,6 +52,7 @@ class Node:
             uid=metadata["uid"],
             instance_id=spec.get("providerID", "").rpartition("/")[2],
             labels=metadata.get("labels", {}),
+            annotations={k: v for k, v in metadata.get("annotations", {}).items() if k.startswith("node-drainer/")},
             taints=tuple(spec.get("taints", ())),
             cordoned=spec.get("unschedulable", False),
             mark=_read_mark(metadata.get("annotations", {}).get(ANNOTATION, "{}")),
@@ -117,6 +125,26 @@ def update(cluster: Cluster, node: Node, change: Callable[[Node], Json | None]) 
     return node
 
 
+def set_taint(cluster: Cluster, node: Node, taint: Json, wanted: bool) -> Node:
+    def change(node: Node) -> Json | None:
+        taints = [*node.taints_without(taint["key"]), *([taint] if wanted else [])]
+        return None if node.has_taint(taint["key"]) == wanted else {"spec": {"taints": taints}}
+
+    return update(cluster, node, change)
+
+
+def amend(cluster: Cluster, node: Node, **fields: Callable[[Node], Any]) -> Node:
+    """Set fields of our annotation, each from the node as it is at the time of the write."""
+
+    def change(node: Node) -> Json | None:
+        if not node.marked:
+            raise Unmarked(node.name)
+        mark = node.mark | {name: value(node) for name, value in fields.items()}
+        return None if mark == node.mark else {"metadata": annotate(mark)}
+
+    return update(cluster, node, change)
+
+
 def annotate(mark: Json) -> Json:
     return {"annotations": {ANNOTATION: json.dumps(mark, separators=(",", ":"))}}
 
@@ -150,9 +178,11 @@ def unmark(cluster: Cluster, node: Node) -> Node:
         # Newer marks are another drain's.
         if current.mark.get("time") != node.mark.get("time"):
             return None
-        cordoned = current.mark.get("before", {}).get("cordoned") or None
+        before = current.mark.get("before", {})
+        cordoned = before.get("cordoned") or None
+        labels = {MARKED: None} | ({EXCLUDE: None} if before.get("excluded") is False else {})
         return {
-            "metadata": {"annotations": {ANNOTATION: None}, "labels": {MARKED: None}},
+            "metadata": {"annotations": {ANNOTATION: None}, "labels": labels},
             "spec": {"unschedulable": current.cordoned and cordoned, "taints": current.taints_without(TAINT["key"])},
         }
 

@@ -11,6 +11,8 @@ from .node import TAINT
 # The priority of system-cluster-critical. system-node-critical is above it.
 CRITICAL_PRIORITY = 2_000_000_000
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+# On the template of a Deployment that we restarted, and so on its new pods.
+RESTARTED = "node-drainer/restarted-for"
 _LET_FINISH = {
     "karpenter.sh/do-not-disrupt": ("true",),
     "cluster-autoscaler.kubernetes.io/safe-to-evict": ("false", "on-completion"),
@@ -46,6 +48,7 @@ class Pod:
     sticky: bool = False
     empty_dir: bool = False
     claims: tuple[str, ...] = ()
+    restarted: str = ""
 
     @property
     def finished(self) -> bool:
@@ -81,6 +84,7 @@ class Pod:
             sticky=pinned or all(tolerates(spec.get("tolerations", ()), taint) for taint in (TAINT, CORDON)),
             empty_dir=any("emptyDir" in each for each in volumes),
             claims=tuple(claims),
+            restarted=annotations.get(RESTARTED, ""),
         )
 
 

@@ -4,64 +4,16 @@ Nothing here does I/O, so a preview and a drain cannot differ.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import replace
 
-from .labels import Selector
-from .pods import Budget, Budgets, Pod
+from .deployments import Deployment
+from .pods import Budget, Pod
 from .verdicts import PENDING, Reason, State, Verdict, leaving
+from .view import Terms, View
 
 # Past its grace period a pod has been killed. This long after that, only its finalizers are left.
 FINALIZER_SECONDS = 60
-# Time for a last-moment eviction to reach the kubelet.
-MARGIN_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What holds for the whole of one drain."""
-
-    started: float
-    deadline: float
-    skip: Selector | None = None
-    force: bool = False
-    # Under a Spot notice there is no time for optional waits.
-    hurried: bool = False
-
-    @property
-    def half_time(self) -> float:
-        return (self.started + self.deadline) / 2
-
-    def last_call(self, pod: Pod) -> float:
-        """The last moment that leaves the pod its grace period, but not before half time."""
-        return max(self.half_time, self.deadline - pod.grace - MARGIN_SECONDS)
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """What came of the last try at removing a pod."""
-
-    verdict: Verdict
-    in_flight: bool = False
-    # The version of the pod's budget at the time. Until it changes, it does not reflect this attempt.
-    budget_version: str = ""
-
-    @property
-    def accepted(self) -> bool:
-        return self.verdict.state is State.TERMINATING
-
-
-@dataclass(frozen=True)
-class View:
-    """The node as one pass sees it."""
-
-    now: float
-    pods: Sequence[Pod]
-    budgets: Budgets = field(default_factory=Budgets)
-    attempts: Mapping[str, Attempt] = field(default_factory=dict)
-    # For each controller whose replacements can land here, the pods that it had here to begin with.
-    originals: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    unreachable: bool = False
 
 
 def short(uid: str) -> str:
@@ -77,7 +29,7 @@ def decide(view: View, terms: Terms) -> list[Verdict]:
         attempt = view.attempts.get(pod.uid)
         if attempt and (attempt.in_flight or attempt.accepted):
             for budget in view.budgets.guarding(pod):
-                if attempt.budget_version == budget.version and budget.is_spent_by(pod):
+                if attempt.versions[0] == budget.version and budget.is_spent_by(pod):
                     spent[budget.namespace, budget.name] += 1
         if verdict := stays(pod, view, terms) or _under_way(pod, view):
             verdicts[pod.uid] = verdict
@@ -89,12 +41,13 @@ def decide(view: View, terms: Terms) -> list[Verdict]:
     for critical in (False, True):
         # Critical pods serve the others (DNS, storage, admission) until those are gone or stuck.
         others_moving = critical and any(
-            each.state in (State.EVICT, State.TERMINATING) and not each.pod.critical for each in verdicts.values()
+            (each.state in (State.EVICT, State.TERMINATING) or each.reason is Reason.RESTARTING)
+            and not each.pod.critical
+            for each in verdicts.values()
         )
         for pod in candidates:
             if pod.critical == critical:
-                verdict = _waits(pod, view, terms, others_moving) or held(pod, view, spent)
-                verdicts[pod.uid] = _forced(verdict, view, terms) if verdict else leaving(pod, State.EVICT)
+                verdicts[pod.uid] = _waits(pod, view, terms, others_moving) or _goes(pod, view, terms, spent)
     return [verdicts[pod.uid] for pod in view.pods]
 
 
@@ -145,16 +98,79 @@ def _under_way(pod: Pod, view: View) -> Verdict | None:
     return accepted or Verdict(pod, State.TERMINATING, Reason.ALREADY_LEAVING, "It was already being deleted.")
 
 
+def _has_time(pod: Pod, view: View, terms: Terms) -> bool:
+    """Whether there is room for courtesies."""
+    return not (view.unreachable or terms.hurried) and view.now < terms.last_call(pod)
+
+
+def needs_spare(pod: Pod, view: View, terms: Terms) -> Deployment | None:
+    """The Deployment that must have a ready replica elsewhere before this pod is evicted."""
+    kept = view.kept.get(pod.uid)
+    return kept.deployment if kept and kept.deployment.replicas > 1 and _has_time(pod, view, terms) else None
+
+
+def needs_hold(pod: Pod, view: View, terms: Terms) -> bool:
+    """Whether load balancers still send to the pod. Until they stop, its eviction is only a dry run."""
+    held_out = view.hold_ends is not None and view.now >= view.hold_ends
+    return pod.uid in view.local and not held_out and _has_time(pod, view, terms)
+
+
+def wants_exclusion(view: View, verdicts: Sequence[Verdict]) -> bool | None:
+    """Whether the node should be out of load balancers. None: as it is. A pod that must stay keeps its traffic."""
+    local = [
+        each for each in verdicts if each.pod.uid in view.local and each.state not in (State.LEFT, State.TERMINATING)
+    ]
+    if any(each.state is State.BLOCKED or each.reason in (Reason.LET_FINISH, Reason.RESTARTING) for each in local):
+        return False
+    return all(each.pod.uid in view.cleared for each in local) or None
+
+
 def _waits(pod: Pod, view: View, terms: Terms, others_moving: bool) -> Verdict | None:
-    """Courtesies, which end when the pod's time runs short."""
-    if view.unreachable or terms.hurried or view.now >= terms.last_call(pod):
+    if not _has_time(pod, view, terms):
         return None
     if pod.let_finish:
         message = f"{pod.let_finish} asks to let it finish. It is evicted if time runs short."
         return Verdict(pod, State.WAITING, Reason.LET_FINISH, message)
     if others_moving:
         return Verdict(pod, State.WAITING, Reason.CRITICAL, "It is system-critical, so it goes after the others.")
+    kept = view.kept.get(pod.uid)
+    if kept and kept.deployment.replicas == 1 and not kept.obstacle:
+        message = f"Deployment {kept.deployment.name} is restarted, and removes it once the new pod is ready elsewhere."
+        return Verdict(pod, State.WAITING, Reason.RESTARTING, message)
     return None
+
+
+def _goes(pod: Pod, view: View, terms: Terms, spent: Counter[tuple[str, str]]) -> Verdict:
+    """The verdict on a pod whose turn it is."""
+    rehearse, why = needs_hold(pod, view, terms), _no_spare(pod, view, terms)
+    # A dry run spends nothing of a budget.
+    verdict = held(pod, view, Counter() if rehearse else spent)
+    if verdict and verdict.reason is Reason.LAST_REPLICA and not needs_spare(pod, view, terms):
+        verdict = held(pod, replace(view, attempts={}), spent)
+    if verdict and why and verdict.reason is Reason.BUDGET_NEVER_ALLOWS and why not in verdict.message:
+        verdict = replace(verdict, message=f"{verdict.message} {why}")
+    if verdict:
+        return _forced(verdict, view, terms)
+    if rehearse:
+        state = State.WAITING if pod.uid in view.cleared else State.EVICT
+        return Verdict(pod, state, Reason.LOAD_BALANCER, "It is evicted once load balancers have let go of the node.")
+    if spare := needs_spare(pod, view, terms):
+        return last_replica(pod, spare, State.EVICT)
+    return Verdict(pod, State.EVICT, Reason.NO_SPARE, why) if why else leaving(pod, State.EVICT)
+
+
+def last_replica(pod: Pod, deployment: Deployment, state: State) -> Verdict:
+    message = f"It stays until Deployment {deployment.name} has a ready replica on a node that is not draining."
+    return Verdict(pod, state, Reason.LAST_REPLICA, message)
+
+
+def _no_spare(pod: Pod, view: View, terms: Terms) -> str:
+    """Why keep_available lets a Deployment's last pod go unprotected."""
+    kept = view.kept.get(pod.uid)
+    if not kept or terms.hurried or view.unreachable or needs_spare(pod, view, terms):
+        return ""
+    why = kept.obstacle if kept.deployment.replicas == 1 and kept.obstacle else "no other pod was seen ready in time"
+    return f"keep_available cannot protect Deployment {kept.deployment.name}: {why}."
 
 
 def _forced(verdict: Verdict, view: View, terms: Terms) -> Verdict:
@@ -175,17 +191,13 @@ def held(pod: Pod, view: View, spent: Counter[tuple[str, str]]) -> Verdict | Non
     if budget and (not budget.current or budget.allowed <= spent[budget.namespace, budget.name]):
         return by_budget(pod, budget)
     if attempt := view.attempts.get(pod.uid):
-        # A budget's refusal is outdated once the budget has changed. Any other stands until a retry.
-        by_a_budget = attempt.verdict.reason.startswith(Reason.BUDGET)
-        if not by_a_budget or attempt.budget_version == budget_version(pod, view.budgets):
+        # These refusals are outdated once their source has changed. Any other stands until a retry.
+        lapses = attempt.verdict.reason.startswith((Reason.BUDGET, Reason.LAST_REPLICA))
+        if not lapses or attempt.versions == view.versions(pod):
             return attempt.verdict
     if budget:
         spent[budget.namespace, budget.name] += 1
     return None
-
-
-def budget_version(pod: Pod, budgets: Budgets) -> str:
-    return ",".join(each.version for each in budgets.guarding(pod))
 
 
 def by_budget(pod: Pod, budget: Budget) -> Verdict:

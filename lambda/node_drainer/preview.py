@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from . import groups
 from . import node as nodes
 from .cluster import ClusterError, ClusterGone, Json, path
+from .deployments import Deployment, last_replicas
 from .drain import is_unreachable
 from .node import Node
 from .pods import Budget, Budgets, Pod
-from .policy import View, decide
+from .policy import decide
 from .record import Record
 from .results import Outcome, result
 from .runtime import Runtime
+from .traffic import Traffic
 from .verdicts import Verdict
+from .view import View
+from .volumes import Claims
 
 
 def pods_on(runtime: Runtime, node: Node) -> list[Pod]:
@@ -27,10 +31,14 @@ class Preview:
         deadline = self._now + runtime.installation.drain_timeout
         self._terms = runtime.terms(Record("", "", "termination", self._now, deadline, self._now))
         self._budgets = Budgets(filter(None, map(Budget.parse, cluster.each(path("policy/poddisruptionbudgets")))))
+        self._traffic, self._claims = Traffic(cluster, runtime.installation.load_balancer_hold), Claims(cluster)
+        listed = cluster.each(path("apps/deployments")) if runtime.installation.keep_available else ()
+        self._deployments = list(map(Deployment.parse, listed))
 
     def first_pass(self, node: Node, pods: Sequence[Pod]) -> tuple[View, list[Verdict]]:
         originals, unreachable = node.mark.get("originals", {}), is_unreachable(node, self._now)
-        view = View(self._now, pods, self._budgets, originals=originals, unreachable=unreachable)
+        kept, local = last_replicas(pods, self._deployments, self._claims), self._traffic.local(pods)
+        view = View(self._now, pods, self._budgets, {}, originals, unreachable, kept, local)
         return view, decide(view, self._terms)
 
 

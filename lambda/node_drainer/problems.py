@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from .clock import span
 from .cluster import Json
 from .pods import Pod
-from .policy import View, held
+from .policy import held
 from .verdicts import Reason, State, Verdict
+from .view import View
 
 BLOCKERS = (Reason.BUDGET_NEVER_ALLOWS, Reason.BUDGET_OVERLAP, Reason.BUDGET_UNHEALTHY_POD)
 REPLICATED = ("ReplicaSet", "StatefulSet")
@@ -56,7 +57,11 @@ def _of_pod(verdict: Verdict, view: View, homes: Mapping[str, set[str]], drain_t
     workload = f"{owner.kind} {pod.namespace}/{owner.name}" if owner else f"Pod {pod.namespace}/{pod.name}"
     # Asked of this pod alone: a wait of its own, or its turn under a budget, must not hide an obstacle or fake one.
     obstacle = held(pod, view, Counter())
-    if obstacle and obstacle.state is State.BLOCKED:
+    kept = view.kept.get(pod.uid)
+    restarted = kept and kept.deployment.replicas == 1 and not kept.obstacle
+    if kept and kept.obstacle:
+        yield Problem(Reason.NO_SPARE, workload, f"keep_available cannot protect it: {kept.obstacle}.")
+    if obstacle and obstacle.state is State.BLOCKED and not restarted:
         budgets = ", ".join(f"{each.namespace}/{each.name}" for each in view.budgets.guarding(pod))
         yield Problem(obstacle.reason, f"PodDisruptionBudget {budgets}", obstacle.message)
     if owner is None:
@@ -67,7 +72,7 @@ def _of_pod(verdict: Verdict, view: View, homes: Mapping[str, set[str]], drain_t
         yield Problem(
             Reason.SUCCESSOR, workload, "Its replacement can land on the draining node. Narrow its tolerations."
         )
-    if owner and is_replica(pod) and homes.get(owner.uid) == {pod.node}:
+    if owner and is_replica(pod) and homes.get(owner.uid) == {pod.node} and not restarted:
         yield Problem("single-node", workload, f"All its replicas are on {pod.node}. Spread them, or add one.")
     if pod.grace > drain_timeout:
         message = f"Its grace period of {span(pod.grace)} is longer than drain_timeout, {span(drain_timeout)}."

@@ -15,6 +15,11 @@ class Rule(NamedTuple):
 
 
 def rules(settings: Settings) -> list[Rule]:
+    optional = {
+        Rule("", "services", ("list",)): settings.load_balancer_hold,
+        Rule("apps", "deployments", ("list", "watch", "patch")): settings.keep_available,
+        Rule("apps", "daemonsets", ("get",)): settings.required_daemon_sets,
+    }
     return [
         Rule("", "nodes", ("get", "list", "watch", "patch")),
         Rule("", "pods", ("list", "watch", "delete") if settings.on_timeout == "force" else ("list", "watch")),
@@ -23,6 +28,7 @@ def rules(settings: Settings) -> list[Rule]:
         Rule("", "persistentvolumeclaims", ("get",)),
         Rule("policy", "poddisruptionbudgets", ("list", "watch")),
         Rule("storage.k8s.io", "volumeattachments", ("list", "watch")),
+        *(rule for rule, wanted in optional.items() if wanted),
     ]
 
 

@@ -18,11 +18,15 @@ MAX_PODS = 250
 # Between our clock and Auto Scaling's.
 SKEW_SECONDS = 5
 
-Cause = Literal["termination", "spot", "manual"]
+Cause = Literal["termination", "spot", "manual", "launch"]
 
 
 class TableError(Exception):
     """The table could not be read or written."""
+
+
+def key_of(instance_id: str, launch: bool = False) -> str:
+    return f"{instance_id}/launch" if launch else instance_id
 
 
 @dataclass
@@ -42,6 +46,8 @@ class Record:
     # When a pod last moved.
     moved: float = 0
     remaining: int = 0
+    # At the last look no pod was left, and only an optional wait remained.
+    empty: bool = False
     evicted: int = 0
     # The pods that hold the drain up, and those that did not leave cleanly.
     pods: list[dict[str, str]] = field(default_factory=list)
@@ -55,7 +61,7 @@ class Record:
 
     @property
     def key(self) -> str:
-        return self.instance_id
+        return key_of(self.instance_id, launch=self.cause == "launch")
 
     @property
     def revision(self) -> str:

@@ -5,9 +5,9 @@ from .clock import Clock
 from .cluster import Cluster
 from .groups import Hook
 from .labels import Selector
-from .policy import Terms
 from .record import Record, Table
 from .settings import Installation
+from .view import Terms
 
 
 class Runtime:
@@ -19,6 +19,8 @@ class Runtime:
         self.table = Table(aws, installation.table)
         # The name of a node that was last seen to belong to one of our instances.
         self.known_node = ""
+        # Instances whose nodes are known to have no startup taint.
+        self.admitted: set[str] = set()
         self._skip = Selector.from_text(installation.skip_pods) if installation.skip_pods else None
 
     def terms(self, record: Record) -> Terms:
@@ -27,4 +29,5 @@ class Runtime:
         return Terms(record.started, record.deadline, self._skip, force, hurried=record.cause == "spot")
 
     def hook(self, record: Record, token: str | None = None) -> Hook:
-        return Hook(self.aws, self.installation.name, record.group, record.instance_id, token)
+        name = self.installation.launch_hook if record.cause == "launch" else self.installation.name
+        return Hook(self.aws, name, record.group, record.instance_id, token)

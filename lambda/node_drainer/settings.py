@@ -3,9 +3,9 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from .clock import span
 from .labels import Selector
@@ -13,6 +13,7 @@ from .labels import Selector
 ENVIRONMENT_VARIABLE = "NODE_DRAINER_SETTINGS"
 # How the command line recognises our stack output among others.
 OUTPUT_DESCRIPTION = "The node drainer's function"
+LAUNCH_SUFFIX = "-launch"
 # The whole environment of a function is 4 KB, so nothing longer can be meant.
 MAX_TEXT = 4096
 # Auto Scaling holds an instance for 48 hours at most. The last hour is slack.
@@ -84,12 +85,19 @@ def _selector(value: object) -> str:
     return written
 
 
+def _daemon_sets(value: object) -> list[str]:
+    for name in (names := items(value)):
+        if not re.fullmatch(r"[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*", name):
+            raise ValueError(f"{name!r:.80} is not namespace/name, like kube-system/aws-node")
+    return names
+
+
 def _word(value: object) -> object:
     return text(value).lower().replace("_", "-") if isinstance(value, str) else value
 
 
 _Word = BeforeValidator(_word)
-DURATIONS = ("drain_timeout",)
+DURATIONS = ("drain_timeout", "load_balancer_hold", "launch_timeout")
 
 
 class Settings(BaseModel):
@@ -104,6 +112,17 @@ class Settings(BaseModel):
     skip_pods: Annotated[str, BeforeValidator(_selector)] = ""
     cluster_access: Annotated[Literal["automatic", "access-entry", "manual"], _Word] = "automatic"
     enabled: Annotated[bool, _Word] = True
+    load_balancer_hold: Annotated[int, BeforeValidator(_duration(0, 3600))] = 60
+    keep_available: Annotated[bool, _Word] = False
+    launch_gate: Annotated[bool, _Word] = False
+    required_daemon_sets: Annotated[tuple[str, ...], BeforeValidator(_daemon_sets)] = ()
+    launch_timeout: Annotated[int, BeforeValidator(_duration(30, 3600))] = 600
+
+    @model_validator(mode="after")
+    def _gate_is_on(self) -> Self:
+        if self.required_daemon_sets and not self.launch_gate:
+            raise ValueError("required_daemon_sets has no effect without launch_gate=true")
+        return self
 
     def written(self) -> dict[str, Any]:
         """The settings in the form in which they are read."""
@@ -117,6 +136,10 @@ class Installation(Settings):
     name: str
     role_arn: str
     table: str
+
+    @property
+    def launch_hook(self) -> str:
+        return f"{self.name}{LAUNCH_SUFFIX}"
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> "Installation":

@@ -7,13 +7,13 @@ import json
 from collections.abc import Callable
 from functools import partial
 
-from . import check, ending, groups
+from . import check, ending, gate, groups, health
 from . import node as nodes
 from .aws import AWS_ERRORS
 from .clock import from_text, persist
 from .cluster import ClusterError, ClusterGone, Json
-from .groups import TERMINATION_WAITS, Instance
-from .record import Record, TableError
+from .groups import LAUNCH_WAITS, TERMINATION_WAITS, Instance
+from .record import Record, TableError, key_of
 from .report import log, metrics
 from .results import Outcome, of_record, result
 from .runtime import Runtime
@@ -25,8 +25,8 @@ SPOT_REPRIEVE_SECONDS = 600
 PATIENCE_SECONDS = 10
 
 
-def dispatch(runtime: Runtime, function_name: str, instance_id: str, group: str) -> None:
-    payload = json.dumps({"command": "resume", "instance_id": instance_id, "group": group})
+def dispatch(runtime: Runtime, function_name: str, instance_id: str, group: str, launch: bool = False) -> None:
+    payload = json.dumps({"command": "resume", "instance_id": instance_id, "group": group, "launch": launch})
     runtime.aws["lambda"].invoke(FunctionName=function_name, InvocationType="Event", Payload=payload)
 
 
@@ -57,10 +57,18 @@ def sweep(runtime: Runtime, function_name: str) -> Json:
     work = {key: Instance(record.instance_id, record.group, "") for key, record in records.items()}
     work |= {key: each for key, each in instances.items() if each.state in TERMINATION_WAITS}
 
+    if runtime.installation.launch_gate:
+        work |= {key_of(key, launch=True): each for key, each in instances.items() if each.state in LAUNCH_WAITS}
+
     for key, instance in work.items():
-        attempt(partial(_tend, runtime, function_name, instance, records.get(key), members is not None))
+        launch = key != instance.id
+        attempt(partial(_tend, runtime, function_name, instance, launch, records.get(key), members is not None))
     attempt(partial(_welcome_back, runtime, instances, records))
     if members is not None:
+        if runtime.installation.launch_gate:
+            attempt(partial(health.admit_stragglers, runtime, members))
+        if runtime.installation.required_daemon_sets:
+            attempt(partial(health.mind_daemon_sets, runtime, members))
         problems += [each["message"] for each in check.quick(runtime, members) if not each["ok"]]
     for problem in (problems := list(dict.fromkeys(problems))):
         log.error(f"The sweep found a problem: {problem}")
@@ -69,18 +77,18 @@ def sweep(runtime: Runtime, function_name: str) -> Json:
 
 
 def _tend(
-    runtime: Runtime, function_name: str, instance: Instance, record: Record | None, groups_known: bool
+    runtime: Runtime, function_name: str, instance: Instance, launch: bool, record: Record | None, groups_known: bool
 ) -> list[Json]:
-    now, waiting = runtime.clock.now(), instance.state in TERMINATION_WAITS
+    now, waiting = runtime.clock.now(), instance.state in (LAUNCH_WAITS if launch else TERMINATION_WAITS)
     if record and now >= record.deadline and not (waiting and _is_later_action(runtime, record)):
         # Whoever holds the lease may be dead, and the next sweep would be too late.
-        message = ending.timeout_message(record)
-        return [ending.finish(runtime, record, Outcome.TIMED_OUT, message, patience=PATIENCE_SECONDS)]
+        outcome, message = gate.Gate(runtime, record).look() if launch else ending.conclusion(record)
+        return [ending.finish(runtime, record, outcome or Outcome.UNVERIFIED, message, patience=PATIENCE_SECONDS)]
     if record and record.held(now) and (record.hooked or not waiting):
         return [of_record(record, Outcome.IN_PROGRESS, "An invocation is working on it.")]
     if record and record.hooked and groups_known and not waiting:
         return [ending.close(runtime, record, Outcome.NO_ACTION, "The lifecycle action has ended.")]
-    dispatch(runtime, function_name, instance.id, instance.group)
+    dispatch(runtime, function_name, instance.id, instance.group, launch)
     return [result(Outcome.IN_PROGRESS, "Handed to a new invocation.", instance.id)]
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from . import ending, groups, preview
+from . import ending, gate, groups, preview
 from .action import Work
 from .aws import AWS_ERRORS
 from .clock import persist
 from .cluster import Json
-from .events import Lifecycle, Spot
+from .events import Launch, Lifecycle, Spot
 from .lease import Lease, Lost
-from .record import Record, TableError
+from .record import Record, TableError, key_of
 from .results import Outcome, of_record, result
 from .runtime import Runtime
 
@@ -27,29 +27,49 @@ def ask(runtime: Runtime, call: Callable[[], T]) -> T:
 
 def work(runtime: Runtime, record: Record, stop_at: float, token: str | None = None, resume: bool = False) -> Json:
     try:
-        return Work(runtime, Lease(runtime, record, token, resume), stop_at).run()
+        lease = Lease(runtime, record, token, resume)
     except Lost as lost:
         return lost.answer
+    return gate.admit(runtime, lease, stop_at) if record.cause == "launch" else Work(runtime, lease, stop_at).run()
+
+
+def _hook(runtime: Runtime, group: str, instance_id: str, launch: bool, token: str | None = None) -> groups.Hook | None:
+    installation = runtime.installation
+    if group not in installation.auto_scaling_groups or (launch and not installation.launch_gate):
+        return None
+    return groups.Hook(
+        runtime.aws, installation.launch_hook if launch else installation.name, group, instance_id, token
+    )
 
 
 def lifecycle(runtime: Runtime, event: Lifecycle, stop_at: float) -> Json:
-    detail, installation = event.detail, runtime.installation
-    if detail.group not in installation.auto_scaling_groups or detail.hook != installation.name:
+    detail, installation, launch = event.detail, runtime.installation, isinstance(event, Launch)
+    hook = _hook(runtime, detail.group, detail.instance_id, launch, detail.token)
+    if hook is None or hook.name != detail.hook:
         message = (
             f"Not our action. We answer hook {installation.name} on {', '.join(installation.auto_scaling_groups)}."
         )
         return result(Outcome.IGNORED, message, detail.instance_id)
-    hook = groups.Hook(runtime.aws, detail.hook, detail.group, detail.instance_id, detail.token)
     # Only a token that Auto Scaling accepts shows that the event, and so its time, is the real one.
     started = event.time.timestamp() if event.time and detail.token else None
-    return _answer_hook(runtime, hook, started, stop_at) or preview.no_action(runtime, detail.instance_id)
+    if answer := _answer_hook(runtime, hook, started, stop_at):
+        return answer
+    if launch:
+        return result(Outcome.NO_ACTION, "Our launch hook holds no such action.", detail.instance_id)
+    return preview.no_action(runtime, detail.instance_id)
 
 
 def _answer_hook(runtime: Runtime, hook: groups.Hook, started: float | None, stop_at: float) -> Json | None:
     """None if the hook holds no action for the instance."""
+    installation, launch = runtime.installation, hook.name == runtime.installation.launch_hook
     try:
         if not ask(runtime, hook.heartbeat):
             return None
+        instance = ask(runtime, lambda: groups.instance(runtime.aws, hook.instance_id)) if launch else None
+        if instance and instance.state.startswith("Warmed"):
+            passed = "CONTINUE" if ask(runtime, lambda: hook.complete("CONTINUE")) else None
+            message = "It is checked when it leaves the warm pool."
+            return result(Outcome.ADMITTED, message, hook.instance_id, lifecycle_result=passed)
         started = started or ask(runtime, lambda: groups.action_start(runtime.aws, hook.group, hook.instance_id))
     except AWS_ERRORS as error:
         if not groups.is_passing(error):
@@ -57,8 +77,8 @@ def _answer_hook(runtime: Runtime, hook: groups.Hook, started: float | None, sto
         return result(Outcome.IN_PROGRESS, f"The next sweep will try again: {error}", hook.instance_id)
     now = runtime.clock.now()
     started = min(started or now, now)
-    deadline = started + runtime.installation.drain_timeout
-    record = Record(hook.instance_id, hook.group, "termination", started, deadline, opened=now, hooked=True)
+    deadline = started + (installation.launch_timeout if launch else installation.drain_timeout)
+    record = Record(hook.instance_id, hook.group, "launch" if launch else "termination", started, deadline, now, True)
     return work(runtime, record, stop_at, hook.token)
 
 
@@ -74,15 +94,14 @@ def spot(runtime: Runtime, event: Spot, stop_at: float) -> Json:
     return work(runtime, Record(instance_id, instance.group, "spot", started, started + SPOT_SECONDS, now), stop_at)
 
 
-def resume(runtime: Runtime, instance_id: str, group: str, stop_at: float) -> Json:
+def resume(runtime: Runtime, instance_id: str, group: str, launch: bool, stop_at: float) -> Json:
     """What the sweep asks for. The request carries no authority: the hook or the record must."""
-    if group not in runtime.installation.auto_scaling_groups:
-        return result(Outcome.IGNORED, "The instance is not in one of our groups.", instance_id)
-    hook = groups.Hook(runtime.aws, runtime.installation.name, group, instance_id)
+    if (hook := _hook(runtime, group, instance_id, launch)) is None:
+        return result(Outcome.IGNORED, "We have no such hook on this group.", instance_id)
     if answer := _answer_hook(runtime, hook, None, stop_at):
         return answer
     try:
-        record = runtime.table.get(instance_id)
+        record = runtime.table.get(key_of(instance_id, launch))
     except TableError as error:
         return result(Outcome.IN_PROGRESS, f"The next sweep will try again: {error}", instance_id)
     if record is None:

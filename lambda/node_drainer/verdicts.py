@@ -1,6 +1,6 @@
 """What we say about a pod: a state, a stable reason code, and a message that its owner can act on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from .cluster import Json
@@ -42,6 +42,10 @@ class Reason(StrEnum):
     WEBHOOK = "webhook"
     FORBIDDEN = "forbidden"
     FORCED = "forced"
+    LOAD_BALANCER = "load-balancer"
+    LAST_REPLICA = "last-replica"
+    RESTARTING = "restarting"
+    NO_SPARE = "no-spare"
 
 
 # A drain is done when no pod is in one of these states.
@@ -73,3 +77,10 @@ def leaving(pod: Pod, state: State) -> Verdict:
     if pod.empty_dir:
         return Verdict(pod, state, Reason.LOCAL_DATA, "Its emptyDir data will not come back.")
     return Verdict(pod, state, Reason.EVICTABLE, f"{pod.owner.kind} {pod.owner.name} replaces it.")
+
+
+def removed(chosen: Verdict, gone: bool) -> Verdict:
+    """The verdict on a pod whose removal was accepted. It keeps a reason that its owner should hear."""
+    forced = chosen.reason is Reason.FORCED
+    state = State.TERMINATING if not gone else State.DELETED if forced else State.EVICTED
+    return replace(chosen, state=state) if forced or chosen.reason is Reason.NO_SPARE else leaving(chosen.pod, state)

@@ -1,0 +1,69 @@
+"""The launch gate: hold a new instance until its node is fit, then take the startup taint off."""
+
+from . import fitness, groups, preview
+from . import node as nodes
+from .cluster import ClusterError, ClusterGone, Json
+from .lease import Lease, Lost
+from .node import Node, NodeGone
+from .record import Record
+from .results import Outcome
+from .runtime import Runtime
+
+# A node takes a minute or more to become fit, so a watch would gain nothing.
+POLL_SECONDS = 1
+# Most nodes are found by name. The scan for those that are not is too heavy for every look.
+SCAN_SECONDS = 30
+
+
+class Gate:
+    def __init__(self, runtime: Runtime, record: Record) -> None:
+        self._runtime, self._record = runtime, record
+        self._dns_name, self._scanned = "", runtime.clock.now()
+
+    def look(self) -> tuple[Outcome | None, str]:
+        """The outcome, if there is one yet, and what was seen. After the deadline there always is one."""
+        runtime, record = self._runtime, self._record
+        overdue = runtime.clock.now() >= record.deadline
+        try:
+            node = self._find(thorough=overdue)
+            missing = lacking(runtime, node) if node else ["no node has joined with this instance's id"]
+            if node and not missing:
+                nodes.set_taint(runtime.cluster, node, fitness.STARTUP, wanted=False)
+                return Outcome.ADMITTED, "The node is fit."
+        except ClusterGone as error:
+            return Outcome.CLUSTER_GONE, f"{error}."
+        except (ClusterError, NodeGone) as error:
+            # An outage of ours must not stop a scale-up. The sweep takes the taint off later.
+            return Outcome.UNVERIFIED if overdue else None, f"The cluster cannot be asked: {error}"
+        return Outcome.REJECTED if overdue else None, f"Not fit: {'; '.join(missing)}."
+
+    def _find(self, thorough: bool) -> Node | None:
+        runtime, record = self._runtime, self._record
+        self._dns_name = self._dns_name or groups.machine(runtime.aws, record.instance_id).dns_name
+        search = nodes.by_name
+        if thorough or runtime.clock.now() - self._scanned >= SCAN_SECONDS:
+            search, self._scanned = nodes.find, runtime.clock.now()
+        node = search(runtime.cluster, record.instance_id, [record.node, self._dns_name])
+        record.node = node.name if node else record.node
+        return node
+
+
+def lacking(runtime: Runtime, node: Node) -> list[str]:
+    daemon_sets = fitness.required(runtime.cluster, runtime.installation.required_daemon_sets)
+    return fitness.lacking(node, daemon_sets, preview.pods_on(runtime, node) if daemon_sets else [])
+
+
+def admit(runtime: Runtime, lease: Lease, stop_at: float) -> Json:
+    gate = Gate(runtime, lease.record)
+    try:
+        while True:
+            outcome, message = gate.look()
+            if outcome:
+                return lease.finish(outcome, message)
+            changed, lease.record.message = lease.record.message != message, message
+            if runtime.clock.now() >= stop_at:
+                return lease.hand_over()
+            lease.keep(changed)
+            runtime.clock.wait(POLL_SECONDS)
+    except Lost as lost:
+        return lost.answer
