@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate
 
-.PHONY: setup demo test lint bench chaos lock
+.PHONY: setup demo test lint bench chaos picture lock
 
 setup: $(READY)
 
@@ -31,6 +31,9 @@ bench: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m node_drainer_sandbox.chaos $(SEEDS) $(ARGS)
+
+picture: $(READY)
+	$(BIN)/python -m node_drainer_sandbox.picture docs/demo.svg
 
 # Pins are versions and hashes only, so they work with any package index.
 lock: $(READY)

@@ -42,7 +42,9 @@ def fill_in(raw: Json, instance_id: str, connection: Connection) -> Json:
                 raise InvalidInput(f"{instance_id} is in no Auto Scaling group. Check --instance and --region.")
             detail = {key: value for key, value in raw["detail"].items() if key != "LifecycleActionToken"}
             detail |= {"EC2InstanceId": instance_id, "AutoScalingGroupName": instance.group}
-            return raw | {"detail": detail | {"LifecycleHookName": connection.installation.name}}
+            installation = connection.installation
+            hook = installation.launch_hook if isinstance(event, events.Launch) else installation.name
+            return raw | {"detail": detail | {"LifecycleHookName": hook}}
         case events.Spot():
             return raw | {"detail": raw["detail"] | {"instance-id": instance_id}}
         case events.Targeted():

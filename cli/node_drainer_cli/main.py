@@ -164,6 +164,24 @@ def complete(context: typer.Context, node: Node, yes: Yes = False) -> None:
 
 
 @app.command(epilog=SHARED)
+def roll(
+    context: typer.Context,
+    group: Annotated[str, typer.Argument(metavar="GROUP", help="An Auto Scaling group's name or ARN.")],
+    yes: Yes = False,
+) -> None:
+    """Replace every node of a group, new ones first.
+
+    Runs check and plan, asks, and starts an instance refresh, which it cancels at the first timed-out drain or
+    rejected node. If a refresh is under way, it attaches to that.
+    """
+    from .roll import Roll
+
+    session = _session(context)
+    report = Roll(session.connection, session.terminal, group).run(yes)
+    session.end(report, "roll", report["ok"])
+
+
+@app.command(epilog=SHARED)
 def invoke(
     context: typer.Context,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A JSON event, or - for standard input.")],

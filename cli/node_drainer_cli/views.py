@@ -134,3 +134,8 @@ def history(answer: Json) -> RenderableType:
         if each["pods"] or each["outcome"] in ("timed-out", "rejected"):
             parts += ["", one(each)]
     return Group(*parts)
+
+
+def roll(report: Json) -> RenderableType:
+    verdict = text(report["message"], "green" if report["ok"] else "red")
+    return Group(history(report), "", verdict) if report["results"] else verdict

@@ -10,6 +10,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from threading import Event, Thread
@@ -18,6 +19,8 @@ from . import workloads
 from .fleet import Instance
 from .gateway import Call
 from .iam import AwsError
+from .kube import KubeError
+from .kubelet import timestamp
 from .observer import Observer
 from .processes import SandboxError, until
 from .rollout import rolling_update
@@ -129,6 +132,18 @@ def populate(box: Sandbox, namespace: str, nodes: int, stuck: Instance | None) -
     return floors
 
 
+def expire_disruptions(box: Sandbox) -> None:
+    """Kubernetes gives back after two minutes a disruption that it never saw happen, as when a restart
+    hides it. Its clock cannot be sped up, so this does the same at the run's speed."""
+    with suppress(KubeError):
+        for budget in box.kube.items("PodDisruptionBudget"):
+            metadata, pods = budget["metadata"], budget["status"].get("disruptedPods", {})
+            old = [name for name, since in pods.items() if since < timestamp(time.time() - 120 / SPEED)]
+            if old:
+                patch = {"status": {"disruptedPods": dict.fromkeys(old)}}
+                box.kube.patch("PodDisruptionBudget", metadata["namespace"], f"{metadata['name']}/status", patch)
+
+
 def run(
     box: Sandbox, deployed: Deployed, seed: int | None, nodes: int, say: Callable[[str], None], stuck: bool = True
 ) -> list[str]:
@@ -146,9 +161,14 @@ def run(
     calls, errors, throttles = len(box.gateway.calls), len(box.functions.errors), box.functions.throttles
     injector = Injector(box, seed, say) if seed is not None else None
     box.functions.concurrency = 1000 if injector else BURST_CONCURRENCY
-    found = []
+    found, ticks = [], count()
+
+    def watch() -> None:
+        if next(ticks) % 10 == 0:
+            expire_disruptions(box)
+
     try:
-        rolling_update(box, GROUP, batch=max(nodes // 6, 4) if injector else nodes, seconds=3 * DRAIN_SECONDS / SPEED)
+        rolling_update(box, GROUP, max(nodes // 6, 4) if injector else nodes, watch, seconds=2 * DRAIN_SECONDS / SPEED)
     except SandboxError as error:
         found.append(f"the rollout did not finish: {error}")
     finally:

@@ -59,9 +59,9 @@ def serve() -> bool:
     return True
 
 
-def demo() -> bool:
+def demo(output: Console | None = None) -> bool:
     """Returns whether every promise held."""
-    began, console = time.monotonic(), Console(highlight=False)
+    began, console = time.monotonic(), output or Console(highlight=False)
 
     def say(text: str) -> None:
         console.print(f"[dim]{time.monotonic() - began:5.1f}s[/]", text)

@@ -7,6 +7,7 @@ from typing import Any
 from .fleet import Fleet, Instance
 from .iam import AwsError
 from .kube import Json
+from .refresh import Refreshes
 
 
 def moment(seconds: float | None) -> datetime | None:
@@ -33,8 +34,30 @@ def _member(instance: Instance) -> Json:
 
 
 class AutoScaling:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet, refreshes: Refreshes) -> None:
+        self._fleet, self._refreshes = fleet, refreshes
+
+    def start_instance_refresh(self, AutoScalingGroupName: str, Preferences: Json) -> Json:
+        return {"InstanceRefreshId": self._refreshes.start(AutoScalingGroupName, Preferences).id}
+
+    def cancel_instance_refresh(self, AutoScalingGroupName: str) -> Json:
+        return {"InstanceRefreshId": self._refreshes.cancel(AutoScalingGroupName).id}
+
+    def describe_instance_refreshes(
+        self, AutoScalingGroupName: str, InstanceRefreshIds: Sequence[str] = (), MaxRecords: int = 50
+    ) -> Json:
+        described = [
+            {
+                "InstanceRefreshId": each.id,
+                "Status": each.status,
+                "StartTime": moment(each.started),
+                "PercentageComplete": 100 - 100 * len(each.old) // max(each.total, 1),
+                "InstancesToUpdate": len(each.old),
+            }
+            for each in reversed(self._refreshes.all)
+            if each.group == AutoScalingGroupName and (not InstanceRefreshIds or each.id in InstanceRefreshIds)
+        ]
+        return {"InstanceRefreshes": described[:MaxRecords]}
 
     def describe_auto_scaling_groups(
         self, AutoScalingGroupNames: Sequence[str] = (), MaxRecords: int = 50, NextToken: str = ""

@@ -32,6 +32,7 @@ from .iam import ACCOUNT, REGION, Iam
 from .kube import Json, url
 from .kubelet import Kubelets
 from .processes import Processes, SandboxError, Timers, until
+from .refresh import Refreshes
 from .resources import Resources
 
 APP = f"{shlex.quote(sys.executable)} -m node_drainer_cdk"
@@ -94,8 +95,9 @@ class Sandbox:
         self.kubelets = Kubelets(self.kube, self.timers)
         cleanup.callback(self.kubelets.close)
         self.fleet = Fleet(self.clock, self.kubelets, self.timers, self.bus.publish)
+        self.refreshes = Refreshes(self.fleet, self.timers)
         self.gateway.services |= {
-            "autoscaling": AutoScaling(self.fleet),
+            "autoscaling": AutoScaling(self.fleet, self.refreshes),
             "ec2": Ec2(self.fleet),
             "eks": self.eks,
             "events": self.bus,
@@ -169,6 +171,7 @@ class Sandbox:
         with fleet.lock:
             instances = list(fleet.instances.values())
             fleet.instances, fleet.actions, fleet.activities = {}, [], []
+            self.refreshes.all.clear()
         for kind in ("Deployment", "StatefulSet", "DaemonSet", "PodDisruptionBudget", "Service"):
             kube.delete(kind, namespace)
 

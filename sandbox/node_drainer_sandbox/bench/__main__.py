@@ -5,10 +5,10 @@ import sys
 from rich.console import Console
 
 from ..sandbox import running
-from . import drains, scale
+from . import drains, rollout, scale
 from .bench import GROUP, Bench
 
-PARTS = {"drains": drains.run, "cold-start": scale.cold_start, "scale": scale.run}
+PARTS = {"drains": drains.run, "cold-start": scale.cold_start, "rollout": rollout.run, "scale": scale.run}
 
 
 def main(parts: list[str]) -> int:
