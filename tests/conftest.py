@@ -64,7 +64,8 @@ def install(box):
 @pytest.fixture(scope="session")
 def complete(install):
     """An installation with every option on that needs more rights."""
-    return install("complete", on_timeout="force")
+    gate = {"launch_gate": True, "required_daemon_sets": ["kube-system/unused"]}
+    return install("complete", on_timeout="force", keep_available=True, **gate)
 
 
 @pytest.fixture
@@ -87,7 +88,10 @@ def world(world_of, plain):
 
 @pytest.fixture
 def full(world_of, complete):
-    return world_of(complete)
+    """Each option is off again until a test turns it on, but for force."""
+    made = world_of(complete)
+    made.configure(keep_available=False, required_daemon_sets=[])
+    return made
 
 
 @pytest.fixture

@@ -110,4 +110,4 @@ def test_a_failure_to_publish_fails_no_drain(world):
 
 def test_there_is_a_valid_sample_of_every_event():
     parsed = {type(events.parse(sample(each.stem))) for each in (ROOT / "events").glob("*.json")}
-    assert parsed == {events.Lifecycle, events.Spot, *events.COMMANDS.values()} - {events.Resume}
+    assert parsed == {events.Lifecycle, events.Launch, events.Spot, *events.COMMANDS.values()} - {events.Resume}

@@ -12,8 +12,9 @@ from node_drainer.cluster import _refusal
 from node_drainer.eviction import classify
 from node_drainer.labels import Selector
 from node_drainer.pods import Budget, Budgets, Owner, Pod
-from node_drainer.policy import Terms, View, decide, done
+from node_drainer.policy import decide, done
 from node_drainer.verdicts import State
+from node_drainer.view import Terms, View
 
 APPS = ("a", "b", "c", "skipped")
 TERMS = Terms(started=0, deadline=1000, skip=Selector.from_text("app=skipped"))

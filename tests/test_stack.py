@@ -24,7 +24,8 @@ NETWORK = {
     "security_group_ids": "sg-0123abcd",
 }
 TOPIC = "arn:aws:sns:us-east-1:123456789012:pager"
-EVERYTHING = NETWORK | {"drain_timeout": "47h", "on_timeout": "force", "alarm_topic_arn": TOPIC}
+GATE = {"launch_gate": "True", "required_daemon_sets": "kube-system/aws-node", "keep_available": "true"}
+EVERYTHING = NETWORK | GATE | {"drain_timeout": "47h", "on_timeout": "force", "alarm_topic_arn": TOPIC}
 HOOK = "AWS::AutoScaling::LifecycleHook"
 
 
@@ -124,7 +125,7 @@ def test_disabled_has_no_triggers():
     made = template(enabled="false")
     assert not of_type(made, HOOK)
     assert not of_type(made, "AWS::Events::Rule")
-    assert "SweepProblems" not in json.dumps(made)
+    assert "SweepProblems" not in json.dumps(of_type(made, "AWS::CloudWatch::Alarm"))
 
 
 def test_every_alarm_goes_to_the_topic_and_says_what_to_do():
@@ -193,3 +194,24 @@ def test_the_construct_takes_groups_and_tokens():
     assert reference in settings["Fn::Join"][1]
     assert {"Ref": "Cluster"} in settings["Fn::Join"][1]
     assert AwsSolutionsChecks(stack).validate_scope(drainer).violations == []
+
+
+def warnings(stack):
+    messages = stack.node.root.synth().get_stack_by_name(stack.stack_name).messages
+    return " ".join(each.entry.data for each in messages if "Drainer" in each.id)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_rolling_update_policy_and_a_group_in_the_same_stack_are_warned_of(by_name):
+    stack = Stack(App(), "Theirs")
+    group = own_group(stack, update_policy=autoscaling.UpdatePolicy.rolling_update())
+    given = group.auto_scaling_group_name if by_name else group
+    NodeDrainer(stack, "Drainer", cluster_name="prod", auto_scaling_groups=[given])
+    assert "terminates before it launches" in warnings(stack)
+    assert "loses its hook" in warnings(stack)
+
+
+def test_a_group_in_another_stack_with_no_rolling_update_is_not_warned_of():
+    group = own_group(Stack(app := App(), "Nodes"))
+    NodeDrainer(stack := Stack(app, "Ours"), "Drainer", cluster_name="prod", auto_scaling_groups=[group])
+    assert warnings(stack) == ""

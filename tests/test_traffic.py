@@ -1,0 +1,118 @@
+"""Load balancers: the exclusion label, the hold, and the order that Local traffic needs."""
+
+import pytest
+
+from node_drainer_sandbox import workloads
+from world import states
+
+EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
+LOCAL = {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}
+
+
+def serve(world, name, annotations=None, **spec):
+    manifest = workloads.service(world.namespace, name, **spec)
+    manifest["metadata"]["annotations"] = annotations or {}
+    world.kube.create(manifest)
+
+
+def excluded(world, instance):
+    return EXCLUDE in world.node_of(instance)["metadata"]["labels"]
+
+
+@pytest.mark.parametrize("pods", [0, 1])
+def test_the_node_is_labelled_and_held_alongside_the_evictions_even_when_empty(world, pods):
+    instance, _ = world.node(), world.node()
+    serve(world, "web", type="NodePort")
+    for _ in range(pods):
+        world.pod("web", instance)
+    drain = world.start(world.terminate(instance))
+    world.wait(lambda: excluded(world, instance) and not world.pods())
+    world.jump(55)
+    world.passes()
+    assert not drain.done()
+    world.jump(5)
+    assert drain.result(5)["outcome"] == "drained"
+
+
+def test_one_hold_spans_invocations_and_the_label_goes_with_our_marks(world):
+    instance, _ = world.node(), world.node()
+    serve(world, "web", type="LoadBalancer")
+    first = world.handle(world.terminate(instance, "AutoScalingGroup"), seconds=61)
+    assert "load balancers" in first["message"]
+    world.jump(60)
+    assert world.resume().result(5)["outcome"] == "drained"
+    world.sweep()
+    assert not excluded(world, instance)
+
+
+def test_a_label_that_was_there_before_stays(world):
+    instance, _ = world.node(), world.node()
+    world.kube.patch("Node", None, instance.node, {"metadata": {"labels": {EXCLUDE: ""}}})
+    serve(world, "web", type="NodePort")
+    world.clock.hurry = True
+    world.handle({"command": "drain", "node": instance.node})
+    world.handle({"command": "uncordon", "node": instance.node})
+    assert world.node_of(instance)["metadata"]["labels"][EXCLUDE] == ""
+
+
+def test_a_hold_that_the_deadline_cuts_short_is_no_timeout(world):
+    world.configure(drain_timeout="30s")
+    instance, _ = world.node(), world.node()
+    serve(world, "web", type="NodePort")
+    world.clock.hurry = True
+    assert world.drain(instance)["outcome"] == "drained"
+
+
+def test_services_that_cannot_route_through_nodes_cause_no_hold(world):
+    instance, _ = world.node(), world.node()
+    serve(world, "inner")
+    serve(world, "no-ports", type="LoadBalancer", allocateLoadBalancerNodePorts=False)
+    serve(world, "direct", {"service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip"}, type="LoadBalancer")
+    assert world.start(world.terminate(instance)).result(10)["outcome"] == "drained"
+    assert len(world.requests("patch", "nodes")) == 1
+
+
+def test_a_local_pod_keeps_its_traffic_until_it_may_go_and_goes_after_the_hold(world):
+    instance, _ = world.node(), world.node()
+    serve(world, "stuck", **LOCAL)
+    world.stuck(instance)
+    world.pod("other", instance)
+    drain = world.start(world.terminate(instance))
+    world.wait(lambda: world.get("other") is None)
+    world.passes()
+    assert not excluded(world, instance)
+
+    world.unstick()
+    world.wait(lambda: excluded(world, instance))
+    world.jump(55)
+    world.passes()
+    assert not world.terminating("stuck")
+    world.jump(5)
+
+    assert states(drain.result(10))["stuck"] == ("evicted", "no-owner")
+
+
+def test_a_local_pod_whose_budget_closes_during_the_hold_gets_its_traffic_back(world):
+    instance, _ = world.node(), world.node()
+    serve(world, "web", **LOCAL)
+    world.pod("web", instance)
+    world.start(world.terminate(instance))
+    world.wait(lambda: excluded(world, instance))
+    world.budget("web", minAvailable=1)
+    world.wait(lambda: not excluded(world, instance))
+    assert not world.terminating("web")
+
+
+def test_the_last_eligible_node_is_not_taken_out_early(world):
+    first, last = world.node(), world.node()
+    serve(world, "web", type="NodePort")
+    world.stuck(last)
+    world.start(world.terminate(first))
+    world.wait(lambda: excluded(world, first))
+    world.start(world.terminate(last))
+    world.wait_blocked("stuck")
+    assert not excluded(world, last)
+
+    world.node()
+    world.jump(15)
+    world.wait(lambda: excluded(world, last))
