@@ -116,3 +116,45 @@ def test_the_last_eligible_node_is_not_taken_out_early(world):
     world.node()
     world.jump(15)
     world.wait(lambda: excluded(world, last))
+
+
+def test_local_pods_that_take_turns_keep_their_traffic_until_the_last_may_go(world):
+    instance = world.node()
+    serve(world, "web", **LOCAL)
+    world.workload("Deployment", "web", 2)
+    world.budget("web", maxUnavailable=1)
+    world.ready(2)
+    other = world.node()
+    world.kube.patch("Node", None, other.node, {"spec": {"unschedulable": True}})
+    world.start(world.terminate(instance))
+    world.wait(lambda: len(world.pods(instance)) == 1)
+    world.passes()
+    assert len(world.requests("patch", "nodes")) == 1
+
+    world.kube.patch("Node", None, other.node, {"spec": {"unschedulable": False}})
+
+    world.wait(lambda: excluded(world, instance))
+    assert len(world.pods(instance)) == 1
+
+
+def test_critical_pods_outlast_the_hold_and_do_not_keep_it_from_starting(world):
+    instance, _ = world.node(), world.node()
+    for name in ("web", "ingress"):
+        serve(world, name, **LOCAL)
+    world.pod("web", instance, stop=0.3)
+    for name in ("ingress", "dns"):
+        world.pod(name, instance, priorityClassName="system-cluster-critical")
+    drain = world.start(world.terminate(instance))
+    world.wait(lambda: excluded(world, instance))
+    assert not any(world.terminating(name) for name in ("web", "ingress", "dns"))
+    world.jump(60)
+    world.wait(lambda: world.terminating("web"))
+    assert not world.terminating("ingress")
+    assert drain.result(10)["outcome"] == "drained"
+
+
+def test_a_missing_right_for_a_courtesy_stops_no_eviction(world):
+    world.configure(keep_available=True)
+    world.pod("app", instance := world.node())
+    assert (world.drain(instance)["outcome"], instance.killed) == ("drained", [])
+    assert [each["responseStatus"]["code"] for each in world.requests("list", "deployments")] == [403]

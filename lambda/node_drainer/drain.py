@@ -6,12 +6,13 @@ from threading import Event
 
 from . import node as nodes
 from .availability import Restarts, is_ready_elsewhere, take_turn
-from .cluster import Cluster, Json, path
+from .cluster import Cluster, ClusterError, Json, path
 from .deployments import Deployment, last_replicas
 from .eviction import Evictor, delete, evict
 from .node import Node, NodeGone, Unmarked
 from .pods import Budget, Budgets, Pod
 from .policy import decide, done, last_replica, needs_hold, needs_spare, short, wants_exclusion
+from .report import log
 from .settings import Settings
 from .traffic import Traffic
 from .verdicts import PENDING, Reason, State, Verdict, removed
@@ -39,6 +40,13 @@ class Progress:
 
 def is_unreachable(node: Node, now: float) -> bool:
     return node.ready == "Unknown" and now - node.ready_since >= UNREACHABLE_SECONDS
+
+
+def _do_without(courtesy: str, error: ClusterError, now: float, terms: Terms) -> None:
+    """Raises while there is hope and time. Past that, evicting without a courtesy beats not evicting at all."""
+    if error.status != 403 and not terms.hurried and now < terms.half_time:
+        raise error
+    log.warning(f"Going on without {courtesy}", error=str(error))
 
 
 class Drain:
@@ -71,7 +79,7 @@ class Drain:
         return progress
 
     def _pass(self, now: float, terms: Terms, watch: bool = True) -> Progress:
-        view = self._look(now, watch)
+        view = self._look(now, terms, watch)
         verdicts = decide(view, terms)
         if self._note_originals(verdicts):
             verdicts = decide(view := replace(view, originals=self._originals), terms)
@@ -90,25 +98,26 @@ class Drain:
                 return Progress(False, empty, waiting_for="load balancers to let go of the node", busy=True)
         return Progress(True, empty, unreachable)
 
-    def _look(self, now: float, watch: bool) -> View:
+    def _look(self, now: float, terms: Terms, watch: bool) -> View:
         self._evictor.collect(now)
         self._check_node()
-        pods, kept = self._pods.read(watch), {}
+        pods, budgets = self._pods.read(watch), Budgets(self._budgets.read())
         self._evictor.recall(pods, now)
-        if self._restarts:
-            kept = self._restarts.with_refusals(last_replicas(pods, self._deployments.read(), self._volumes.claims))
-        return View(
-            now,
-            pods,
-            Budgets(self._budgets.read()),
-            self._evictor.attempts,
-            self._originals,
-            is_unreachable(self.node, now),
-            kept,
-            local=self._traffic.local(pods) if self._traffic.applies(self.node, now) else frozenset(),
-            cleared=frozenset(self._evictor.cleared),
-            hold_ends=self._traffic.hold_ends(self.node),
-        )
+        view = View(now, pods, budgets, self._evictor.attempts, self._originals, is_unreachable(self.node, now))
+        try:
+            if self._restarts and not terms.hurried:
+                kept = last_replicas(pods, self._deployments.read(), self._volumes.claims)
+                view = replace(view, kept=self._restarts.with_refusals(kept))
+        except ClusterError as error:
+            _do_without("keep_available", error, now, terms)
+            self._restarts = None
+        try:
+            if self._traffic.applies(self.node, now):
+                view = replace(view, local=self._traffic.local(pods, budgets))
+        except ClusterError as error:
+            _do_without("the load balancer hold", error, now, terms)
+            self._traffic = Traffic(self._cluster, hold=0)
+        return replace(view, cleared=frozenset(self._evictor.cleared), hold_ends=self._traffic.hold_ends(self.node))
 
     def _act(self, view: View, verdicts: list[Verdict], terms: Terms) -> None:
         node = self.node
@@ -136,7 +145,7 @@ class Drain:
             raise NodeGone(self.node.name)
         if int(current.version) >= int(self.node.version):  # The watch may be behind our own last write.
             self.node = current
-        if not self.node.marked:
+        if not self.node.draining:
             raise Unmarked(current.name)
 
     def _note_originals(self, verdicts: list[Verdict]) -> bool:

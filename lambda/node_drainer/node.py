@@ -69,8 +69,13 @@ class Node:
         return [taint for taint in self.taints if taint["key"] != key]
 
     @property
+    def draining(self) -> bool:
+        """Enough to go on with, even where a controller strips taints or labels that it does not know."""
+        return bool(self.mark) and self.cordoned
+
+    @property
     def marked(self) -> bool:
-        return bool(self.mark) and self.cordoned and self.has_taint(TAINT["key"]) and MARKED in self.labels
+        return self.draining and self.has_taint(TAINT["key"]) and MARKED in self.labels
 
 
 def _read_mark(text: str) -> Json:
@@ -137,7 +142,7 @@ def amend(cluster: Cluster, node: Node, **fields: Callable[[Node], Any]) -> Node
     """Set fields of our annotation, each from the node as it is at the time of the write."""
 
     def change(node: Node) -> Json | None:
-        if not node.marked:
+        if not node.draining:
             raise Unmarked(node.name)
         mark = node.mark | {name: value(node) for name, value in fields.items()}
         return None if mark == node.mark else {"metadata": annotate(mark)}

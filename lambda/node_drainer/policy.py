@@ -40,15 +40,16 @@ def decide(view: View, terms: Terms) -> list[Verdict]:
     candidates.sort(key=lambda pod: (pod.ready, pod.namespace, pod.name))
     for critical in (False, True):
         # Critical pods serve the others (DNS, storage, admission) until those are gone or stuck.
-        others_moving = critical and any(
-            (each.state in (State.EVICT, State.TERMINATING) or each.reason is Reason.RESTARTING)
-            and not each.pod.critical
-            for each in verdicts.values()
-        )
+        others_moving = critical and any(_is_moving(each) for each in verdicts.values() if not each.pod.critical)
         for pod in candidates:
             if pod.critical == critical:
                 verdicts[pod.uid] = _waits(pod, view, terms, others_moving) or _goes(pod, view, terms, spent)
     return [verdicts[pod.uid] for pod in view.pods]
+
+
+def _is_moving(verdict: Verdict) -> bool:
+    soon = (Reason.RESTARTING, Reason.LOAD_BALANCER, Reason.RETRYING)
+    return verdict.state in (State.EVICT, State.TERMINATING) or verdict.reason in soon
 
 
 def done(verdicts: Sequence[Verdict], unreachable: bool) -> bool:
@@ -131,7 +132,8 @@ def _waits(pod: Pod, view: View, terms: Terms, others_moving: bool) -> Verdict |
     if pod.let_finish:
         message = f"{pod.let_finish} asks to let it finish. It is evicted if time runs short."
         return Verdict(pod, State.WAITING, Reason.LET_FINISH, message)
-    if others_moving:
+    # The others may be waiting for the hold, which cannot begin before this pod's dry run.
+    if others_moving and not needs_hold(pod, view, terms):
         return Verdict(pod, State.WAITING, Reason.CRITICAL, "It is system-critical, so it goes after the others.")
     kept = view.kept.get(pod.uid)
     if kept and kept.deployment.replicas == 1 and not kept.obstacle:
@@ -144,7 +146,7 @@ def _goes(pod: Pod, view: View, terms: Terms, spent: Counter[tuple[str, str]]) -
     """The verdict on a pod whose turn it is."""
     rehearse, why = needs_hold(pod, view, terms), _no_spare(pod, view, terms)
     # A dry run spends nothing of a budget.
-    verdict = held(pod, view, Counter() if rehearse else spent)
+    verdict = held(pod, view, spent.copy() if rehearse else spent)
     if verdict and verdict.reason is Reason.LAST_REPLICA and not needs_spare(pod, view, terms):
         verdict = held(pod, replace(view, attempts={}), spent)
     if verdict and why and verdict.reason is Reason.BUDGET_NEVER_ALLOWS and why not in verdict.message:

@@ -37,7 +37,7 @@ class Preview:
 
     def first_pass(self, node: Node, pods: Sequence[Pod]) -> tuple[View, list[Verdict]]:
         originals, unreachable = node.mark.get("originals", {}), is_unreachable(node, self._now)
-        kept, local = last_replicas(pods, self._deployments, self._claims), self._traffic.local(pods)
+        kept, local = last_replicas(pods, self._deployments, self._claims), self._traffic.local(pods, self._budgets)
         view = View(self._now, pods, self._budgets, {}, originals, unreachable, kept, local)
         return view, decide(view, self._terms)
 

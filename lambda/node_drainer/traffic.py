@@ -3,6 +3,7 @@
 Load balancer controllers ignore cordons and our taint. They go by one label, and need time to act on it.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from . import node as nodes
 from .cluster import Cluster, Json, path
 from .labels import Selector
 from .node import EXCLUDE, MARKED, Node, Unmarked
-from .pods import Pod
+from .pods import Budgets, Pod
 
 # Nodes that a load balancer could still send traffic to. Those that are draining do not count, and as each
 # drain marks its node before it asks, two cannot each rely on the other.
@@ -59,14 +60,19 @@ class Traffic:
             self._others, self._looked = any(each.ready == "True" for each in others), now
         return self._others or "excluded_at" in node.mark
 
-    def local(self, pods: Sequence[Pod]) -> frozenset[str]:
-        """The UIDs of the pods whose traffic stops when the node is taken out."""
-        selectors = [(route.namespace, route.local) for route in self.routes() if route.local]
-        return frozenset(
-            pod.uid
-            for pod in pods
-            if pod.ready and any(pod.namespace == at and selector.matches(pod.labels) for at, selector in selectors)
-        )
+    def local(self, pods: Sequence[Pod], budgets: Budgets) -> frozenset[str]:
+        """The UIDs of the pods that must not go before the node has left load balancers."""
+        found: set[str] = set()
+        for route in self.routes():
+            if selector := route.local:
+                serving = (pod for pod in pods if pod.ready and pod.deleted_at is None)
+                here = [pod for pod in serving if pod.namespace == route.namespace and selector.matches(pod.labels)]
+                needed = Counter(budget for pod in here for budget in budgets.guarding(pod))
+                # Pods that must take turns keep the node's traffic meanwhile, so only the last needs the hold.
+                if any(count > budget.allowed for budget, count in needed.items()):
+                    here = [max(here, key=lambda pod: pod.name)]
+                found.update(pod.uid for pod in here)
+        return frozenset(found)
 
     def hold_ends(self, node: Node) -> float | None:
         """None while the node is still in load balancers."""
@@ -76,7 +82,7 @@ class Traffic:
         """The time goes into our annotation, so that one hold spans invocations."""
 
         def change(node: Node) -> Json | None:
-            if not node.marked:
+            if not node.draining:
                 raise Unmarked(node.name)
             if wanted == ("excluded_at" in node.mark) and (EXCLUDE in node.labels or not wanted):
                 return None
