@@ -27,10 +27,7 @@ def inventory(box):
 
 
 def rbac_names(box):
-    return {each["metadata"]["name"] for kind in rbac_kinds for each in box.kube.items(kind)}
-
-
-rbac_kinds = ("ClusterRole", "ClusterRoleBinding")
+    return {each["metadata"]["name"] for kind in ("ClusterRole", "ClusterRoleBinding") for each in box.kube.items(kind)}
 
 
 def test_a_rolling_update_drains_every_node_before_it_goes(world):
@@ -99,7 +96,6 @@ def test_manual_access_in_two_steps(box, install, world_of, monkeypatch):
 
     assert world.deployed.invoke(world.terminate(instance))["outcome"] == "drained"
     assert instance.killed == []
-    box.cdk("destroy", "--app", install.app, "--force")
 
 
 def test_the_installer_touches_only_what_has_its_label(world):

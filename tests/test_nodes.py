@@ -103,6 +103,25 @@ def test_marks_that_someone_removes_mid_drain_are_put_back(world):
     assert world.node_of(instance)["spec"]["unschedulable"]
 
 
+def test_a_node_that_will_not_stay_cordoned_is_named_and_not_fought_over(world, monkeypatch):
+    world.pod("app", instance := world.node())
+    cluster = world.runtime.cluster
+    send = cluster.request
+
+    def uncordon_again(method, *rest, **query):
+        answer = send(method, *rest, **query)
+        if method == "PATCH":
+            world.kube.patch("Node", None, instance.node, {"spec": {"unschedulable": False}})
+        return answer
+
+    monkeypatch.setattr(cluster, "request", uncordon_again)
+    world.clock.hurry = True
+    result = world.handle(world.terminate(instance), seconds=120)
+
+    assert "keeps uncordoning" in result["message"]
+    assert len(world.calls("autoscaling")) < 15
+
+
 def test_an_instance_that_never_joined_is_let_go_after_a_second_look(world):
     world.clock.hurry = True
     result = world.drain(world.node(joins=False))

@@ -1,5 +1,8 @@
 """Drains that are repeated, lost, killed, throttled or hours long."""
 
+import json
+from dataclasses import asdict
+
 import pytest
 
 from node_drainer.clock import from_text
@@ -216,6 +219,33 @@ def test_a_new_action_never_inherits_the_deadline_of_a_record_left_open(world, e
     assert [each.outcome for each in world.history()] == ["drained", "no-action"]
 
 
+@pytest.mark.parametrize("activities", ["unnamed", "failing"])
+def test_the_deadline_stays_and_is_enforced_without_the_scaling_activity(world, activities):
+    world.configure(drain_timeout="3m")
+    world.stuck(instance := world.node())
+    first = world.handle(world.terminate(instance), seconds=60)
+    if activities == "failing":
+        world.fail("autoscaling:DescribeScalingActivities", code="Unavailable")
+    else:
+        world.fleet.activities.clear()
+    world.jump(100)
+    assert world.resume(seconds=60).result(10)["deadline"] == first["deadline"]
+    world.jump(80)
+    world.clock.hurry = True
+    assert world.sweep()[0]["results"][0]["outcome"] == "timed-out"
+
+
+def test_an_old_record_releases_no_new_action_while_the_groups_cannot_be_described(world):
+    instance, long_ago = world.node(), world.clock.now() - 7200
+    world.runtime.table.replace(
+        None, Record(instance.id, world.group, "termination", long_ago, long_ago, long_ago, True)
+    )
+    world.terminate(instance)
+    world.fail("autoscaling:DescribeAutoScalingGroups", code="Unavailable")
+    world.clock.hurry = True
+    assert (len(world.sweep()[1]), instance.state) == (1, "Terminating:Wait")
+
+
 @pytest.mark.parametrize("destination", ["WarmPool", "AutoScalingGroup"])
 def test_an_instance_that_comes_back_is_drained_and_then_schedulable(world, monkeypatch, destination):
     monkeypatch.setattr(world.fleet.groups[world.group], "warm_pool", True)
@@ -246,11 +276,12 @@ def test_a_cordon_that_was_there_before_stays(world):
     assert (world.taints(instance), world.node_of(instance)["spec"]["unschedulable"]) == (set(), True)
 
 
-def test_the_sweep_closes_the_record_of_an_instance_that_no_longer_waits(world):
+@pytest.mark.parametrize("later", [60, 4000])
+def test_the_sweep_closes_the_record_of_an_instance_that_no_longer_waits(world, later):
     instance, drain = blocked(world)
     world.kill(drain)
     world.fleet.end(world.action(instance), "CONTINUE", "call")
-    world.jump(60)
+    world.jump(later)
     world.sweep()
     assert (world.records(), [each.outcome for each in world.history()]) == ([], ["no-action"])
 
@@ -282,12 +313,18 @@ def test_an_idle_sweep_makes_a_handful_of_calls(world, capsys):
 
 
 def test_records_of_format_1_still_open(world):
-    data = (
-        '{"instance_id": "i-0123456789abcdef0", "group": "workers", "cause": "spot", "started": 1.0, '
-        '"deadline": 121.0, "opened": 2.0, "hooked": true, "holder": "h", "lease_until": 52.0, "node": "n", '
-        '"moved": 3.0, "remaining": 1, "evicted": 2, "pods": [], "message": "", "outcome": "in-progress", '
-        '"lifecycle_result": null, "finished": null}'
-    )
-    item = {"pk": {"S": "open"}, "sk": {"S": "i-0123456789abcdef0"}, "version": {"N": "1"}, "data": {"S": data}}
+    pod = {"namespace": "a", "name": "b", "state": "blocked", "reason": "budget", "message": "c"}
+    data = {
+        "instance_id": "i-0123456789abcdef0", "group": "workers", "cause": "spot", "started": 1.0, "deadline": 121.0,
+        "opened": 2.0, "hooked": True, "holder": "h", "lease_until": 52.0, "node": "n", "moved": 3.0, "remaining": 1,
+        "empty": True, "evicted": 2, "pods": [pod], "announced": True, "message": "m", "outcome": "timed-out",
+        "lifecycle_result": "CONTINUE", "finished": 122.0,
+    }  # fmt: skip
+    item = {
+        "pk": {"S": "open"},
+        "sk": {"S": data["instance_id"]},
+        "version": {"N": "1"},
+        "data": {"S": json.dumps(data)},
+    }
     world.box.client("dynamodb").put_item(TableName=world.deployed.settings["table"], Item=item)
-    assert world.records() == [Record("i-0123456789abcdef0", "workers", "spot", 1, 121, 2, True, "h", 52, "n", 3, 1, 2)]
+    assert data.items() <= asdict(world.records()[0]).items()

@@ -90,6 +90,14 @@ def test_the_hook_outlasts_the_drain(timeout, heartbeat):
     assert properties(template(drain_timeout=timeout), HOOK)[0]["HeartbeatTimeout"] == heartbeat
 
 
+def test_under_abandon_an_instance_that_nobody_drained_is_abandoned_too():
+    hooks = properties(template(on_timeout="abandon", launch_gate="true", auto_scaling_groups="a"), HOOK)
+    assert {each["LifecycleTransition"].rpartition("_")[2]: each["DefaultResult"] for each in hooks} == {
+        "TERMINATING": "ABANDON",
+        "LAUNCHING": "CONTINUE",
+    }
+
+
 def test_hook_ids_and_names_never_change(default):
     hooks = of_type(default, HOOK)
     assert sorted(hooks) == ["DrainerHookac8d8342bb8BEBCC7B", "DrainerHookc100f95c198C58293A"]
@@ -152,6 +160,7 @@ def test_both_functions_join_the_vpc():
         (NETWORK | {"subnet_ids": "private-a"}, "not an id like subnet-"),
         ({"vpcId": "vpc-0123abcd"}, "did you mean vpc_id"),
         ({"auto_scaling_groups": [f"{'x' * 90}{n}" for n in range(40)]}, "split auto_scaling_groups"),
+        ({"auto_scaling_groups": [f"group-{n}" for n in range(100)]}, "do not fit into one IAM policy"),
     ],
 )
 def test_an_impossible_setting_stops_synthesis(context, message):

@@ -27,7 +27,19 @@ KEEP = {
     "aws_lambda_powertools": "*.py exceptions logging metrics shared tracing utilities warnings",
     "aws_lambda_powertools/utilities": "__init__.py jmespath_utils",
 }
-UNUSED = ("bin", ".lock", "pydantic/v1", "pydantic/mypy.py", "**/*.pyi", "**/examples-1.json", "**/py.typed")
+UNUSED = (
+    "bin",
+    ".lock",
+    "**/*.pyi",
+    "**/examples-1.json",
+    "**/py.typed",
+    "pydantic/v1",
+    "pydantic/mypy.py",
+    "pydantic/experimental",
+    "urllib3/contrib/emscripten",
+    "aws_lambda_powertools/logging/formatters",
+    "aws_lambda_powertools/metrics/provider/datadog",
+)
 
 
 def uv(*arguments: str | Path) -> str:

@@ -38,6 +38,9 @@ HOOK_SLACK_SECONDS = 300
 MAX_HEARTBEAT_SECONDS = 7200
 # Lambda allows 4096 bytes. The rest is for names and ARNs that are only known at deployment.
 MAX_SETTINGS_BYTES = 3500
+# A role's inline policies may take 10,240 bytes. The rest is for the other statements.
+MAX_ARNS_BYTES = 7500
+GROUP_ARN_BYTES = 95
 
 
 class NodeDrainer(Construct):
@@ -218,10 +221,14 @@ class NodeDrainer(Construct):
     def _hooks(self) -> None:
         """Hooks hold instances, so they are created once all else works, and deleted first."""
         everything_else, settings = list(self.node.children), self._settings
-        kinds = [("Hook", self.hook_name, "TERMINATING", settings.drain_timeout)]
+        # If the function never runs, an instance ends as one that timed out, and no scale-up stops.
+        timed_out = "ABANDON" if settings.on_timeout == "abandon" else "CONTINUE"
+        kinds = [("Hook", self.hook_name, "TERMINATING", settings.drain_timeout, timed_out)]
         if settings.launch_gate:
-            kinds.append(("LaunchHook", self.hook_name + LAUNCH_SUFFIX, "LAUNCHING", settings.launch_timeout))
-        for group, (prefix, name, transition, timeout) in product(settings.auto_scaling_groups, kinds):
+            kinds.append(
+                ("LaunchHook", self.hook_name + LAUNCH_SUFFIX, "LAUNCHING", settings.launch_timeout, "CONTINUE")
+            )
+        for group, (prefix, name, transition, timeout, default) in product(settings.auto_scaling_groups, kinds):
             hook = autoscaling.CfnLifecycleHook(
                 self,
                 # By name and not by position: reordering the list must not replace a hook.
@@ -229,8 +236,7 @@ class NodeDrainer(Construct):
                 auto_scaling_group_name=group,
                 lifecycle_hook_name=name,
                 lifecycle_transition=f"autoscaling:EC2_INSTANCE_{transition}",
-                # If the function never runs, neither scale-in nor scale-up should stop.
-                default_result="CONTINUE",
+                default_result=default,
                 heartbeat_timeout=min(timeout + HOOK_SLACK_SECONDS, MAX_HEARTBEAT_SECONDS),
             )
             hook.node.add_dependency(*everything_else)
@@ -266,6 +272,11 @@ def _validate(
         raise InvalidInput(
             f"invalid settings: they take {size} bytes, and a function's environment has room for "
             f"{MAX_SETTINGS_BYTES}; split auto_scaling_groups between two installations"
+        )
+    if sum(len(name) + GROUP_ARN_BYTES for name in settings.auto_scaling_groups) > MAX_ARNS_BYTES:
+        raise InvalidInput(
+            "invalid settings: the groups' ARNs do not fit into one IAM policy; split auto_scaling_groups "
+            "between two installations"
         )
     return settings.model_copy(
         update={

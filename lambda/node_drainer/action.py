@@ -26,6 +26,8 @@ MAX_BACKOFF_SECONDS = 8
 PACE_SECONDS_PER_POD = 0.0002
 # A replacement that takes longer than this to become ready is worth a message.
 QUIET_SECONDS = 60
+# Between a pod's deletion and its replacement, a sound budget can look like one that never allows.
+LASTING_SECONDS = 2
 
 Ending = tuple[Outcome, str]
 
@@ -39,8 +41,7 @@ class Work:
         self._progress = Progress(False, busy=True)
         self._machine = groups.Machine()
         self._machine_seen = self._alarmed = self._announced = float("-inf")
-        self._misses = self._failures = 0
-        self._unsaved = False
+        self._misses = self._failures = self._setbacks = 0
         self._ledger = Ledger(lease.record)
 
     def run(self) -> Json:
@@ -69,15 +70,20 @@ class Work:
                 if self._drain:
                     self._drain.close()
                 # Whoever did this may have ended the drain too, so make sure before marking again.
-                self._drain, self._misses, self._progress = None, 0, Progress(False, busy=True)
+                self._setbacks += 1
+                again = self._setbacks > 2
+                self._drain, self._misses, self._progress = None, 0, Progress(False, busy=not again)
+                if again:
+                    self._lease.say("Something keeps uncordoning the node. Stop it, so that the drain can go on.")
                 self._lease.keep(at_once=True)
-                end, pause = None, 0.2
+                self._wake.clear()
+                end, pause = None, MAX_BACKOFF_SECONDS if again else 0.2
             except ClusterGone as error:
                 end = Outcome.CLUSTER_GONE, f"{error}."
             except ClusterError as error:
                 self._failures += 1
                 self._progress, self._lease.record.empty, end = Progress(False), False, None
-                self._say(f"The cluster cannot be asked, so the instance is held: {error}")
+                self._lease.say(f"The cluster cannot be asked, so the instance is held: {error}")
                 pause = min(2 ** min(self._failures - 1, 10), MAX_BACKOFF_SECONDS)
             record = self._lease.record
             if end is None and now >= record.deadline:
@@ -88,8 +94,7 @@ class Work:
             self._announce(now)
             if now >= self._stop_at or self._stalled(now):
                 return self._lease.hand_over()
-            if self._lease.keep(self._unsaved):
-                self._unsaved = False
+            self._lease.keep()
             # On a full node, changes come faster than passes are worth making.
             self._clock.wait(min(record.remaining * PACE_SECONDS_PER_POD, 0.05))
             # While the cluster fails, its dying watches must not cut the back-off short.
@@ -118,7 +123,7 @@ class Work:
         runtime, record = self._runtime, self._lease.record
         node = nodes.mark(runtime.cluster, node, runtime.installation.name, record.cause, record.started, now)
         if record.node != node.name or not record.moved:
-            record.node, record.moved, self._unsaved = node.name, now, True
+            record.node, record.moved, self._lease.changed = node.name, now, True
             log.info("Draining", node=node.name, cause=record.cause, deadline=to_text(record.deadline))
             message = f"Draining ({record.cause}) until {to_text(record.deadline)} at the latest."
             self._notices.post(node, "DrainStarted", message, now)
@@ -131,14 +136,8 @@ class Work:
             pod = verdict.pod
             log.info("Blocked", pod=f"{pod.namespace}/{pod.name}", reason=verdict.reason, detail=verdict.message)
             self._notices.post(pod, "DrainBlocked", verdict.message, now, warning=True)
-        self._unsaved |= before != (record.pods, record.remaining)
-        self._say(self._progress.waiting_for and f"Waiting for {self._progress.waiting_for}.")
-
-    def _say(self, message: str) -> None:
-        if message != self._lease.record.message:
-            self._lease.record.message, self._unsaved = message, True
-            if message:
-                log.info(message)
+        self._lease.changed |= before != (record.pods, record.remaining)
+        self._lease.say(self._progress.waiting_for and f"Waiting for {self._progress.waiting_for}.")
 
     def _alarm(self, now: float) -> None:
         record = self._lease.record
@@ -156,9 +155,9 @@ class Work:
         if record.announced or now - self._announced < HEARTBEAT_SECONDS:
             return
         reasons = {pod["reason"] for pod in record.pods if pod["state"] == State.BLOCKED}
-        quiet = now - (record.moved or record.opened) >= QUIET_SECONDS
-        if reasons - {Reason.BUDGET} or (quiet and (reasons or self._failures)):
-            self._announced, self._unsaved = now, True
+        patience = LASTING_SECONDS if reasons - {Reason.BUDGET} else QUIET_SECONDS
+        if (reasons or self._failures) and now - (record.moved or record.opened) >= patience:
+            self._announced, self._lease.changed = now, True
             record.announced = ending.announce(self._runtime, ending.BLOCKED, record)
 
     def _stalled(self, now: float) -> bool:

@@ -28,9 +28,8 @@ class Aws:
     def __getitem__(self, service: str) -> Any:
         with self._lock:  # Clients are thread-safe. Making them is not.
             if service not in self._clients:
-                config = self._config or {"sts": _SIGN_ONLY, "dynamodb": _IMPATIENT, "events": _IMPATIENT}.get(
-                    service, _CONFIG
-                )
+                usual = _IMPATIENT if service in ("dynamodb", "events") else _CONFIG
+                config = _SIGN_ONLY if service == "sts" else self._config or usual
                 self._clients[service] = self._session.client(service, config=config)
             return self._clients[service]
 

@@ -135,15 +135,15 @@ def access(runtime: Runtime) -> list[Json]:
     except ClusterGone as error:
         return [_check("cluster", False, f"{error}. Correct cluster_name and deploy again, or destroy the stack.")]
     except ClusterError as error:
-        return [_check("cluster", False, _remedy(runtime, error))]
+        return [_check("cluster", False, remedy(runtime, error))]
     automatic = runtime.installation.cluster_access == "automatic"
-    remedy = "Apply the output of `node-drainer rbac`" + (", as the installer's were changed." if automatic else ".")
+    fix = "Apply the output of `node-drainer rbac`" + (", as the installer's were changed." if automatic else ".")
     return [
         _check("cluster", True, f"Cluster {runtime.cluster.name} answers and knows the function's role."),
         _check(
             "rights",
             not missing,
-            f"The function may not {', '.join(missing)}. {remedy}" if missing else "The function has every right.",
+            f"The function may not {', '.join(missing)}. {fix}" if missing else "The function has every right.",
         ),
     ]
 
@@ -171,7 +171,7 @@ def _missing_rights(runtime: Runtime) -> list[str]:
     return missing
 
 
-def _remedy(runtime: Runtime, error: ClusterError) -> str:
+def remedy(runtime: Runtime, error: ClusterError) -> str:
     installation = runtime.installation
     try:
         cluster = runtime.cluster.describe()

@@ -30,6 +30,8 @@ TIMEOUT = (3, 15)
 PAGE = 250
 # An outage fails every request. EKS need not hear of each one.
 DESCRIBE_EVERY = 5
+# Connections do not survive the time that Lambda keeps a process frozen, and may die without a word.
+IDLE_SECONDS = 45
 
 
 class ClusterError(Exception):
@@ -84,7 +86,7 @@ class Cluster:
         self._lock = Lock()
         self._client: Any = None
         self._address = ("", "")
-        self._described = self._signed = float("-inf")
+        self._described = self._signed = self._used = float("-inf")
         self._token = ""
 
     def describe(self) -> Json:
@@ -114,6 +116,9 @@ class Cluster:
         with self._lock:
             if self._client is None:
                 self._connect()
+            if self._clock.now() - self._used > IDLE_SECONDS:
+                self._client.rest_client.pool_manager.clear()
+            self._used = self._clock.now()
             if self._clock.now() - self._signed > TOKEN_SECONDS:
                 self._token, self._signed = sign_token(self._aws["sts"], self.name), self._clock.now()
             client, url = self._client, self._address[0] + target

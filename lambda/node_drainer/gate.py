@@ -60,10 +60,10 @@ def admit(runtime: Runtime, lease: Lease, stop_at: float) -> Json:
             outcome, message = gate.look()
             if outcome:
                 return lease.finish(outcome, message)
-            changed, lease.record.message = lease.record.message != message, message
+            lease.say(message)
             if runtime.clock.now() >= stop_at:
                 return lease.hand_over()
-            lease.keep(changed)
+            lease.keep()
             runtime.clock.wait(POLL_SECONDS)
     except Lost as lost:
         return lost.answer

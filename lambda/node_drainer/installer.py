@@ -8,15 +8,20 @@ import os
 import urllib.request
 from typing import Any
 
-from . import rbac
+from botocore.config import Config
+
+from . import check, rbac
 from .aws import AWS_ERRORS, Aws
 from .clock import Clock, persist
 from .cluster import Cluster, ClusterError, ClusterGone, Json, path
 from .report import log
+from .runtime import Runtime
 from .settings import Installation
 
 # Access entries and IAM policies take some seconds to apply.
 PATIENCE_SECONDS = 120
+# The function's check can take a cold start and several timeouts of its own.
+_CONFIG = Config(connect_timeout=3, read_timeout=60, retries={"mode": "standard", "total_max_attempts": 2})
 KINDS = {"ClusterRole": "clusterroles", "ClusterRoleBinding": "clusterrolebindings"}
 
 
@@ -30,7 +35,7 @@ def handler(event: Json, context: Any) -> None:
     identity = f"rbac/{event['ResourceProperties'].get('ClusterName')}"
     reply["PhysicalResourceId"] = event.get("PhysicalResourceId") if event["RequestType"] == "Delete" else identity
     try:
-        run(event, Installation.from_environment(os.environ), Aws(), Clock())
+        run(event, Installation.from_environment(os.environ), Aws(config=_CONFIG), Clock())
         reply["Status"] = "SUCCESS"
     except Exception as error:  # Without a reply, CloudFormation waits for an hour.
         log.exception("Could not set up cluster access")
@@ -51,14 +56,17 @@ def run(event: Json, installation: Installation, aws: Aws, clock: Clock) -> None
             # With the access entry gone they grant nothing, so they must not hold the stack.
             log.warning("Left the RBAC objects, if the cluster still exists", error=str(error))
         return
-    cluster = Cluster(installation.cluster_name, aws, clock)
+    runtime = Runtime(installation, aws, clock)
     wanted = rbac.manifests(installation, installation.name, by_installer=True)
 
     def install() -> None:
-        reconcile(cluster, installation.name, wanted)
+        reconcile(runtime.cluster, installation.name, wanted)
         _verify(aws, properties["FunctionName"])
 
-    persist(clock, PATIENCE_SECONDS, (ClusterError, NotReady, *AWS_ERRORS), install)
+    try:
+        persist(clock, PATIENCE_SECONDS, (ClusterError, NotReady, *AWS_ERRORS), install)
+    except ClusterError as error:
+        raise NotReady(str(error) if error.status else check.remedy(runtime, error)) from error
 
 
 def reconcile(cluster: Cluster, name: str, wanted: list[Json]) -> None:

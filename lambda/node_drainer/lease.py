@@ -46,6 +46,8 @@ class Lease:
     def __init__(self, runtime: Runtime, record: Record, token: str | None = None, resume_only: bool = False) -> None:
         """Claims the record, or raises Lost. With `resume_only`, a record that is gone stays gone."""
         self.record, self.stored = record, False
+        # Set by whoever changes the record in a way that people should see soon.
+        self.changed = False
         self._runtime, self._token, self._resume_only = runtime, token, resume_only
         self._holder = uuid.uuid4().hex
         self._beaten = self._saved = runtime.clock.now()
@@ -59,7 +61,7 @@ class Lease:
             if stored is None and self._resume_only:
                 raise Lost(of_record(record, Outcome.NO_ACTION, "The drain has ended."))
             if stored and self._outlived(stored):
-                ending.close(self._runtime, stored, Outcome.NO_ACTION, "A later action took its place.")
+                ending.close(self._runtime, stored, Outcome.NO_ACTION, "A later action took its place.", strict=True)
                 continue
             if stored:
                 record = merge(stored, record)
@@ -82,7 +84,8 @@ class Lease:
             started = groups.action_start(self._runtime.aws, wanted.group, wanted.instance_id)
         except AWS_ERRORS:
             started = None
-        return stored.precedes(started or wanted.started)
+        # Without it, only an event with a token knows a start. Any other has merely guessed one.
+        return stored.precedes(started) if started else self._token is not None
 
     def _save(self, seconds: float = LEASE_SECONDS) -> None:
         self._saved = self._runtime.clock.now()
@@ -98,16 +101,22 @@ class Lease:
             self._table_works = False
             log.warning("Going on without the table", error=str(error))
 
-    def keep(self, changed: bool = False, at_once: bool = False) -> bool:
-        """Heartbeat and save when it is time, and return whether it saved. Raises Lost."""
+    def keep(self, at_once: bool = False) -> None:
+        """Heartbeat and save when it is time. Raises Lost."""
         now = self._runtime.clock.now()
         if self.record.hooked and (at_once or now - self._beaten >= HEARTBEAT_SECONDS):
             self._beaten = now
             self._heartbeat()
-        due = at_once or now - self._saved >= (SAVE_SECONDS if changed and self._table_works else RENEW_SECONDS)
-        if due:
+        if at_once or now - self._saved >= (SAVE_SECONDS if self.changed and self._table_works else RENEW_SECONDS):
+            self.changed = False
             self._save()
-        return due
+
+    def say(self, message: str) -> None:
+        """Put what the work waits for into the record, and into the log if it is news."""
+        if message != self.record.message:
+            self.record.message, self.changed = message, True
+            if message:
+                log.info(message)
 
     def _heartbeat(self) -> None:
         try:

@@ -17,6 +17,7 @@ KEEP_SECONDS = 90 * 24 * 3600
 MAX_PODS = 250
 # Between our clock and Auto Scaling's.
 SKEW_SECONDS = 5
+RECENT_SECONDS = 150
 
 Cause = Literal["termination", "spot", "manual", "launch"]
 
@@ -69,6 +70,10 @@ class Record:
 
     def held(self, now: float) -> bool:
         return now < self.lease_until
+
+    def is_recent(self, now: float) -> bool:
+        """Worked on so lately that the instance cannot have gone and come back since."""
+        return now - self.lease_until < RECENT_SECONDS
 
     def precedes(self, started: float) -> bool:
         """Whether an action that started then is a later one. An instance has only one open at a time."""

@@ -80,13 +80,15 @@ def _tend(
     runtime: Runtime, function_name: str, instance: Instance, launch: bool, record: Record | None, groups_known: bool
 ) -> list[Json]:
     now, waiting = runtime.clock.now(), instance.state in (LAUNCH_WAITS if launch else TERMINATION_WAITS)
-    if record and now >= record.deadline and not (waiting and _is_later_action(runtime, record)):
+    ended = record and record.hooked and groups_known and not waiting
+    may_wait = waiting or not groups_known
+    if record and now >= record.deadline and not ended and not (may_wait and _is_later_action(runtime, record)):
         # Whoever holds the lease may be dead, and the next sweep would be too late.
         outcome, message = gate.Gate(runtime, record).look() if launch else ending.conclusion(record)
         return [ending.finish(runtime, record, outcome or Outcome.UNVERIFIED, message, patience=PATIENCE_SECONDS)]
     if record and record.held(now) and (record.hooked or not waiting):
         return [of_record(record, Outcome.IN_PROGRESS, "An invocation is working on it.")]
-    if record and record.hooked and groups_known and not waiting:
+    if record and ended:
         return [ending.close(runtime, record, Outcome.NO_ACTION, "The lifecycle action has ended.")]
     dispatch(runtime, function_name, instance.id, instance.group, launch)
     return [result(Outcome.IN_PROGRESS, "Handed to a new invocation.", instance.id)]
@@ -97,7 +99,10 @@ def _is_later_action(runtime: Runtime, record: Record) -> bool:
     if not record.hooked:
         return True
     read = partial(groups.action_start, runtime.aws, record.group, record.instance_id)
-    return record.precedes(persist(runtime.clock, PATIENCE_SECONDS, AWS_ERRORS, read) or 0)
+    try:
+        return record.precedes(persist(runtime.clock, PATIENCE_SECONDS, AWS_ERRORS, read) or 0)
+    except AWS_ERRORS:
+        return not record.is_recent(runtime.clock.now())
 
 
 def _welcome_back(runtime: Runtime, instances: dict[str, Instance], records: dict[str, Record]) -> list[Json]:

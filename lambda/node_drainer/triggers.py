@@ -1,6 +1,7 @@
 """The ways that work starts. Each first proves that it may touch the node."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from . import ending, gate, groups, preview
@@ -70,7 +71,7 @@ def _answer_hook(runtime: Runtime, hook: groups.Hook, started: float | None, sto
             passed = "CONTINUE" if ask(runtime, lambda: hook.complete("CONTINUE")) else None
             message = "It is checked when it leaves the warm pool."
             return result(Outcome.ADMITTED, message, hook.instance_id, lifecycle_result=passed)
-        started = started or ask(runtime, lambda: groups.action_start(runtime.aws, hook.group, hook.instance_id))
+        started = started or ask(runtime, lambda: _start_of(runtime, hook, launch))
     except AWS_ERRORS as error:
         if not groups.is_passing(error):
             raise
@@ -82,9 +83,21 @@ def _answer_hook(runtime: Runtime, hook: groups.Hook, started: float | None, sto
     return work(runtime, record, stop_at, hook.token)
 
 
+def _start_of(runtime: Runtime, hook: groups.Hook, launch: bool) -> float | None:
+    try:
+        return groups.action_start(runtime.aws, hook.group, hook.instance_id)
+    except AWS_ERRORS:
+        with suppress(TableError):
+            record = runtime.table.get(key_of(hook.instance_id, launch))
+            if record and record.hooked and record.is_recent(runtime.clock.now()):
+                return record.started
+        raise
+
+
 def spot(runtime: Runtime, event: Spot, stop_at: float) -> Json:
     instance_id = event.detail.instance_id
-    instance = ask(runtime, lambda: groups.instance(runtime.aws, instance_id))
+    # No sweep can find a notice again, so this is worth asking for as long as the notice is.
+    instance = persist(runtime.clock, SPOT_SECONDS, AWS_ERRORS, lambda: groups.instance(runtime.aws, instance_id))
     if instance is None or instance.group not in runtime.installation.auto_scaling_groups:
         return result(Outcome.IGNORED, "The instance is not in one of our groups.", instance_id)
     now = runtime.clock.now()
