@@ -16,15 +16,6 @@ settings.load_profile("seeded")
 def pytest_configure():
     # Importing aws_cdk starts Node.js, so the sandbox's must be on the path before tests are collected.
     os.environ["PATH"] = f"{tools.fetch(print)}/path:{os.environ['PATH']}"
-    for name in [name for name in os.environ if name.startswith(("AWS_", "CDK_"))]:
-        del os.environ[name]
-    os.environ |= {
-        "AWS_ACCESS_KEY_ID": "SANDBOX",
-        "AWS_SECRET_ACCESS_KEY": "SANDBOX",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
 
 
 @pytest.fixture(scope="session")

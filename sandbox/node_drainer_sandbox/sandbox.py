@@ -19,7 +19,7 @@ from typing import Any
 import boto3
 from botocore.config import Config
 
-from . import stacks, tools
+from . import DUMMIES, stacks, tools
 from .bus import Bus
 from .clock import Clock
 from .control_plane import ControlPlane
@@ -71,7 +71,7 @@ class Sandbox:
         self.gateway, self.eks = Gateway(self.iam), Eks(self.iam)
         cleanup.callback(self.gateway.close)
         self.endpoint = f"http://localhost:{self.gateway.port}"  # moto misreads template URLs on 127.0.0.1.
-        self._session = boto3.Session("SANDBOX", "SANDBOX", region_name=REGION, botocore_session=_blank_session())
+        self._session = boto3.Session(region_name=REGION)
         self._clients: dict[str, Any] = {}
         self._lock = threading.Lock()
         self.functions = Functions(self.tools, self.folder, self.processes, self.clock, self.gateway.port)
@@ -125,11 +125,7 @@ class Sandbox:
             "AWS_ENDPOINT_URL_S3": self.endpoint,
             "AWS_REGION": REGION,
             "AWS_DEFAULT_REGION": REGION,
-            "AWS_ACCESS_KEY_ID": "SANDBOX",
-            "AWS_SECRET_ACCESS_KEY": "SANDBOX",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-            "AWS_EC2_METADATA_DISABLED": "true",
+            **DUMMIES,
             "CDK_HOME": str(self.folder / "cdk-home"),
             "CDK_S3_FORCE_PATH_STYLE": "true",
             "CDK_DISABLE_CLI_TELEMETRY": "true",
@@ -140,8 +136,7 @@ class Sandbox:
         }
 
     def environment(self) -> dict[str, str]:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "CDK_"))}
-        return inherited | self.variables() | {"PATH": f"{self.tools}/path:{os.environ['PATH']}"}
+        return os.environ | self.variables() | {"PATH": f"{self.tools}/path:{os.environ['PATH']}"}
 
     def run(self, *command: str | Path, seconds: float = 180) -> str:
         """Run a program against the sandbox, and return what it printed."""
@@ -195,15 +190,6 @@ class Sandbox:
     def deployed(self, stack: str) -> Deployed:
         outputs = self.client("cloudformation").describe_stacks(StackName=stack)["Stacks"][0]["Outputs"]
         return Deployed(self.functions, outputs[0]["OutputValue"])
-
-
-def _blank_session() -> Any:
-    """A session that ignores the user's profile and configuration files."""
-    from botocore.session import Session
-
-    unset = {"profile": (None, None, None, None)}
-    files = dict.fromkeys(("config_file", "credentials_file"), (None, None, os.devnull, None))
-    return Session(session_vars=unset | files)
 
 
 @contextmanager
