@@ -29,7 +29,8 @@ def test_a_short_run_finds_no_violation(world, monkeypatch):
     box.functions.cool(function)
     box.bus.delivering = True
 
-    violations = chaos.run(box, world.deployed, 3, nodes=9, say=said.append, stuck=False)
+    # This seed restarts the API server early, before so short a rollout can be over.
+    violations = chaos.run(box, world.deployed, 70, nodes=9, say=said.append, stuck=False)
 
     assert violations == [], "\n".join(said)
     assert "API server restarts" in said[-1]

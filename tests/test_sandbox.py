@@ -65,7 +65,7 @@ def test_a_missing_rbac_rule_is_refused_and_named(world):
     fewer = [rule for rule in rules if rule["resources"] != ["pods/eviction"]]
     world.kube.patch("ClusterRole", None, world.name, {"rules": fewer})
     try:
-        assert "may not create pods/eviction" in json.dumps(world.handle({"command": "check"}))
+        world.wait(lambda: "may not create pods/eviction" in json.dumps(world.handle({"command": "check"})))
         drain = world.start(world.terminate(instance))
         assert 'cannot create resource "pods/eviction"' in world.wait_blocked("app")
         assert instance.state == "Terminating:Wait"

@@ -11,7 +11,6 @@ class Exit(IntEnum):
     INPUT = 2
     # There is no answer: credentials, the stack, the function or the cluster are at fault.
     UNAVAILABLE = 3
-    INTERRUPTED = 130
 
 
 class Failure(Exception):
