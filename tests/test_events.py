@@ -65,6 +65,13 @@ def test_an_event_of_another_hook_on_our_group_is_ignored(world, monkeypatch):
     assert world.calls() == []
 
 
+def test_spaces_around_a_name_change_nothing(world):
+    event = world.terminate(world.node())
+    for field in ("AutoScalingGroupName", "LifecycleHookName", "EC2InstanceId"):
+        event["detail"][field] = f" {event['detail'][field]} "
+    assert world.handle(event)["outcome"] == "drained"
+
+
 def test_an_event_of_another_group_is_ignored(world):
     event = world.terminate(world.node())
     event["detail"]["AutoScalingGroupName"] = "another"

@@ -29,7 +29,8 @@ def read(name: str) -> Any:
     except UnicodeDecodeError:
         raise InvalidInput(f"{name} is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None
     except json.JSONDecodeError as error:
-        raise InvalidInput(f"{name} is not JSON: {error.msg} at line {error.lineno}, column {error.colno}.") from None
+        where = f"{error.msg} at line {error.lineno}, column {error.colno}"
+        raise InvalidInput(f"{name} is not JSON: {where}. JSON has no comments or trailing commas.") from None
     except (RecursionError, ValueError):
         raise InvalidInput(f"{name} is nested too deeply, or has too long a number, to be an event.") from None
 

@@ -1,5 +1,6 @@
 """The node-drainer command. Heavy imports wait until a command needs them, to keep --help quick."""
 
+import io
 import re
 import sys
 import time
@@ -279,6 +280,8 @@ def _failure(error: Exception) -> Failure:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A cluster's message may not fit the locale's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(_options_first(sys.argv[1:] if arguments is None else arguments), prog_name="node-drainer")
     except Exception as error:  # noqa: BLE001

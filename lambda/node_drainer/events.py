@@ -26,6 +26,7 @@ def _node_name(value: object) -> str:
     return name
 
 
+Name = Annotated[str, BeforeValidator(text)]
 InstanceId = Annotated[str, BeforeValidator(text), AfterValidator(_instance_id)]
 
 
@@ -35,8 +36,8 @@ class _Model(BaseModel):
 
 
 class LifecycleDetail(_Model):
-    group: str = Field(alias="AutoScalingGroupName", min_length=1, max_length=255)
-    hook: str = Field(alias="LifecycleHookName", min_length=1, max_length=255)
+    group: Name = Field(alias="AutoScalingGroupName", min_length=1, max_length=255)
+    hook: Name = Field(alias="LifecycleHookName", min_length=1, max_length=255)
     instance_id: InstanceId = Field(alias="EC2InstanceId")
     token: str | None = Field(None, alias="LifecycleActionToken", min_length=36, max_length=36)
 
