@@ -31,6 +31,8 @@ def deploy(world, monkeypatch, **settings):
 
 def cluster(world, nodes=2):
     instances = [world.node() for _ in range(nodes)]
+    for instance in instances:  # EC2 gives launch times in whole seconds, so old nodes must be older than that.
+        instance.launched -= 60
     world.workload("DaemonSet", "cni", tolerations=[{"operator": "Exists"}])
     world.ready(nodes)
     return instances
