@@ -1,4 +1,4 @@
-"""A cluster that is down, deleted or changed, and a set-up that is broken."""
+"""A cluster that is down, deleted or changed."""
 
 import base64
 import ssl
@@ -142,55 +142,3 @@ def test_chain_and_hostname_are_still_checked(world, monkeypatch, tmp_path, wron
 def test_the_token_names_the_partitions_own_sts(region, host):
     token = sign_token(Aws(boto3.Session("KEY", "SECRET", region_name=region))["sts"], "prod")
     assert urlsplit(base64.urlsafe_b64decode(token.partition(".")[2] + "===").decode()).netloc == host
-
-
-def break_set_up(world, monkeypatch, how):
-    box = world.box
-    world.node(joins=how != "no nodes")
-    if how == "cluster":
-        box.eks.exists = False
-    elif how == "group":
-        monkeypatch.delitem(world.fleet.groups, "batch")
-    elif how == "hook":
-        monkeypatch.setattr(world.fleet.groups["batch"], "hooks", {})
-    elif how == "private":
-        monkeypatch.setattr(box.eks, "public", False)
-        monkeypatch.setattr(box.eks, "endpoint", f"https://127.0.0.1:{free_ports(1)[0]}")
-    elif how == "mode":
-        monkeypatch.setattr(box.eks, "authentication_mode", "CONFIG_MAP")
-        # The API server remembers a good token for ten seconds, and one second's tokens are the same.
-        world.passes(1)
-
-
-@pytest.mark.parametrize(
-    ("how", "remedy"),
-    [
-        ("cluster", "Correct cluster_name"),
-        ("group", "There is no group batch. Correct auto_scaling_groups"),
-        ("hook", "Group batch lacks hook"),
-        ("no nodes", "their group serves another cluster"),
-        ("private", "deploy with vpc_id, subnet_ids and security_group_ids"),
-        ("mode", "Switch it to API_AND_CONFIG_MAP"),
-    ],
-)
-def test_a_broken_set_up_is_named_by_check_and_alarmed_by_the_sweep(world, monkeypatch, capsys, how, remedy):
-    break_set_up(world, monkeypatch, how)
-
-    checked, (swept, _) = world.handle(CHECK), world.sweep()
-
-    assert not checked["ok"]
-    assert remedy in " ".join(each["message"] for each in checked["checks"] if not each["ok"])
-    assert remedy in " ".join(swept["problems"])
-    assert dict(metrics(capsys))["SweepProblems"] >= 1
-
-
-def test_the_deployed_alarms_watch_the_metrics_that_the_bundle_writes(world):
-    world.deployed.invoke({"command": "sweep"})
-    line = [each for each in world.box.functions.logs(world.deployed.function) if "SweepProblems" in each][-1]
-    [written] = line["_aws"]["CloudWatchMetrics"]
-    dimensions = [{"Name": name, "Value": line[name]} for name in written["Dimensions"][0]]
-    alarms = world.box.client("cloudwatch").describe_alarms()["MetricAlarms"]
-    watching = [
-        each for each in alarms if (each["Namespace"], each["Dimensions"]) == (written["Namespace"], dimensions)
-    ]
-    assert {each["MetricName"] for each in watching} == {"BlockedAtHalfTime", "TimedOut", "SweepProblems"}

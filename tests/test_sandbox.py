@@ -1,7 +1,6 @@
 """The sandbox is the evidence, so it must be able to say no."""
 
 import base64
-import copy
 import json
 import signal
 import subprocess
@@ -12,7 +11,6 @@ import pytest
 from botocore.exceptions import ClientError
 
 from node_drainer.cluster import sign_token
-from node_drainer_sandbox.iam import listed
 from node_drainer_sandbox.kube import Kube, KubeError
 from node_drainer_sandbox.processes import until
 
@@ -36,16 +34,13 @@ def test_a_token_without_the_cluster_header_is_refused(world):
 
 
 def test_a_missing_iam_action_is_refused(world, monkeypatch):
-    policies = copy.deepcopy(world.deployed.function.role.policies)
-    for statement in (each for policy in policies.values() for each in policy["Statement"]):
-        statement["Action"] = [each for each in listed(statement["Action"]) if each != "eks:DescribeCluster"]
-    monkeypatch.setattr(world.deployed.function.role, "policies", policies)
-    monkeypatch.setattr(world.box.gateway, "denied", [])
+    world.revoke("autoscaling:RecordLifecycleActionHeartbeat", monkeypatch)
+    world.clock.hurry = True
 
-    answer = world.handle({"command": "check"})
+    with pytest.raises(ClientError, match="not authorized to perform: autoscaling:RecordLifecycleActionHeartbeat"):
+        world.drain(world.node())
 
-    assert not answer["ok"]
-    assert "not authorized to perform: eks:DescribeCluster" in json.dumps(answer)
+    assert world.writes() == []
 
 
 def test_the_role_cannot_complete_another_groups_action(world, monkeypatch):

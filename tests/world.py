@@ -4,6 +4,7 @@ In this process the handler runs on an injected clock, with the deployed role's 
 token and RBAC are enforced as they are for the bundle.
 """
 
+import copy
 import itertools
 import json
 import os
@@ -22,7 +23,7 @@ from node_drainer.handler import handle
 from node_drainer.runtime import Runtime
 from node_drainer.settings import Installation
 from node_drainer_sandbox import workloads
-from node_drainer_sandbox.iam import AwsError
+from node_drainer_sandbox.iam import AwsError, listed
 from node_drainer_sandbox.kubelet import timestamp
 from node_drainer_sandbox.processes import until
 
@@ -127,6 +128,16 @@ class World:
     def handle(self, event, seconds=900):
         return self.start(event, seconds).result(40)
 
+    def before_request(self, act):
+        """Call `act(method, target)` before each request to the cluster. It may raise in the cluster's place."""
+        send = self.runtime.cluster.request
+
+        def request(method, target, *rest, **query):
+            act(method, target)
+            return send(method, target, *rest, **query)
+
+        self.runtime.cluster.request = request
+
     def kill(self, *invocations):
         self.clock.killed = True
         for invocation in invocations:
@@ -187,6 +198,14 @@ class World:
                 raise AwsError(code, "injected", status)
 
         self.box.gateway.fault = fault
+
+    def revoke(self, action, monkeypatch):
+        """Take one action out of the deployed IAM policies."""
+        policies = copy.deepcopy(self.deployed.function.role.policies)
+        for statement in (each for policy in policies.values() for each in policy["Statement"]):
+            statement["Action"] = [each for each in listed(statement["Action"]) if each != action]
+        monkeypatch.setattr(self.deployed.function.role, "policies", policies)
+        monkeypatch.setattr(self.box.gateway, "denied", [])
 
     def heal(self):
         self.box.gateway.fault = lambda _: None

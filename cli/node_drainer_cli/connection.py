@@ -10,7 +10,7 @@ from botocore import exceptions
 from botocore.config import Config
 
 from node_drainer import events
-from node_drainer.aws import Aws, error_code
+from node_drainer.aws import Aws, error_code, is_denial
 from node_drainer.record import Table
 from node_drainer.results import Json, Outcome
 from node_drainer.settings import OUTPUT_DESCRIPTION, Installation
@@ -105,6 +105,6 @@ def explain(error: Exception) -> str:
     expired = exceptions.SSOError | exceptions.TokenRetrievalError | exceptions.CredentialRetrievalError
     if isinstance(error, expired) or error_code(error).startswith(_BAD_CREDENTIALS):
         return "Your AWS credentials have expired or are not valid. Log in again, or give --profile."
-    if error_code(error).startswith("AccessDenied"):
+    if is_denial(error):
         return f"{error}. docs/permissions.md lists what the command line needs."
     return str(error)

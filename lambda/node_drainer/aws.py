@@ -36,3 +36,8 @@ class Aws:
 
 def error_code(error: Exception) -> str:
     return str(error.response["Error"].get("Code", "")) if isinstance(error, ClientError) else ""
+
+
+def is_denial(error: Exception) -> bool:
+    """Throttling and outages pass. A missing right does not."""
+    return error_code(error).startswith(("AccessDenied", "UnauthorizedOperation"))

@@ -3,37 +3,33 @@
 from collections.abc import Iterable
 from math import ceil
 
-from . import fitness, groups, rbac
+from . import fitness, groups, probes, rbac
 from . import node as nodes
-from .aws import AWS_ERRORS
+from .aws import AWS_ERRORS, is_denial
 from .cluster import ClusterError, ClusterGone, Json, path
 from .pods import tolerates
-from .record import TableError
 from .runtime import Runtime
 
 Members = dict[str, list[groups.Instance]]
 
 # Hooks take a call for each group, so a sweep checks a share, and all are seen in the alarm's period.
 SWEEPS_PER_ROUND = 5
-ROUTE = "In a VPC, the function needs a NAT route or an endpoint for it: see docs/private-clusters.md."
 
 
 def _check(name: str, ok: bool, message: str) -> Json:
     return {"name": name, "ok": ok, "message": message}
 
 
-def everything(runtime: Runtime) -> list[Json]:
+def everything(runtime: Runtime, function_name: str) -> list[Json]:
     checks = access(runtime)
     reachable = all(each["ok"] for each in checks)
     try:
-        runtime.table.get("check")
-        checks.append(_check("table", True, "The table answers."))
-    except TableError as error:
-        checks.append(_check("table", False, f"{error}. {ROUTE}"))
-    try:
         members = groups.members(runtime.aws, runtime.installation.auto_scaling_groups)
     except AWS_ERRORS as error:
-        return [*checks, _check("groups", False, f"Cannot describe the groups: {error}. {ROUTE}")]
+        fix = probes.DENIED if is_denial(error) else probes.ROUTE
+        return [*checks, _check("groups", False, f"Cannot describe the groups: {error}. {fix}")]
+    for service, why in probes.problems(runtime, function_name, list(members)).items():
+        checks.append(_check(f"aws {service}", not why, why or "It answers, and allows each call."))
     checks += _groups(runtime, members, runtime.installation.auto_scaling_groups)
     return checks + (_every_node(runtime, members) + _daemon_sets(runtime) if reachable else [])
 

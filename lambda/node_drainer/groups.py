@@ -66,11 +66,6 @@ def action_start(aws: Aws, group: str, instance_id: str) -> float | None:
     return None
 
 
-def is_passing(error: Exception) -> bool:
-    """Throttling and outages pass. Missing rights do not, and should show as errors."""
-    return not error_code(error).startswith("AccessDenied")
-
-
 def machine(aws: Aws, instance_id: str) -> Machine:
     """Only a short cut, so a drain goes on without it."""
     try:

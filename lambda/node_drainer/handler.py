@@ -44,7 +44,7 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Json:
         case events.Sweep():
             return sweep.sweep(runtime, context.function_name)
         case events.Check():
-            checks = check.access(runtime) if event.access_only else check.everything(runtime)
+            checks = check.access(runtime) if event.access_only else check.everything(runtime, context.function_name)
             return {"ok": all(each["ok"] for each in checks), "checks": checks}
     try:
         match event:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from . import ending, gate, groups, preview
 from .action import Work
-from .aws import AWS_ERRORS
+from .aws import AWS_ERRORS, is_denial
 from .clock import persist
 from .cluster import Json
 from .events import Launch, Lifecycle, Spot
@@ -73,7 +73,7 @@ def _answer_hook(runtime: Runtime, hook: groups.Hook, started: float | None, sto
             return result(Outcome.ADMITTED, message, hook.instance_id, lifecycle_result=passed)
         started = started or ask(runtime, lambda: _start_of(runtime, hook, launch))
     except AWS_ERRORS as error:
-        if not groups.is_passing(error):
+        if is_denial(error):  # It should show as an error, and so as an alarm.
             raise
         return result(Outcome.IN_PROGRESS, f"The next sweep will try again: {error}", hook.instance_id)
     now = runtime.clock.now()

@@ -53,6 +53,8 @@ class Bus:
 
     def put_events(self, Entries: Sequence[Json]) -> Json:
         for entry in Entries:
+            if not {"Source", "DetailType", "Detail"} <= set(entry):
+                raise AwsError("ValidationException", "Source, DetailType and Detail are required")
             if entry["Source"].startswith("aws.") or len(entry["Detail"]) > 256 * 1024:
                 raise AwsError("ValidationException", "The entry has a reserved source, or is too large")
             detail = json.loads(entry["Detail"])

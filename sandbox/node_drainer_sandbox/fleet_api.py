@@ -84,12 +84,14 @@ class AutoScaling:
         pool = [each for each in self._fleet.members(AutoScalingGroupName) if each.state.startswith("Warmed")]
         return page("Instances", [_member(each) for each in pool], MaxRecords, NextToken)
 
-    def describe_auto_scaling_instances(self, InstanceIds: Sequence[str] = (), NextToken: str = "") -> Json:
+    def describe_auto_scaling_instances(
+        self, InstanceIds: Sequence[str] = (), MaxRecords: int = 50, NextToken: str = ""
+    ) -> Json:
         if len(InstanceIds) > 50:
             raise AwsError("ValidationError", "The number of instance ids that may be passed in is limited to 50")
         found = [self._fleet.instances.get(each) for each in InstanceIds or list(self._fleet.instances)]
         members = [_member(each) for each in found if each and each.state != "Terminated"]
-        return page("AutoScalingInstances", members, 50, NextToken)
+        return page("AutoScalingInstances", members, MaxRecords, NextToken)
 
     def describe_lifecycle_hooks(self, AutoScalingGroupName: str) -> Json:
         hooks = [
@@ -162,7 +164,7 @@ class Ec2:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
 
-    def describe_instances(self, InstanceIds: Sequence[str] = ()) -> Json:
+    def describe_instances(self, InstanceIds: Sequence[str] = (), MaxResults: int = 1000, NextToken: str = "") -> Json:
         if unknown := [each for each in InstanceIds if each not in self._fleet.instances]:
             raise AwsError("InvalidInstanceID.NotFound", f"The instance ID '{unknown[0]}' does not exist")
         described = [
@@ -174,4 +176,4 @@ class Ec2:
             }
             for each in (self._fleet.instances[name] for name in InstanceIds or list(self._fleet.instances))
         ]
-        return {"Reservations": [{"Instances": [each]} for each in described]}
+        return page("Reservations", [{"Instances": [each]} for each in described], MaxResults, NextToken)

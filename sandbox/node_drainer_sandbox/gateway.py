@@ -127,6 +127,9 @@ class Gateway:
 
     def _invoke(self, name: str, kind: str | None, payload: bytes) -> Response:
         functions = self.services["lambda"]
+        if kind == "DryRun":
+            functions.get(name)
+            return Response(status=204)
         if kind == "Event":
             functions.invoke_later(functions.get(name).name, payload)
             return Response(status=202)
