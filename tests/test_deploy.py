@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from node_drainer import rbac
 from node_drainer.installer import reconcile
@@ -96,6 +97,22 @@ def test_manual_access_in_two_steps(box, install, world_of, monkeypatch):
 
     assert world.deployed.invoke(world.terminate(instance))["outcome"] == "drained"
     assert instance.killed == []
+
+
+def test_an_access_entry_alone_holds_instances_until_the_user_applies_the_rbac(box, install, world_of, cli):
+    roles = rbac_names(box)
+    world = world_of(install("entry", cluster_access="access-entry"))
+    assert rbac_names(box) == roles
+    assert "Apply the output of `node-drainer rbac`" in cli("check", stack="entry")[1]
+    world.pod("app", instance := world.node())
+    drain = world.start(world.terminate(instance))
+    world.wait(lambda: any("forbidden" in each.message for each in world.records()) or world.jump(1))
+
+    for manifest in yaml.safe_load_all(cli("rbac", stack="entry")[1]):
+        box.kube.create(manifest)
+    world.clock.hurry = True
+
+    assert (drain.result(20)["outcome"], instance.killed) == ("drained", [])
 
 
 def test_the_installer_touches_only_what_has_its_label(world):

@@ -62,17 +62,15 @@ def test_a_name_that_passes_to_another_instance_mid_drain_is_left_alone(world, b
     assert len(world.requests("patch", "nodes")) == 1
 
 
-def test_a_taint_added_between_our_read_and_write_survives(world, monkeypatch):
+def test_a_taint_added_between_our_read_and_write_survives(world):
     world.stuck(instance := world.node())
-    cluster, theirs = world.runtime.cluster, [{"key": "theirs", "effect": "NoSchedule"}]
-    send = cluster.request
+    theirs = [{"key": "theirs", "effect": "NoSchedule"}]
 
-    def race(method, *rest, **query):
+    @world.before_request
+    def race(method, _):
         if method == "PATCH" and theirs:
             world.kube.patch("Node", None, instance.node, {"spec": {"taints": [theirs.pop()]}})
-        return send(method, *rest, **query)
 
-    monkeypatch.setattr(cluster, "request", race)
     world.start(world.terminate(instance))
     world.wait_marked(instance)
 

@@ -150,19 +150,15 @@ def test_a_pod_whose_namespace_is_being_deleted_is_waited_for(world):
     assert instance.state == "Terminating:Wait"
 
 
-def test_a_pod_that_was_made_again_on_another_node_is_not_evicted(world, monkeypatch):
+def test_a_pod_that_was_made_again_on_another_node_is_not_evicted(world):
     instance, other = world.node(), world.node()
     world.pod("db-0", instance)
-    cluster = world.runtime.cluster
-    send = cluster.request
 
-    def move_it_first(method, target, *rest, **query):
+    @world.before_request
+    def move_it_first(_, target):
         if target.endswith("/eviction"):
             world.kube.delete("Pod", world.namespace, "db-0", gracePeriodSeconds=0)
             world.pod("db-0", other)
-        return send(method, target, *rest, **query)
-
-    monkeypatch.setattr(cluster, "request", move_it_first)
 
     assert world.drain(instance)["outcome"] == "drained"
     assert world.wait(world.evictions) == [("db-0", 409)]
@@ -271,19 +267,15 @@ def test_a_job_is_evicted_in_time_for_its_grace_period_but_not_before_half_time(
     assert states(drain.result(10)) == {"job": ("evicted", "no-owner")}
 
 
-def test_the_node_gets_events_and_a_failure_to_write_one_fails_nothing(world, monkeypatch):
+def test_the_node_gets_events_and_a_failure_to_write_one_fails_nothing(world):
     world.drain(first := world.node())
     assert {each["reason"] for each in world.notices(first.node, "default")} == {"DrainStarted", "DrainFinished"}
 
-    cluster = world.runtime.cluster
-    send = cluster.request
-
-    def no_events(method, target, *rest, **query):
+    @world.before_request
+    def no_events(_, target):
         if target.endswith("/events"):
             raise ClusterError("etcd is full", 500)
-        return send(method, target, *rest, **query)
 
-    monkeypatch.setattr(cluster, "request", no_events)
     assert world.drain(world.node())["outcome"] == "drained"
 
 

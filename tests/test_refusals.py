@@ -92,17 +92,15 @@ def test_a_blocked_drain_makes_less_than_one_request_a_second(world, webhook):
 
 
 @pytest.mark.parametrize("answer", [ClusterError("Too many requests", 429, retry_after=1), ClusterError("no", 409)])
-def test_overload_and_conflicts_mean_neither_blocked_nor_gone(world, monkeypatch, answer):
+def test_overload_and_conflicts_mean_neither_blocked_nor_gone(world, answer):
     world.pod("app", instance := world.node())
-    cluster, answers = world.runtime.cluster, [answer]
-    send = cluster.request
+    answers = [answer]
 
-    def overloaded(method, target, *rest, **query):
+    @world.before_request
+    def overloaded(_, target):
         if target.endswith("/eviction") and answers:
             raise answers.pop()
-        return send(method, target, *rest, **query)
 
-    monkeypatch.setattr(cluster, "request", overloaded)
     drain = world.start(world.terminate(instance))
     world.wait(lambda: not answers)
     world.passes()
