@@ -68,9 +68,9 @@ def test_after_a_kill_work_resumes_within_two_minutes(world):
     deadline = world.records()[0].deadline
     world.kill(drain)
     world.unstick()
-    world.jump(30)
+    world.jump(15)
     assert world.sweep()[1] == []
-    world.jump(21)  # The lease is over. The next sweep is at most a minute away.
+    world.jump(16)  # The lease is over. The next sweep is at most a minute away.
 
     result = world.resume().result(20)
 

@@ -14,9 +14,9 @@ from .report import log
 from .results import Outcome, of_record
 from .runtime import Runtime
 
-# With a sweep each minute, work resumes within 110 s of a kill.
-LEASE_SECONDS = 50
-RENEW_SECONDS = 15
+# With a sweep each minute, work resumes within 90 s of a kill. That leaves room for a sweep that is late.
+LEASE_SECONDS = 30
+RENEW_SECONDS = 10
 # Changes are saved sooner, so that people can follow them.
 SAVE_SECONDS = 2
 HEARTBEAT_SECONDS = 30
