@@ -2,6 +2,7 @@
 
 import time
 from itertools import islice
+from unittest import mock
 
 import pytest
 
@@ -84,3 +85,28 @@ def test_the_observer_catches_a_broken_drainer(full, monkeypatch, sabotage, viol
 
     full.wait(lambda: any(each.startswith(violation) for each in observer.violations()), violation)
     observer.close()
+
+
+def test_the_observer_catches_a_node_that_is_marked_before_its_own_turn(world):
+    instance, observer = world.node(), Observer(world.box, {}, drain_timeout=3600)
+    world.handle({"command": "drain", "node": instance.node})
+    world.drain(instance)
+    observer.close()
+    assert observer.violations() == [f"touched another node: {instance.node}"]
+
+
+def test_the_observer_catches_an_instance_that_a_sweep_left_waiting_past_its_deadline(world):
+    # The deployed function waits an hour, so to an observer that expects a minute it ignores deadlines.
+    world.stuck(instance := world.node())
+    observer = Observer(world.box, {}, drain_timeout=60)
+    world.handle(world.terminate(instance), seconds=60)
+    world.jump(62)
+    with mock.patch.object(world.box.functions, "invoke_later"):
+        world.deployed.invoke({"command": "sweep"})
+    swept = world.box.functions.finished[-1]
+    world.jump(60)
+    world.handle({"command": "complete", "node": instance.node})
+    observer.close()
+
+    assert [each.partition(":")[0] for each in observer.violations()] == ["held too long"]
+    assert observer.violations(refusals=[swept.ended]) == []

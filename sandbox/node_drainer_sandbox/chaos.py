@@ -61,6 +61,7 @@ class Injector:
         self._stop = Event()
         # What the faults hit: processes, events and calls.
         self.hits: Counter[str] = Counter()
+        self.refusals: list[float] = []
         box.gateway.fault, box.functions.deliveries = self._on_call, self._on_event
         self._thread = Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -91,11 +92,14 @@ class Injector:
 
     def _on_call(self, call: Call) -> None:
         if call.role and call.action.startswith("dynamodb") and self._now("table"):
-            self.hits["table calls failed"] += 1
-            raise AwsError("ServiceUnavailable", "injected", 503)
+            self._refuse("table calls failed", AwsError("ServiceUnavailable", "injected", 503))
         if call.role and (fault := self._now("throttle")) and self._random.random() < 0.3 + fault.draw / 2:
-            self.hits["calls throttled"] += 1
-            raise AwsError("Throttling", "Rate exceeded")
+            self._refuse("calls throttled", AwsError("Throttling", "Rate exceeded"))
+
+    def _refuse(self, hit: str, error: AwsError) -> None:
+        self.hits[hit] += 1
+        self.refusals.append(self._box.clock.now())
+        raise error
 
     def _on_event(self, payload: bytes) -> list[float]:
         if self._now("drop"):
@@ -175,7 +179,7 @@ def run(
         if injector:
             injector.close()
     observer.close()
-    found += observer.violations()
+    found += observer.violations(injector.refusals if injector else ())
     # Only the pod that can never go may be left at a deadline. The observer alone would excuse others.
     found += [f"left at the deadline: {pod}" for each in old for pod in each.killed if pod != f"{namespace}/stuck"]
     found += [f"the function raised {each}" for each in box.functions.errors[errors:]]

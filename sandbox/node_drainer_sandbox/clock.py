@@ -10,4 +10,7 @@ class Clock:
         self.offset = 0.0
 
     def now(self) -> float:
-        return self.epoch + (time.time() - self.epoch) * self.speed + self.offset
+        return self.at(time.time())
+
+    def at(self, real: float) -> float:
+        return self.epoch + (real - self.epoch) * self.speed + self.offset

@@ -58,6 +58,15 @@ class Worker:
     payload: bytes = b""
 
 
+@dataclass(frozen=True)
+class Invocation:
+    """One that ran to its end."""
+
+    payload: bytes
+    began: float
+    ended: float
+
+
 def peak_memory(pid: int) -> float:
     """In MB."""
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
@@ -76,6 +85,7 @@ class Functions:
         self.concurrency = 1000
         self.busy: list[Worker] = []
         self.invocations = self.throttles = 0
+        self.finished: list[Invocation] = []
         self.errors: list[Json] = []
         # Maps an asynchronous invocation to the delays of its deliveries, to lose, repeat or delay it.
         self.deliveries: Callable[[bytes], list[float]] = lambda _: [0]
@@ -156,7 +166,7 @@ class Functions:
             worker.payload = payload
             self.busy.append(worker)
             self.invocations += 1
-        answer = None
+        answer, began = None, self._clock.now()
         worker.inbox.put(payload)
         give_up = time.monotonic() + function.timeout
         while answer is None and worker.process.poll() is None and time.monotonic() < give_up:
@@ -170,6 +180,7 @@ class Functions:
                 worker.process.kill()
                 return _error("Runtime.ExitError", "The function timed out, or its process ended")
             function.idle.append(worker)
+            self.finished.append(Invocation(payload, began, self._clock.now()))
         if len(answer[0]) > 6 * 2**20:
             answer = _error("Function.ResponseSizeTooLarge", "The response is larger than 6 MB")
         if answer[1]:
