@@ -3,6 +3,7 @@
 import pytest
 
 from node_drainer.clock import from_text
+from node_drainer_sandbox import workloads
 from node_drainer_sandbox.kubelet import timestamp
 from world import TAINT, by_name, sample, states
 
@@ -92,6 +93,23 @@ def test_a_spot_notice_drains_at_once_with_no_optional_waits(world):
     assert world.pods(instance) == []
     world.sweep()
     assert TAINT in world.taints(instance)
+    world.jump(600)  # The instance was not taken after all.
+    world.sweep()
+    assert world.taints(instance) == set()
+
+
+def test_a_spot_notice_waits_for_no_load_balancer_volume_or_spare_replica(full):
+    full.configure(keep_available=True)
+    instance = full.node()
+    full.workload("Deployment", "solo", 1)
+    full.ready(1)
+    full.pod_with_volume("db", instance)
+    full.kube.create(workloads.service(full.namespace, "db", type="NodePort", externalTrafficPolicy="Local"))
+    full.node()
+
+    result = full.start(notice(full, instance)).result(10)
+
+    assert (result["outcome"], len(full.evictions()), full.requests("patch", "deployments")) == ("drained", 2, [])
 
 
 def test_a_spot_notice_hurries_a_drain_that_is_running(world):

@@ -1,11 +1,13 @@
 """Finding and marking the node, against the real API server."""
 
+import itertools
 import json
 import time
 
 import pytest
 
 from node_drainer import cluster as cluster_module
+from node_drainer.cluster import ClusterError
 from node_drainer_sandbox.kubelet import node_manifest
 from world import TAINT, states
 
@@ -153,23 +155,50 @@ def test_a_dead_kubelet_is_not_waited_for(world):
     assert states(result) == {"app": ("left", "node-unreachable"), "stuck": ("blocked", "budget-never-allows")}
 
 
-def with_volume(world, name, instance, **options):
-    resources = {"requests": {"storage": "1Gi"}}
-    claim = {"accessModes": ["ReadWriteOnce"], "resources": resources, "volumeName": f"pv-{name}"}
-    metadata = {"namespace": world.namespace, "name": name}
-    world.kube.create({"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim})
-    spec = {"attacher": "ebs.csi.aws.com", "nodeName": instance.node, "source": {"persistentVolumeName": f"pv-{name}"}}
-    world.kube.create({"kind": "VolumeAttachment", "metadata": {"name": name}, "spec": spec})
-    world.pod(name, instance, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": name}}], **options)
+def test_on_a_node_that_is_dead_already_what_may_be_evicted_is_even_if_the_first_try_fails(world):
+    world.pod("app", instance := world.node())
+    world.box.kubelets.go_silent(instance.node, since=time.time() - 130)
+    failures = [ClusterError("Too many requests", 429)]
+
+    @world.before_request
+    def overloaded(_, target):
+        if target.endswith("/eviction") and failures:
+            raise failures.pop()
+
+    assert (world.drain(instance)["outcome"], world.evictions()) == ("node-unreachable", [("app", 201)])
+
+
+def test_an_instance_that_ec2_terminates_mid_drain_is_not_waited_for(world):
+    world.stuck(instance := world.node())
+    drain = world.start(world.terminate(instance))
+    world.wait_blocked("stuck")
+    instance.power = "terminated"
+    world.jump(30)
+    assert drain.result(10)["outcome"] == "instance-gone"
+
+
+def test_a_scan_that_breaks_off_is_no_proof_that_the_node_is_missing(world, monkeypatch):
+    monkeypatch.setattr(cluster_module, "PAGE", 1)
+    world.node(node="a")
+    world.pod("app", instance := world.node(node="z"))
+    pages = itertools.count(1)
+
+    @world.before_request
+    def lose_the_second_page(_, target):
+        if target == "/api/v1/nodes" and next(pages) in (2, 4, 6):
+            raise ClusterError("The provided continue parameter is too old", 410)
+
+    world.clock.hurry = True
+    assert (world.drain(instance)["outcome"], instance.killed) == ("drained", [])
 
 
 @pytest.mark.parametrize("detaches", [True, False])
 def test_an_evicted_pods_volume_is_waited_for_up_to_two_minutes(world, detaches):
     world.configure(skip_pods="app=stays")
     instance = world.node()
-    with_volume(world, "db", instance)
-    with_volume(world, "stays", instance)
-    with_volume(world, "elsewhere", world.node())
+    world.pod_with_volume("db", instance)
+    world.pod_with_volume("stays", instance)
+    world.pod_with_volume("elsewhere", world.node())
     drain = world.start(world.terminate(instance))
     world.wait(lambda: world.requests("watch", "volumeattachments"))
     world.jump(110)

@@ -165,6 +165,21 @@ def test_a_pod_that_was_made_again_on_another_node_is_not_evicted(world):
     assert not world.terminating("db-0")
 
 
+def test_a_refused_pod_that_is_made_again_on_another_node_is_neither_evicted_nor_waited_for(world):
+    instance, other = world.node(), world.node()
+    world.stuck(instance, "db-0")
+    drain = world.start(world.terminate(instance))
+    world.wait_blocked("db-0")
+    world.jump(30)
+    world.wait(world.evictions)
+
+    world.kube.delete("Pod", world.namespace, "db-0", gracePeriodSeconds=0)
+    world.pod("db-0", other)
+
+    assert states(drain.result(10)) == {"db-0": ("gone", "already-leaving")}
+    assert (world.evictions(), world.terminating("db-0")) == ([("db-0", 429)], False)
+
+
 def test_a_pod_that_is_bound_at_the_last_moment_is_evicted_too(world, monkeypatch):
     instance, late = world.node(), []
     real = Drain._pass

@@ -17,8 +17,8 @@ HEARTBEAT = "autoscaling:RecordLifecycleActionHeartbeat"
 
 def blocked(world, **options):
     """An instance with a stuck pod, and the invocation that has recorded it."""
-    world.stuck(instance := world.node())
-    drain = world.start(world.terminate(instance, **options))
+    world.stuck(instance := world.node(), **options)
+    drain = world.start(world.terminate(instance))
     world.wait_blocked("stuck")
     world.jump(2)
     world.wait(lambda: world.records()[0].pods)
@@ -98,7 +98,7 @@ def test_a_drain_of_47_hours_spans_many_invocations_with_one_deadline(world):
 
 
 def test_a_drain_returns_when_nothing_has_moved_for_five_minutes_and_never_invokes_itself(world):
-    _, drain = blocked(world)
+    _, drain = blocked(world, stop=1)
     world.jump(280)
     world.passes()
     assert not drain.done()

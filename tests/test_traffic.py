@@ -2,7 +2,9 @@
 
 import pytest
 
+from node_drainer.cluster import ClusterError
 from node_drainer_sandbox import workloads
+from node_drainer_sandbox.kube import is_ready
 from world import states
 
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
@@ -103,6 +105,42 @@ def test_a_local_pod_whose_budget_closes_during_the_hold_gets_its_traffic_back(w
     assert not world.terminating("web")
 
 
+def test_a_blocked_local_pod_holds_up_only_other_local_pods_and_the_invocation_does_not_wait(world):
+    instance, _ = world.node(), world.node()
+    for name in ("stuck", "web"):
+        serve(world, name, **LOCAL)
+    world.stuck(instance)
+    world.pod("web", instance)
+    world.pod("dns", instance, priorityClassName="system-cluster-critical")
+    first = world.start(world.terminate(instance))
+    assert f"waits for {world.namespace}/stuck" in world.wait_blocked("web")
+    world.wait(lambda: world.get("dns") is None)
+    world.clock.hurry = True
+    assert states(first.result(20))["web"] == ("blocked", "load-balancer")
+    assert (excluded(world, instance), world.clock.now() - world.action(instance).started < 400) == (False, True)
+
+    world.clock.hurry = False
+    world.unstick()
+    drain = world.resume()
+    world.wait(lambda: excluded(world, instance))
+    assert not world.terminating("web")
+    world.jump(60)
+
+    assert (drain.result(10)["outcome"], instance.killed) == ("drained", [])
+
+
+def test_a_restarted_local_pod_keeps_its_traffic_until_its_replacement_is_ready(full):
+    full.configure(keep_available=True)
+    instance = full.node()
+    serve(full, "solo", **LOCAL)
+    full.workload("Deployment", "solo", 1, start=1)
+    full.ready(1)
+    other = full.node()
+    full.start(full.terminate(instance))
+    full.wait(lambda: excluded(full, instance))
+    assert [is_ready(each) for each in full.pods(other)] == [True]
+
+
 def test_the_last_eligible_node_is_not_taken_out_early(world):
     first, last = world.node(), world.node()
     serve(world, "web", type="NodePort")
@@ -158,3 +196,21 @@ def test_a_missing_right_for_a_courtesy_stops_no_eviction(world):
     world.pod("app", instance := world.node())
     assert (world.drain(instance)["outcome"], instance.killed) == ("drained", [])
     assert [each["responseStatus"]["code"] for each in world.requests("list", "deployments")] == [403]
+
+
+def test_services_that_cannot_be_listed_hold_evictions_up_only_until_half_time(world):
+    world.configure(drain_timeout="4m")
+    world.pod("app", instance := world.node())
+
+    @world.before_request
+    def no_services(_, target):
+        if target.endswith("/services"):
+            raise ClusterError("etcd is slow", 504)
+
+    drain = world.start(world.terminate(instance))
+    world.wait_marked(instance)
+    world.jump(110)
+    world.passes()
+    assert world.evictions() == []
+    world.jump(10)
+    assert (drain.result(10)["outcome"], instance.killed) == ("drained", [])

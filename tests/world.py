@@ -86,7 +86,7 @@ class World:
         self.kube.create({"kind": "Namespace", "metadata": {"name": self.namespace}})
         self.clock = JumpingClock(box.clock)
         self.overrides = {}
-        self._runtime = None
+        self._runtime, self._redeployed = None, False
         self._clocks = [self.clock]
         self._pool = ThreadPoolExecutor(8)
         self.forget()
@@ -98,8 +98,15 @@ class World:
         self.overrides |= settings
         self._runtime = None
 
-    def aws(self):
+    def redeploy(self, monkeypatch, **settings):
+        """The same for the deployed bundle."""
         function = self.deployed.function
+        monkeypatch.setitem(function.variables, "NODE_DRAINER_SETTINGS", json.dumps(self.deployed.settings | settings))
+        self.box.functions.cool(function)
+        self._redeployed = True
+
+    def aws(self, function=None):
+        function = function or self.deployed.function
         if function.role.key not in _sessions:
             environment = self.box.functions.environment(function)
             with mock.patch.dict(os.environ, environment):
@@ -221,6 +228,16 @@ class World:
         self.kube.create(manifest)
         return until(lambda: (pod := self.get(name))["status"]["phase"] == "Running" and pod, f"{name} to run")
 
+    def pod_with_volume(self, name, instance):
+        resources = {"requests": {"storage": "1Gi"}}
+        claim = {"accessModes": ["ReadWriteOnce"], "resources": resources, "volumeName": f"pv-{name}"}
+        metadata = {"namespace": self.namespace, "name": name}
+        self.kube.create({"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim})
+        source = {"persistentVolumeName": f"pv-{name}"}
+        spec = {"attacher": "ebs.csi.aws.com", "nodeName": instance.node, "source": source}
+        self.kube.create({"kind": "VolumeAttachment", "metadata": {"name": name}, "spec": spec})
+        self.pod(name, instance, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": name}}])
+
     def workload(self, kind, name, replicas=None, spec=None, **options):
         manifest = workloads.workload(kind, self.namespace, name, replicas, **options)
         manifest["spec"] |= spec or {}
@@ -309,6 +326,8 @@ class World:
         self._pool.shutdown()
         for worker in list(box.functions.busy):
             worker.process.kill()
+        if self._redeployed:
+            box.functions.cool(self.deployed.function)
         self.heal()
         box.eks.exists, box.clock.offset = True, 0
         box.clear(self.namespace)

@@ -155,7 +155,7 @@ class Work:
         if record.announced or now - self._announced < HEARTBEAT_SECONDS:
             return
         reasons = {pod["reason"] for pod in record.pods if pod["state"] == State.BLOCKED}
-        patience = LASTING_SECONDS if reasons - {Reason.BUDGET} else QUIET_SECONDS
+        patience = LASTING_SECONDS if reasons - {Reason.BUDGET, Reason.LOAD_BALANCER} else QUIET_SECONDS
         if (reasons or self._failures) and now - (record.moved or record.opened) >= patience:
             self._announced, self._lease.changed = now, True
             record.announced = ending.announce(self._runtime, ending.BLOCKED, record)

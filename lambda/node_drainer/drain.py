@@ -89,7 +89,7 @@ class Drain:
         empty, unreachable = done(verdicts, unreachable=False), view.unreachable
         if now < self.settled_at or not done(verdicts, unreachable) or (unreachable and self._evictor.busy):
             self._detach_by = None
-            holding = any(each.reason is Reason.LOAD_BALANCER for each in verdicts)
+            holding = any((each.state, each.reason) == (State.WAITING, Reason.LOAD_BALANCER) for each in verdicts)
             return Progress(False, empty, busy=self._evictor.busy or holding or now < self.settled_at)
         if not (unreachable or terms.hurried):
             if volumes := self._detaching(view.pods, now):
@@ -137,7 +137,7 @@ class Drain:
             self.node = self._traffic.exclude(node, wanted, view.now)
         for each in verdicts:
             if self._restarts and each.reason is Reason.RESTARTING:
-                self._restarts.start(node, each.pod, view.kept[each.pod.uid].deployment, view.now)
+                self.node = self._restarts.start(self.node, each.pod, view.kept[each.pod.uid].deployment, view.now)
 
     def _check_node(self) -> None:
         current = next(iter(self._nodes.read()), None)

@@ -20,15 +20,16 @@ class Ledger:
     def update(self, record: Record, verdicts: Mapping[str, Verdict], now: float) -> list[Verdict]:
         """Bring the record up to date, and return the pods that are newly blocked, or for a new reason."""
         seen = {(each.pod.namespace, each.pod.name): each for each in verdicts.values()}
-        blocked, evicted = [], 0
+        blocked, evicted, stopping = [], 0, False
         for key in {**self.pods, **seen}:
             earlier, verdict = self.pods.get(key, {}), seen.get(key)
             self.pods[key] = pod = _next(earlier, verdict)
             evicted += pod["state"] == State.EVICTED and earlier.get("state") != State.EVICTED
+            stopping |= pod["state"] == State.TERMINATING and earlier.get("state") not in (None, State.TERMINATING)
             if verdict and verdict.state is State.BLOCKED and pod != earlier:
                 blocked.append(verdict)
         remaining = sum(each.state in PENDING for each in verdicts.values())
-        if evicted or remaining != record.remaining:
+        if evicted or stopping or remaining != record.remaining:
             record.moved = now
         notable = (pod for pod in self.pods.values() if pod["state"] in PENDING or pod["reason"] not in _ROUTINE)
         record.pods = sorted(notable, key=lambda pod: pod["state"] not in _URGENT)[:MAX_PODS]

@@ -38,23 +38,44 @@ def decide(view: View, terms: Terms) -> list[Verdict]:
 
     # Unready pods first: of what a budget allows, they cost the least.
     candidates.sort(key=lambda pod: (pod.ready, pod.namespace, pod.name))
-    for critical in (False, True):
-        # Critical pods serve the others (DNS, storage, admission) until those are gone or stuck.
-        others_moving = critical and any(_is_moving(each) for each in verdicts.values() if not each.pod.critical)
-        for pod in candidates:
-            if pod.critical == critical:
-                verdicts[pod.uid] = _waits(pod, view, terms, others_moving) or _goes(pod, view, terms, spent)
+    # The others may be waiting for the load balancer hold, which cannot begin before a critical pod's dry run.
+    for pod in (each for each in candidates if not each.critical or needs_hold(each, view, terms)):
+        verdicts[pod.uid] = _waits(pod, view, terms, others_moving=False) or _goes(pod, view, terms, spent)
+    verdicts |= _kept_in_load_balancers(view, list(verdicts.values()))
+    # Critical pods serve the others (DNS, storage, admission) until those are gone or stuck.
+    others_moving = any(_is_moving(each) for each in verdicts.values() if not each.pod.critical)
+    for pod in (each for each in candidates if each.uid not in verdicts):
+        verdicts[pod.uid] = _waits(pod, view, terms, others_moving) or _goes(pod, view, terms, spent)
     return [verdicts[pod.uid] for pod in view.pods]
 
 
 def _is_moving(verdict: Verdict) -> bool:
-    soon = (Reason.RESTARTING, Reason.LOAD_BALANCER, Reason.RETRYING)
-    return verdict.state in (State.EVICT, State.TERMINATING) or verdict.reason in soon
+    soon = verdict.reason in (Reason.RESTARTING, Reason.LOAD_BALANCER, Reason.RETRYING)
+    return verdict.state in (State.EVICT, State.TERMINATING) or (soon and verdict.state is State.WAITING)
+
+
+def _keeps_traffic(verdict: Verdict, view: View) -> bool:
+    """Whether the pod must stay for now, and gets its traffic only while the node is in load balancers."""
+    return verdict.pod.uid in view.local and (verdict.state is State.BLOCKED or verdict.reason is Reason.LET_FINISH)
+
+
+def _kept_in_load_balancers(view: View, verdicts: Sequence[Verdict]) -> dict[str, Verdict]:
+    """The label is the whole node's. So pods that need the hold are stuck too, behind one that keeps its traffic."""
+    keepers = [f"{each.pod.namespace}/{each.pod.name}" for each in verdicts if _keeps_traffic(each, view)]
+    if not keepers:
+        return {}
+    message = f"It would lose traffic if it went before the node leaves load balancers, which waits for {min(keepers)}."
+    return {
+        each.pod.uid: Verdict(each.pod, State.BLOCKED, Reason.LOAD_BALANCER, message)
+        for each in verdicts
+        if each.reason is Reason.LOAD_BALANCER
+    }
 
 
 def done(verdicts: Sequence[Verdict], unreachable: bool) -> bool:
-    """On an unreachable node nothing will change, so there is only what may be evicted to do."""
-    return not any(each.state in ((State.EVICT,) if unreachable else PENDING) for each in verdicts)
+    if unreachable:  # Nothing will change there, so there is only what may be evicted to do.
+        return not any(each.state is State.EVICT or each.reason is Reason.RETRYING for each in verdicts)
+    return not any(each.state in PENDING for each in verdicts)
 
 
 def stays(pod: Pod, view: View, terms: Terms) -> Verdict | None:
@@ -121,7 +142,7 @@ def wants_exclusion(view: View, verdicts: Sequence[Verdict]) -> bool | None:
     local = [
         each for each in verdicts if each.pod.uid in view.local and each.state not in (State.LEFT, State.TERMINATING)
     ]
-    if any(each.state is State.BLOCKED or each.reason in (Reason.LET_FINISH, Reason.RESTARTING) for each in local):
+    if any(_keeps_traffic(each, view) or each.reason is Reason.RESTARTING for each in local):
         return False
     return all(each.pod.uid in view.cleared for each in local) or None
 
@@ -132,8 +153,7 @@ def _waits(pod: Pod, view: View, terms: Terms, others_moving: bool) -> Verdict |
     if pod.let_finish:
         message = f"{pod.let_finish} asks to let it finish. It is evicted if time runs short."
         return Verdict(pod, State.WAITING, Reason.LET_FINISH, message)
-    # The others may be waiting for the hold, which cannot begin before this pod's dry run.
-    if others_moving and not needs_hold(pod, view, terms):
+    if others_moving:
         return Verdict(pod, State.WAITING, Reason.CRITICAL, "It is system-critical, so it goes after the others.")
     kept = view.kept.get(pod.uid)
     if kept and kept.deployment.replicas == 1 and not kept.obstacle:
