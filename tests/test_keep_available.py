@@ -44,15 +44,16 @@ def test_the_last_ready_replica_stays_until_another_is_ready_elsewhere(world):
 @pytest.mark.parametrize("attempt", range(3))
 def test_two_nodes_that_drain_at_once_do_not_count_on_each_other(world, attempt):
     instances = [world.node(), world.node()]
-    world.workload("Deployment", "web", 2, start=0.3)
+    apart = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    world.workload("Deployment", "web", 2, start=0.3, affinity=affinity)
     world.ready(2)
-    assert [len(world.pods(each)) for each in instances] == [1, 1]
     observer = Observer(world.box, {"web": 1}, 3600)
 
     drains = [world.start(event) for event in [world.terminate(each) for each in instances]]
     for instance in instances:
         world.wait(lambda: instance.state == "Terminated" or world.taints(instance))  # noqa: B023
-    world.node()
+    world.node(), world.node()
 
     assert [each.result(10)["outcome"] for each in drains] == ["drained"] * 2
     observer.close()
@@ -78,6 +79,20 @@ def test_a_single_replica_is_restarted_once_across_invocations(world, budget):
     assert drain.result(10)["outcome"] == "drained"
     observer.close()
     assert (observer.violations(), len(restarts(world)), world.evictions()) == ([], 1, [])
+
+
+def test_a_restart_that_someone_undoes_is_not_made_again(world):
+    instance = world.node()
+    world.workload("Deployment", "solo", 1)
+    world.ready(1)
+    world.handle(world.terminate(instance), seconds=61)
+    undone = {"metadata": {"annotations": {"node-drainer/restarted-for": None}}}
+    world.kube.patch("Deployment", world.namespace, "solo", {"spec": {"template": undone}})
+
+    [pod] = world.resume().result(10)["pods"]
+
+    assert (pod["state"], pod["reason"], len(restarts(world))) == ("evicted", "no-spare", 1)
+    assert "undone" in pod["message"]
 
 
 @pytest.mark.parametrize(

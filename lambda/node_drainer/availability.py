@@ -7,6 +7,7 @@ from .cluster import Cluster, ClusterError, path
 from .deployments import Deployment, Kept, name_of
 from .node import MARKED, Node
 from .pods import RESTARTED, Pod
+from .policy import short
 from .report import log
 
 RETRY_SECONDS = 15
@@ -47,17 +48,26 @@ class Restarts:
     def with_refusals(self, kept: dict[str, Kept]) -> dict[str, Kept]:
         return {uid: replace(each, obstacle=self._refused.get(uid, each.obstacle)) for uid, each in kept.items()}
 
-    def start(self, node: Node, pod: Pod, deployment: Deployment, now: float) -> None:
+    def start(self, node: Node, pod: Pod, deployment: Deployment, now: float) -> Node:
         # If the template differs from the pod, a restart is under way: this drain's, or another node's.
-        if pod.restarted != deployment.restarted or now < self._next_try.get(pod.uid, 0):
-            return
+        if pod.restarted != deployment.restarted:
+            return node
+        if made := node.mark.get("restarts", {}).get(short(pod.uid)):
+            if int(deployment.version) > made:  # Otherwise the watch is only behind our own write.
+                self._refused[pod.uid] = "its restart was undone, perhaps by a GitOps tool"
+            return node
+        if now < self._next_try.get(pod.uid, 0):
+            return node
         self._next_try[pod.uid] = now + RETRY_SECONDS
         # The value is the same for the whole drain, so a repeat changes nothing.
         annotations = {RESTARTED: f"{node.instance_id} at {node.mark['time']}"}
         patch = {"spec": {"template": {"metadata": {"annotations": annotations}}}}
         try:
-            self._cluster.request("PATCH", path("apps/deployments", deployment.namespace, deployment.name), patch)
-            log.info("Restarted", deployment=f"{deployment.namespace}/{deployment.name}")
+            url = path("apps/deployments", deployment.namespace, deployment.name)
+            version = {short(pod.uid): int(self._cluster.request("PATCH", url, patch)["metadata"]["resourceVersion"])}
         except ClusterError as error:
             if error.status in (400, 403, 422) or "webhook" in str(error):
                 self._refused[pod.uid] = f"the restart was refused: {error}"
+            return node
+        log.info("Restarted", deployment=f"{deployment.namespace}/{deployment.name}")
+        return nodes.amend(self._cluster, node, restarts=lambda node: node.mark.get("restarts", {}) | version)
