@@ -2,6 +2,7 @@
 
 import pytest
 
+from node_drainer.cluster import ClusterError
 from node_drainer.fitness import STARTUP, UNHEALTHY
 from node_drainer_sandbox.kubelet import ready_condition
 from node_drainer_sandbox.processes import free_ports
@@ -90,9 +91,25 @@ def test_a_node_that_is_unfit_at_the_timeout_is_rejected(world, capsys, by_the_s
 def test_a_cluster_that_cannot_be_asked_does_not_stop_a_scale_up(world, monkeypatch):
     monkeypatch.setattr(world.box.eks, "endpoint", f"https://127.0.0.1:{free_ports(1)[0]}")
     instance, event = launch(world)
-    world.jump(600)
+    world.jump(620)
     result = world.handle(event)
     assert (result["outcome"], result["lifecycle_result"], instance.state) == ("unverified", "CONTINUE", "InService")
+
+
+def test_one_failed_request_at_the_timeout_does_not_let_an_unfit_node_in(world):
+    failures = [ClusterError("etcd is slow", 504)]
+
+    @world.before_request
+    def fail_once(*_):
+        if failures:
+            raise failures.pop()
+
+    _, event = launch(world)
+    world.jump(600)
+    world.clock.hurry = True
+    assert (world.handle(event)["outcome"], failures) == ("rejected", [])
+    kind, detail = (published := world.box.bus.events[-1])["detail-type"], published["detail"]
+    assert (kind, detail["outcome"]) == ("Launch Rejected", "rejected")
 
 
 def test_a_function_that_never_runs_does_not_stop_a_scale_up(world):
@@ -101,9 +118,13 @@ def test_a_function_that_never_runs_does_not_stop_a_scale_up(world):
     world.wait(lambda: instance.state == "InService")
 
 
-def test_a_launch_into_the_warm_pool_passes_at_once(world):
+def test_a_launch_into_the_warm_pool_passes_at_once_and_is_checked_when_it_leaves(world):
     instance, event = launch(world, "WarmPool")
     assert (world.handle(event)["lifecycle_result"], instance.state) == ("CONTINUE", "Warmed:Stopped")
+    world.jump(3600)
+    world.fleet.leave_pool(instance)
+    assert "cni does not exist" in world.handle(world.event(instance), seconds=60)["message"]
+    assert instance.state == "Pending:Wait"
 
 
 def test_a_node_from_before_the_hook_is_untainted_by_the_sweep_once_fit(world):
@@ -116,7 +137,7 @@ def test_a_node_from_before_the_hook_is_untainted_by_the_sweep_once_fit(world):
     assert world.taints(instance) == {"theirs"}
     world.forget()
     world.sweep()
-    assert len(world.requests()) <= 5
+    assert len(world.requests()) <= 6
 
 
 def test_a_node_that_loses_a_daemon_set_is_tainted_but_never_more_than_a_third(world, capsys):
@@ -144,7 +165,23 @@ def test_a_node_that_loses_a_daemon_set_is_tainted_but_never_more_than_a_third(w
     assert "node-drainer/unfit" not in str([each["metadata"]["labels"] for each in world.kube.items("Node")])
 
 
-def test_check_names_a_daemon_set_that_is_missing_or_lacks_the_toleration(world):
-    assert "There is no DaemonSet" in str(world.handle({"command": "check"}))
+def test_the_taint_goes_when_the_daemon_set_is_no_longer_required(world):
+    instance, *_ = [world.node() for _ in range(3)]
+    world.workload("DaemonSet", "cni", tolerations=EVERY_TAINT)
+    world.ready(3)
+    world.sweep()
+    set_ready(world, instance, False)
+    world.sweep()
+    world.jump(120)
+    world.sweep()
+    assert UNHEALTHY["key"] in world.taints(instance)
+    world.configure(required_daemon_sets=[])
+    world.sweep()
+    assert world.taints(instance) == {"theirs"}
+
+
+@pytest.mark.parametrize("command", ["check", "sweep"])
+def test_a_daemon_set_that_is_missing_or_lacks_the_toleration_is_named(world, command):
+    assert "There is no DaemonSet" in str(world.handle({"command": command}))
     world.workload("DaemonSet", "cni")
-    assert f"Let it tolerate {STARTUP['key']}" in str(world.handle({"command": "check"}))
+    assert f"Let it tolerate {STARTUP['key']}" in str(world.handle({"command": command}))

@@ -41,7 +41,7 @@ def quick(runtime: Runtime, members: Members) -> list[Json]:
     due = {names[(turn * share + step) % len(names)] for step in range(share)}
     checks = access(runtime)
     if all(each["ok"] for each in checks):
-        checks += _any_node(runtime, members)
+        checks += _any_node(runtime, members) + _daemon_sets(runtime)
     return checks + _groups(runtime, members, [name for name in names if name in due or name not in members])
 
 

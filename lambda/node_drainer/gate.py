@@ -13,6 +13,8 @@ from .runtime import Runtime
 POLL_SECONDS = 1
 # Most nodes are found by name. The scan for those that are not is too heavy for every look.
 SCAN_SECONDS = 30
+# One request that fails at the deadline must not let in a node that was unfit all along.
+PATIENCE_SECONDS = 20
 
 
 class Gate:
@@ -20,8 +22,8 @@ class Gate:
         self._runtime, self._record = runtime, record
         self._dns_name, self._scanned = "", runtime.clock.now()
 
-    def look(self) -> tuple[Outcome | None, str]:
-        """The outcome, if there is one yet, and what was seen. After the deadline there always is one."""
+    def look(self, patience: float = 0) -> tuple[Outcome | None, str]:
+        """The outcome, if there is one yet, and what was seen. There always is one `patience` after the deadline."""
         runtime, record = self._runtime, self._record
         overdue = runtime.clock.now() >= record.deadline
         try:
@@ -34,7 +36,8 @@ class Gate:
             return Outcome.CLUSTER_GONE, f"{error}."
         except (ClusterError, NodeGone) as error:
             # An outage of ours must not stop a scale-up. The sweep takes the taint off later.
-            return Outcome.UNVERIFIED if overdue else None, f"The cluster cannot be asked: {error}"
+            give_up = runtime.clock.now() >= record.deadline + patience
+            return Outcome.UNVERIFIED if give_up else None, f"The cluster cannot be asked: {error}"
         return Outcome.REJECTED if overdue else None, f"Not fit: {'; '.join(missing)}."
 
     def _find(self, thorough: bool) -> Node | None:
@@ -57,7 +60,7 @@ def admit(runtime: Runtime, lease: Lease, stop_at: float) -> Json:
     gate = Gate(runtime, lease.record)
     try:
         while True:
-            outcome, message = gate.look()
+            outcome, message = gate.look(PATIENCE_SECONDS)
             if outcome:
                 return lease.finish(outcome, message)
             lease.say(message)

@@ -67,7 +67,6 @@ def sweep(runtime: Runtime, function_name: str) -> Json:
     if members is not None:
         if runtime.installation.launch_gate:
             attempt(partial(health.admit_stragglers, runtime, members))
-        if runtime.installation.required_daemon_sets:
             attempt(partial(health.mind_daemon_sets, runtime, members))
         problems += [each["message"] for each in check.quick(runtime, members) if not each["ok"]]
     for problem in (problems := list(dict.fromkeys(problems))):
