@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from node_drainer_cli import views
+from node_drainer_cli import follow, views
 from node_drainer_cli.terminal import Terminal
 from node_drainer_sandbox.sandbox import STACK
 from world import ROOT, sample
@@ -65,6 +67,29 @@ def test_drain_shows_progress_and_keeps_json_clean(world, cli):
     assert "TIME LEFT" in progress
     assert cli("uncordon", instance.node)[0] == 0
     assert world.taints(instance) == set()
+
+
+def test_with_no_schedule_drain_has_its_own_sweeps_resume_the_work(world, cli, monkeypatch):
+    world.redeploy(monkeypatch, enabled=False)
+    monkeypatch.setattr(follow, "SWEEP_SECONDS", 0)
+    deliveries = iter([[], [0]])  # The first invocation is lost.
+    monkeypatch.setattr(world.box.functions, "deliveries", lambda _: next(deliveries, []))
+    world.pod("app", instance := world.node())
+    assert (cli("drain", instance.node)[0], world.pods()) == (0, [])
+
+
+def test_status_watch_prints_a_drain_when_it_changes_and_not_between(world, cli, monkeypatch):
+    world.stuck(instance := world.node())
+    steps = [lambda: world.handle(world.terminate(instance), seconds=61), list, list]
+
+    def step(_):
+        if not steps:
+            raise KeyboardInterrupt
+        steps.pop(0)()
+
+    monkeypatch.setattr(follow, "time", SimpleNamespace(time=time.time, sleep=step))
+    code, out, _ = cli("status", "--watch")
+    assert (code, out.count("No drain is under way"), out.count("budget-never-allows")) == (130, 1, 1)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])

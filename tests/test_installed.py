@@ -117,6 +117,8 @@ def test_every_command_works_through_a_running_sandbox(installed, tmp_path):
         assert "manual" in shell("node-drainer history")
         assert "does not hold" in shell(f"node-drainer complete {instance} --yes; test $? = 1")
         assert shell("timeout 3 node-drainer status --watch; test $? = 124") == "No drain is under way.\n"
+        assert "bootstrapped" in shell("cdk bootstrap --no-notices aws://123456789012/us-east-1 2>&1")
+        assert "is Successful" in shell("node-drainer roll workers --yes")
         folder = Path(shell("echo $KUBECONFIG").strip()).parent
     finally:
         sandbox.send_signal(signal.SIGTERM)

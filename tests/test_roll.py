@@ -16,17 +16,9 @@ OUTGOING = "node-drainer/outgoing"
 @pytest.fixture
 def world(full, monkeypatch):
     monkeypatch.setattr(roll, "POLL_SECONDS", 0.1)
-    deploy(full, monkeypatch, required_daemon_sets=[f"{full.namespace}/cni"], load_balancer_hold="1s")
+    full.redeploy(monkeypatch, required_daemon_sets=[f"{full.namespace}/cni"], load_balancer_hold="1s")
     full.box.bus.delivering = True
-    yield full
-    full.box.functions.cool(full.deployed.function)
-
-
-def deploy(world, monkeypatch, **settings):
-    """As a deployment would change settings that need no other rights."""
-    function = world.deployed.function
-    monkeypatch.setitem(function.variables, "NODE_DRAINER_SETTINGS", json.dumps(world.deployed.settings | settings))
-    world.box.functions.cool(function)
+    return full
 
 
 def cluster(world, nodes=2):
@@ -100,7 +92,7 @@ def test_a_rejected_node_cancels_the_refresh_and_the_taints_go(world, cli, monke
 
 def test_run_again_it_attaches_and_cancels_at_a_timed_out_drain(world, cli, monkeypatch):
     first, second = cluster(world)
-    deploy(world, monkeypatch, drain_timeout="10m", launch_timeout="1h", on_timeout="continue")
+    world.redeploy(monkeypatch, drain_timeout="10m", launch_timeout="1h", on_timeout="continue")
     group = world.fleet.groups[world.group]
     monkeypatch.setattr(group, "ready_after", None)
 
@@ -122,3 +114,19 @@ def test_run_again_it_attaches_and_cancels_at_a_timed_out_drain(world, cli, monk
     assert out.startswith("Attached")
     assert f"{first.node} ended as timed-out" in out
     assert (second.state, second.node in seen, new.node in seen) == ("InService", True, False)
+
+
+def test_a_roll_in_which_a_node_was_not_drained_is_no_success(world, cli, monkeypatch):
+    [instance] = cluster(world, nodes=1)
+    world.pod("job", instance, annotations={"karpenter.sh/do-not-disrupt": "true"}, restartPolicy="Never")
+
+    def release():
+        if any(each.instance_id == instance.id and each.node for each in world.records()):
+            world.handle({"command": "complete", "instance_id": instance.id})
+
+    at_each_poll(monkeypatch, release)
+
+    code, out, _ = cli("roll", world.group, "--yes", stack="complete")
+
+    assert (code, world.box.refreshes.all[0].status) == (1, "Successful")
+    assert f"{instance.node} ended as released" in out

@@ -12,6 +12,7 @@ from .errors import Failure
 from .terminal import Terminal
 
 POLL_SECONDS = 1
+SWEEP_SECONDS = 60
 
 
 def under_way(connection: Connection) -> Json:
@@ -43,8 +44,13 @@ def watch(connection: Connection, terminal: Terminal) -> None:
 def until_finished(connection: Connection, terminal: Terminal, begun: Json) -> Json:
     """The final record of the drain that the function has just said is in progress."""
     instance_id, deadline = begun["instance_id"], begun["deadline"]
+    swept = time.time()
     with terminal.live() as update:
         while record := connection.table.get(instance_id):
+            # With enabled=false there is no schedule, and nothing else would resume the drain or end it.
+            if not connection.installation.enabled and time.time() - swept >= SWEEP_SECONDS:
+                swept = time.time()
+                connection.command("sweep")
             deadline = to_text(record.deadline)
             answer = {"results": [views.entry(record, time.time())]}
             update(views.status(answer, time.time()), changes(answer))

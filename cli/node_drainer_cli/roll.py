@@ -23,6 +23,7 @@ from .terminal import Terminal
 PREFERENCES = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 110}
 ENDED = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
 STOPPERS = (Outcome.TIMED_OUT, Outcome.REJECTED)
+CLEAN = (Outcome.DRAINED, Outcome.ADMITTED)
 POLL_SECONDS = 2
 # A rollout takes hours, and one failed call should not leave it unwatched.
 PATIENCE_SECONDS = 120
@@ -127,9 +128,10 @@ class Roll:
                 time.sleep(POLL_SECONDS)
         status = refresh["Status"]
         message = f"The instance refresh of {self._group} is {status}. {refresh.get('StatusReason', '')}".strip()
-        if stopper:
-            message += f" {stopper['node'] or stopper['instance_id']} ended as {stopper['outcome']}."
-        ok = status == "Successful" and not stopper
+        unclean = [each for each in finished if each["outcome"] not in CLEAN]
+        if first := stopper or next(iter(unclean), None):
+            message += f" {first['node'] or first['instance_id']} ended as {first['outcome']}."
+        ok = status == "Successful" and not unclean
         return {"ok": ok, "message": message, "refresh_id": refresh_id, "status": status, "results": finished}
 
     def _cancel(self) -> None:
