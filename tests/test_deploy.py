@@ -5,11 +5,10 @@ import json
 import pytest
 import yaml
 
-from node_drainer import rbac
-from node_drainer.installer import reconcile
+from node_drainer import installer, rbac
 from node_drainer.settings import Installation
 from node_drainer_sandbox.observer import Observer
-from node_drainer_sandbox.processes import SandboxError
+from node_drainer_sandbox.processes import SandboxError, free_ports
 from node_drainer_sandbox.rollout import rolling_update
 
 HOOK = "AWS::AutoScaling::LifecycleHook"
@@ -53,12 +52,18 @@ def test_a_rolling_update_drains_every_node_before_it_goes(world):
     assert any("_aws" in each and "DrainSeconds" in each for each in lines)
 
 
-def test_hooks_come_last_and_go_first_and_destroy_leaves_nothing(box, install):
+def test_hooks_come_last_and_go_first_an_update_takes_rights_away_and_destroy_leaves_nothing(box, install):
     before, roles = inventory(box), rbac_names(box)
     box.journal.clear()
-    name = install("lifecycle").settings["name"]
+    name = install("lifecycle", on_timeout="force").settings["name"]
     assert box.journal[-1] == ("create", HOOK)
     assert rbac_names(box) - roles == {name}
+    assert "delete" in str(box.kube.get("ClusterRole", None, name)["rules"])
+
+    box.journal.clear()
+    install("lifecycle")
+    assert "delete" not in str(box.kube.get("ClusterRole", None, name)["rules"])
+    assert HOOK not in [kind for _, kind in box.journal]
 
     box.journal.clear()
     box.cdk("destroy", "--app", install.app, "--force")
@@ -115,6 +120,22 @@ def test_an_access_entry_alone_holds_instances_until_the_user_applies_the_rbac(b
     assert (drain.result(20)["outcome"], instance.killed) == ("drained", [])
 
 
+@pytest.mark.parametrize(("broken", "remedy"), [("route", "deploy with vpc_id"), ("entry", "Restore its access entry")])
+def test_the_installer_fails_with_the_remedy_until_the_function_can_work(world, monkeypatch, broken, remedy):
+    box, ours = world.box, world.deployed.function
+    [its] = [each for each in box.functions.functions.values() if each is not ours and each.variables == ours.variables]
+    if broken == "route":
+        monkeypatch.setattr(box.eks, "public", False)
+        monkeypatch.setattr(box.eks, "endpoint", f"https://127.0.0.1:{free_ports(1)[0]}")
+    else:
+        monkeypatch.delitem(box.eks.entries, ours.role.arn)
+    monkeypatch.setattr(installer, "PATIENCE_SECONDS", 0)
+    event = {"RequestType": "Update", "ResourceProperties": {"FunctionName": ours.name}}
+
+    with pytest.raises(installer.NotReady, match=remedy):
+        installer.run(event, world.runtime.installation, world.aws(its), world.clock)
+
+
 def test_the_installer_touches_only_what_has_its_label(world):
     class AsAdmin:
         request = staticmethod(world.kube.call)
@@ -137,7 +158,7 @@ def test_the_installer_touches_only_what_has_its_label(world):
     role("theirs", {rbac.INSTALLATION_LABEL: "theirs"})
     theirs = world.kube.create(wanted[1] | {"metadata": {"name": "ours"}, "subjects": []})
 
-    reconcile(AsAdmin(), "ours", wanted)
+    installer.reconcile(AsAdmin(), "ours", wanted)
 
     assert world.kube.get("ClusterRole", None, "ours")["rules"] == wanted[0]["rules"]
     assert world.kube.get("ClusterRole", None, "outdated") is None

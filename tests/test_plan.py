@@ -42,10 +42,11 @@ def test_each_kind_of_problem_is_found_once_and_blockers_come_first(world):
 
 def test_a_budget_that_takes_turns_and_replicas_elsewhere_are_no_problem(world):
     instance, _ = world.node(), world.node()
-    world.workload("Deployment", "web", 6)
+    even = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule"}
+    even["labelSelector"] = {"matchLabels": {"app": "web"}}
+    world.workload("Deployment", "web", 6, topologySpreadConstraints=[even])
     world.budget("web", maxUnavailable=1)
     world.ready(6)
-    assert 1 < len(world.pods(instance)) < 6
 
     answer = world.handle({"command": "plan", "node": instance.node})
 

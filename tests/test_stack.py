@@ -1,6 +1,7 @@
 """The template, without deploying it."""
 
 import json
+import operator
 import os
 import subprocess
 import sys
@@ -146,6 +147,58 @@ def test_every_alarm_goes_to_the_topic_and_says_what_to_do():
         ("TimedOut", "notBreaching"),
     ]
     assert all(each["AlarmActions"] == [TOPIC] and "Run `node-drainer" in each["AlarmDescription"] for each in alarms)
+
+
+def fires(alarm, minutes):
+    """By CloudWatch's rules, after one value or None a minute."""
+    size, reduce = alarm["Period"] // 60, {"Maximum": max, "Sum": sum, "SampleCount": len}[alarm["Statistic"]]
+    compare = {"GreaterThanOrEqualToThreshold": operator.ge, "LessThanThreshold": operator.lt}
+
+    def breaches(period):
+        if not (values := [each for each in period if each is not None]):
+            return alarm["TreatMissingData"] == "breaching"
+        return compare[alarm["ComparisonOperator"]](reduce(values), alarm["Threshold"])
+
+    periods = [minutes[start : start + size] for start in range(0, len(minutes), size)]
+    return all(map(breaches, periods[-alarm["EvaluationPeriods"] :]))
+
+
+@pytest.fixture(scope="module")
+def gated():
+    return template(**GATE)
+
+
+@pytest.mark.parametrize(
+    ("written", "firing"),
+    [
+        ({}, []),
+        ({"SweepProblems": [0] * 8 + [1, 1]}, []),
+        ({"SweepProblems": [0] * 4 + [None] * 6}, []),
+        ({"SweepProblems": [1] * 10}, ["Broken"]),
+        ({"SweepProblems": [None] * 10}, ["SweepStopped"]),
+        ({"BlockedAtHalfTime": [None] * 9 + [1]}, ["Blocked"]),
+        ({"TimedOut": [None] * 9 + [1]}, ["TimedOut"]),
+        ({"Rejected": [None] * 9 + [1]}, ["Rejected"]),
+        ({"Errors": [0] * 9 + [1]}, ["Errors"]),
+        ({"UnhealthyNodes": [3] * 10}, []),
+    ],
+)
+def test_each_alarm_fires_on_its_own_trouble_and_on_no_other(gated, written, firing):
+    written = {"SweepProblems": [0] * 10, "Errors": [0] * 10} | written
+    alarms = {name: each["Properties"] for name, each in of_type(gated, "AWS::CloudWatch::Alarm").items()}
+    fired = [name for name, each in alarms.items() if fires(each, written.get(each["MetricName"], [None] * 10))]
+    assert [name.removeprefix("Drainer").partition("Alarm")[0] for name in fired] == firing
+
+
+def test_the_dashboard_shows_every_alarm_and_metric(gated):
+    body = json.dumps(properties(gated, "AWS::CloudWatch::Dashboard"))
+    metrics = ["DrainSeconds", "TimedOut", "BlockedAtHalfTime", "SweepProblems", "Rejected", "UnhealthyNodes"]
+    assert [name for name in [*metrics, *of_type(gated, "AWS::CloudWatch::Alarm")] if name not in body] == []
+
+
+def test_the_sweep_runs_each_minute(default):
+    [rule] = [each for each in properties(default, "AWS::Events::Rule") if "ScheduleExpression" in each]
+    assert (rule["ScheduleExpression"], rule["Targets"][0]["Input"]) == ("rate(1 minute)", '{"command":"sweep"}')
 
 
 def test_both_functions_join_the_vpc():
