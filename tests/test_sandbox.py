@@ -107,3 +107,14 @@ def test_no_process_is_left_behind(how, tmp_path, monkeypatch):
         demo.send_signal(how)
     assert demo.returncode != 0
     until(lambda: not programs_in(tmp_path), "the programs to end", 10)
+
+
+def test_the_demo_fails_without_the_drainer():
+    program = (
+        "from node_drainer_cli.main import main; from node_drainer_sandbox.sandbox import Sandbox;"
+        "Sandbox.deploy = lambda *_, **__: None; main()"
+    )
+    demo = subprocess.run([sys.executable, "-c", program, "demo"], capture_output=True, text=True, timeout=120)
+    assert demo.returncode == 1, demo.stderr
+    assert "killed default/db-0" in demo.stdout
+    assert "No budget was broken" not in demo.stdout

@@ -96,7 +96,7 @@ def demo(output: Console | None = None) -> bool:
                     say(f"[bold]{node}[/] {state}")
 
         follower = Follower(box.kube, "Pod", pod_changed)
-        rolling_update(box, GROUP, watch=show_states)
+        old = rolling_update(box, GROUP, watch=show_states)
         workloads.wait_until_ready(box.kube, NAMESPACE, 12)
         follower.close()
         observer.close()
@@ -109,10 +109,8 @@ def demo(output: Console | None = None) -> bool:
         console.print(table)
         for app, floor in FLOORS.items():
             console.print(f"Fewest ready replicas of {app}: {observer.fewest[app]} (its budget needs {floor})")
-        # The observer excuses pods that are left at a deadline. Nothing here should come to that.
-        problems = observer.violations() or [
-            f"killed {pod}" for each in box.fleet.actions for pod in each.instance.killed
-        ]
+        # The observer excuses pods that are left at a deadline, and cannot judge an instance that no hook held.
+        problems = observer.violations() + [f"killed {pod}" for instance in old for pod in instance.killed]
         for problem in problems:
             console.print(problem, style="red", markup=False)
         if not problems:
