@@ -29,7 +29,9 @@ from .sandbox import Deployed, Sandbox, running
 SPEED = 10
 GROUP = "workers"
 DRAIN_SECONDS = 600
-BURST_CONCURRENCY = 20
+# As an account's limit would. It also keeps cold starts, which share this machine's cores as they would not on
+# Lambda, from slowing each other until leases lapse and the sweep starts yet more.
+CONCURRENCY = 20
 WEIGHTS = {"kill": 6, "drop": 2, "repeat": 2, "delay": 2, "throttle": 3, "table": 2}
 
 
@@ -164,7 +166,7 @@ def run(
     observer = Observer(box, floors, DRAIN_SECONDS)
     calls, errors, throttles = len(box.gateway.calls), len(box.functions.errors), box.functions.throttles
     injector = Injector(box, seed, say) if seed is not None else None
-    box.functions.concurrency = 1000 if injector else BURST_CONCURRENCY
+    limit, box.functions.concurrency = box.functions.concurrency, CONCURRENCY
     found, ticks = [], count()
 
     def watch() -> None:
@@ -176,6 +178,7 @@ def run(
     except SandboxError as error:
         found.append(f"the rollout did not finish: {error}")
     finally:
+        box.functions.concurrency = limit
         if injector:
             injector.close()
     observer.close()
@@ -186,7 +189,7 @@ def run(
     found += [f"IAM refused {each.action}" for each in box.gateway.denied]
     scaling = sum(each.action.startswith("autoscaling") for each in box.gateway.calls[calls:])
     held = [(each.ended or 0) - each.started - DRAIN_SECONDS for each in box.fleet.actions]
-    hits = injector.hits if injector else {"invocations throttled": box.functions.throttles - throttles}
+    hits = {**(injector.hits if injector else {}), "invocations throttled": box.functions.throttles - throttles}
     say(
         f"{'burst' if seed is None else f'seed {seed}'}: {nodes} nodes in {time.monotonic() - began:.0f} s; "
         f"{', '.join(f'{number} {what}' for what, number in sorted(hits.items()))}; "
