@@ -68,7 +68,7 @@ def break_set_up(world, monkeypatch, how):
         monkeypatch.setattr(world.fleet.groups["batch"], "hooks", {})
     elif how == "private":
         monkeypatch.setattr(box.eks, "public", False)
-        monkeypatch.setattr(box.eks, "endpoint", f"https://127.0.0.1:{free_ports(1)[0]}")
+        world.cut_route(monkeypatch)
     elif how == "mode":
         monkeypatch.setattr(box.eks, "authentication_mode", "CONFIG_MAP")
         # The API server remembers a good token for ten seconds, and one second's tokens are the same.

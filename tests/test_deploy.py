@@ -8,7 +8,7 @@ import yaml
 from node_drainer import installer, rbac
 from node_drainer.settings import Installation
 from node_drainer_sandbox.observer import Observer
-from node_drainer_sandbox.processes import SandboxError, free_ports
+from node_drainer_sandbox.processes import SandboxError
 from node_drainer_sandbox.rollout import rolling_update
 
 HOOK = "AWS::AutoScaling::LifecycleHook"
@@ -126,7 +126,7 @@ def test_the_installer_fails_with_the_remedy_until_the_function_can_work(world, 
     [its] = [each for each in box.functions.functions.values() if each is not ours and each.variables == ours.variables]
     if broken == "route":
         monkeypatch.setattr(box.eks, "public", False)
-        monkeypatch.setattr(box.eks, "endpoint", f"https://127.0.0.1:{free_ports(1)[0]}")
+        world.cut_route(monkeypatch)
     else:
         monkeypatch.delitem(box.eks.entries, ours.role.arn)
     monkeypatch.setattr(installer, "PATIENCE_SECONDS", 0)

@@ -5,7 +5,6 @@ import pytest
 from node_drainer.cluster import ClusterError
 from node_drainer.fitness import STARTUP, UNHEALTHY
 from node_drainer_sandbox.kubelet import ready_condition
-from node_drainer_sandbox.processes import free_ports
 from world import metrics
 
 EVERY_TAINT = [{"operator": "Exists"}]
@@ -89,7 +88,7 @@ def test_a_node_that_is_unfit_at_the_timeout_is_rejected(world, capsys, by_the_s
 
 
 def test_a_cluster_that_cannot_be_asked_does_not_stop_a_scale_up(world, monkeypatch):
-    monkeypatch.setattr(world.box.eks, "endpoint", f"https://127.0.0.1:{free_ports(1)[0]}")
+    world.cut_route(monkeypatch)
     instance, event = launch(world)
     world.jump(620)
     result = world.handle(event)
@@ -137,7 +136,7 @@ def test_a_node_from_before_the_hook_is_untainted_by_the_sweep_once_fit(world):
     assert world.taints(instance) == {"theirs"}
     world.forget()
     world.sweep()
-    assert len(world.requests()) <= 6
+    assert len(world.requests()) <= 5
 
 
 def test_a_node_that_loses_a_daemon_set_is_tainted_but_never_more_than_a_third(world, capsys):

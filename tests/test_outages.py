@@ -12,7 +12,6 @@ from node_drainer.aws import Aws
 from node_drainer.cluster import ClusterError, path, sign_token
 from node_drainer.watch import Mirror
 from node_drainer_sandbox import certificates
-from node_drainer_sandbox.processes import free_ports
 from world import metrics
 
 CHECK = {"command": "check"}
@@ -21,7 +20,7 @@ CHECK = {"command": "check"}
 @pytest.fixture
 def unreachable(world, monkeypatch):
     """EKS names an endpoint on which nothing listens."""
-    monkeypatch.setattr(world.box.eks, "endpoint", f"https://127.0.0.1:{free_ports(1)[0]}")
+    world.cut_route(monkeypatch)
 
 
 def test_an_api_server_that_restarts_with_a_new_ca_holds_the_instance_until_it_is_back(world, capsys):

@@ -25,7 +25,7 @@ from node_drainer.settings import Installation
 from node_drainer_sandbox import workloads
 from node_drainer_sandbox.iam import AwsError, listed
 from node_drainer_sandbox.kubelet import timestamp
-from node_drainer_sandbox.processes import until
+from node_drainer_sandbox.processes import free_ports, until
 
 ROOT = Path(__file__).parent.parent
 TAINT = "node-drainer/terminating"
@@ -213,6 +213,10 @@ class World:
             statement["Action"] = [each for each in listed(statement["Action"]) if each != action]
         monkeypatch.setattr(self.deployed.function.role, "policies", policies)
         monkeypatch.setattr(self.box.gateway, "denied", [])
+
+    def cut_route(self, monkeypatch):
+        """Have EKS name an endpoint at which nothing listens."""
+        monkeypatch.setattr(self.box.eks, "endpoint", f"https://127.0.0.1:{free_ports(1)[0]}")
 
     def heal(self):
         self.box.gateway.fault = lambda _: None

@@ -1,6 +1,7 @@
 """Whether the set-up works, seen from inside the function. Every failure names its remedy."""
 
 from collections.abc import Iterable
+from functools import partial
 from math import ceil
 
 from . import fitness, groups, probes, rbac
@@ -31,17 +32,18 @@ def everything(runtime: Runtime, function_name: str) -> list[Json]:
     for service, why in probes.problems(runtime, function_name, list(members)).items():
         checks.append(_check(f"aws {service}", not why, why or "It answers, and allows each call."))
     checks += _groups(runtime, members, runtime.installation.auto_scaling_groups)
-    return checks + (_every_node(runtime, members) + _daemon_sets(runtime) if reachable else [])
+    required = partial(fitness.required, runtime.cluster, runtime.installation.required_daemon_sets)
+    return checks + (_every_node(runtime, members) + _daemon_sets(required) if reachable else [])
 
 
-def quick(runtime: Runtime, members: Members) -> list[Json]:
+def quick(runtime: Runtime, members: Members, required: fitness.Required) -> list[Json]:
     """The sweep's check, in a handful of calls however large the cluster."""
     names, turn = runtime.installation.auto_scaling_groups, int(runtime.clock.now() // 60)
     share = min(max(3, ceil(len(names) / SWEEPS_PER_ROUND)), len(names))
     due = {names[(turn * share + step) % len(names)] for step in range(share)}
     checks = access(runtime)
     if all(each["ok"] for each in checks):
-        checks += _any_node(runtime, members) + _daemon_sets(runtime)
+        checks += _any_node(runtime, members) + _daemon_sets(required)
     return checks + _groups(runtime, members, [name for name in names if name in due or name not in members])
 
 
@@ -68,7 +70,7 @@ def _groups(runtime: Runtime, members: Members, names: Iterable[str]) -> list[Js
     return [_check(f"group {name}", not (why := problem(name)), why or f"Group {name} has our hook.") for name in names]
 
 
-def _daemon_sets(runtime: Runtime) -> list[Json]:
+def _daemon_sets(read: fitness.Required) -> list[Json]:
     def problem(each: fitness.DaemonSet) -> str:
         if each.template is None:
             return f"There is no DaemonSet {each.name}, so every new node is rejected. Correct required_daemon_sets."
@@ -78,7 +80,7 @@ def _daemon_sets(runtime: Runtime) -> list[Json]:
         return ""
 
     try:
-        required = fitness.required(runtime.cluster, runtime.installation.required_daemon_sets)
+        required = read()
     except (ClusterError, ClusterGone) as error:
         return [_check("daemon sets", False, f"Cannot read the DaemonSets: {error}. Run the check again.")]
     return [

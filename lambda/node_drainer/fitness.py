@@ -1,6 +1,6 @@
 """Whether a node is fit for work: Ready, with a ready pod of each required DaemonSet that belongs on it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from .cluster import Cluster, Json, path
@@ -52,6 +52,9 @@ def _term_holds(term: Json, node: Node) -> bool:
     results = [holds(each, node.labels) for each in term.get("matchExpressions", ())]
     results += [holds(each, {"metadata.name": node.name}) for each in term.get("matchFields", ())]
     return bool(results) and all(results)
+
+
+Required = Callable[[], list[DaemonSet]]
 
 
 def required(cluster: Cluster, names: Iterable[str]) -> list[DaemonSet]:

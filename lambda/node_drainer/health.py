@@ -44,12 +44,12 @@ def _nodes_of(runtime: Runtime, instances: Collection[str]) -> list[Node]:
     return [node for node in nodes.scan(runtime.cluster) if node.instance_id in instances] if instances else []
 
 
-def mind_daemon_sets(runtime: Runtime, members: Members) -> list[Json]:
+def mind_daemon_sets(runtime: Runtime, members: Members, required: fitness.Required) -> list[Json]:
     cluster, now = runtime.cluster, runtime.clock.now()
     serving = {name: {each.id for each in group if each.state == "InService"} for name, group in members.items()}
     ours = set[str]().union(*serving.values())
     # A DaemonSet that is missing altogether says nothing about one node. `check` reports it.
-    daemon_sets = [each for each in fitness.required(cluster, runtime.installation.required_daemon_sets) if each.uid]
+    daemon_sets = [each for each in required() if each.uid]
     watched = {node.name: node for node in nodes.scan(cluster, labelSelector=UNFIT) if node.instance_id in ours}
     # While every pod is ready and no node is under watch, the counts in their status are all that it takes.
     ailing = [each for each in daemon_sets if watched or not each.all_ready]

@@ -5,9 +5,9 @@ That one path covers a lost event, a crash, a throttle, and a drain longer than 
 
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
-from . import check, ending, gate, groups, health
+from . import check, ending, fitness, gate, groups, health
 from . import node as nodes
 from .aws import AWS_ERRORS
 from .clock import from_text, persist
@@ -65,10 +65,12 @@ def sweep(runtime: Runtime, function_name: str) -> Json:
         attempt(partial(_tend, runtime, function_name, instance, launch, records.get(key), members is not None))
     attempt(partial(_welcome_back, runtime, instances, records))
     if members is not None:
+        # Read on first use, so that a failure is that step's own, and the next step tries again.
+        required = cache(lambda: fitness.required(runtime.cluster, runtime.installation.required_daemon_sets))
         if runtime.installation.launch_gate:
             attempt(partial(health.admit_stragglers, runtime, members))
-            attempt(partial(health.mind_daemon_sets, runtime, members))
-        problems += [each["message"] for each in check.quick(runtime, members) if not each["ok"]]
+            attempt(partial(health.mind_daemon_sets, runtime, members, required))
+        problems += [each["message"] for each in check.quick(runtime, members, required) if not each["ok"]]
     for problem in (problems := list(dict.fromkeys(problems))):
         log.error(f"The sweep found a problem: {problem}")
     metrics(runtime.installation.name, SweepProblems=len(problems))
