@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate
 
-.PHONY: setup demo test lint bench chaos picture lock
+.PHONY: setup demo quick test lint bench chaos picture lock
 
 setup: $(READY)
 
@@ -21,19 +21,23 @@ demo: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+quick: lint
+	$(BIN)/pytest tests/pure tests/template $(ARGS)
 
 test: lint
 	$(BIN)/pytest $(ARGS)
 
 bench: $(READY)
-	$(BIN)/python -m node_drainer_sandbox.bench $(PARTS)
+	$(BIN)/python -m node_drainer_sandbox.scenarios.bench $(PARTS)
 
 chaos: $(READY)
-	$(BIN)/python -m node_drainer_sandbox.chaos $(SEEDS) $(ARGS)
+	$(BIN)/python -m node_drainer_sandbox.scenarios.chaos $(SEEDS) $(ARGS)
 
 picture: $(READY)
-	$(BIN)/python -m node_drainer_sandbox.picture docs/demo.svg
+	$(BIN)/python -m node_drainer_sandbox.scenarios.picture docs/demo.svg
 
 # Pins are versions and hashes only, so they work with any package index.
 lock: $(READY)

@@ -1,25 +1,88 @@
+"""Tests are sorted by what they need.
+
+pure/       Python only
+template/   Node.js, to synthesize the stack
+cluster/    the sandbox, with the handler in this process
+deployed/   the sandbox, with the bundle, the command line or the cdk CLI
+
+The first two run on any system, so this file imports the sandbox only where it is used.
+"""
+
 import os
+import shutil
+import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from node_drainer_cdk import cache
 from node_drainer_cli.main import main
-from node_drainer_sandbox import tools
-from node_drainer_sandbox.sandbox import STACK, running
-from world import World
+
+TESTS = Path(__file__).resolve().parent
+PURE = TESTS / "pure"
+TEMPLATE = TESTS / "template"
+OLDEST_NODE = 22
+NO_NODE = pytest.StashKey[bool]()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("seeded")
 
 
-def pytest_configure():
-    # Importing aws_cdk starts Node.js, so the sandbox's must be on the path before tests are collected.
-    os.environ["PATH"] = f"{tools.fetch(print)}/path:{os.environ['PATH']}"
+def pytest_configure(config):
+    hide_the_users_account()
+    chosen = [Path(each.partition("::")[0]).resolve() for each in config.args]
+    others = [each for each in chosen if not each.is_relative_to(PURE)]
+    # Importing aws_cdk starts Node.js, so it must be on the path before tests are collected.
+    if not all(each.is_relative_to(TEMPLATE) for each in others):
+        from node_drainer_sandbox import tools
+
+        put_on_path(tools.fetch(print) / "path")
+    elif others:
+        config.stash[NO_NODE] = not find_node()
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.stash.get(NO_NODE, False) and collection_path.resolve().is_relative_to(TEMPLATE):
+        return True
+    return None
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.stash.get(NO_NODE, False):
+        message = f"tests/template did not run. Install Node.js {OLDEST_NODE} or later, or run `make test`."
+        terminalreporter.write_line(message, yellow=True)
+
+
+def hide_the_users_account():
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "CDK_")):
+            del os.environ[name]
+    os.environ["AWS_CONFIG_FILE"] = os.devnull
+    os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def put_on_path(folder):
+    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
+
+
+def find_node():
+    """Use the Node.js that a sandbox has fetched before, or else the system's. Fetch nothing."""
+    for fetched in cache.root().glob("tools-*/path/node"):
+        put_on_path(fetched.parent)
+    if not shutil.which("node"):
+        return False
+    version = subprocess.run(["node", "--version"], capture_output=True, text=True).stdout
+    major = version.removeprefix("v").partition(".")[0]
+    return major.isdigit() and int(major) >= OLDEST_NODE
 
 
 @pytest.fixture(scope="session")
 def box():
+    from node_drainer_sandbox.sandbox import running
+
     with running() as started:
         started.bus.delivering = False
         yield started
@@ -61,6 +124,8 @@ def complete(install):
 
 @pytest.fixture
 def world_of(box):
+    from world import World
+
     made = []
 
     def make(deployed):
@@ -88,6 +153,8 @@ def full(world_of, complete):
 @pytest.fixture
 def cli(box, capsys, monkeypatch):
     """Run node-drainer in this process, and return its exit code, output and errors."""
+    from node_drainer_sandbox.sandbox import STACK
+
     for name, value in box.variables().items():
         monkeypatch.setenv(name, value)
 

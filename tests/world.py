@@ -22,9 +22,9 @@ from node_drainer.clock import Clock
 from node_drainer.handler import handle
 from node_drainer.runtime import Runtime
 from node_drainer.settings import Installation
-from node_drainer_sandbox import workloads
-from node_drainer_sandbox.iam import AwsError, listed
-from node_drainer_sandbox.kubelet import timestamp
+from node_drainer_sandbox.aws.iam import AwsError, listed
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.kubelet import timestamp
 from node_drainer_sandbox.processes import free_ports, until
 
 ROOT = Path(__file__).parent.parent

@@ -223,8 +223,8 @@ def rbac(context: typer.Context) -> None:
 
 def _in_sandbox(name: str) -> NoReturn:
     try:
-        from node_drainer_sandbox import demo
         from node_drainer_sandbox.processes import SandboxError
+        from node_drainer_sandbox.scenarios import demo
     except ModuleNotFoundError as error:
         raise Failure(f"{error.name} is missing. Install this package with its sandbox extra.") from None
     try:

@@ -8,11 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 
+def root() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eks-node-drainer"
+
+
 def location(name: str, *inputs: bytes) -> Path:
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eks-node-drainer"
-    root.mkdir(parents=True, exist_ok=True)
+    root().mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256(b"\0".join(inputs)).hexdigest()[:16]
-    return root / f"{name}-{digest}"
+    return root() / f"{name}-{digest}"
 
 
 def built(target: Path, build: Callable[[Path], None]) -> Path:

@@ -19,21 +19,22 @@ from typing import Any
 import boto3
 from botocore.config import Config
 
-from . import DUMMIES, stacks, tools
-from .bus import Bus
+from . import DUMMIES, tools
+from .aws import stacks
+from .aws.bus import Bus
+from .aws.eks import CLUSTER, Eks
+from .aws.fleet import Fleet, Group
+from .aws.fleet_api import AutoScaling, Ec2
+from .aws.functions import Function, Functions
+from .aws.gateway import Gateway
+from .aws.iam import ACCOUNT, REGION, Iam
+from .aws.refresh import Refreshes
+from .aws.resources import Resources
 from .clock import Clock
-from .control_plane import ControlPlane
-from .eks import CLUSTER, Eks
-from .fleet import Fleet, Group
-from .fleet_api import AutoScaling, Ec2
-from .functions import Function, Functions
-from .gateway import Gateway
-from .iam import ACCOUNT, REGION, Iam
-from .kube import Json, url
-from .kubelet import Kubelets
+from .cluster.control_plane import ControlPlane
+from .cluster.kube import Json, url
+from .cluster.kubelet import Kubelets
 from .processes import Processes, SandboxError, Timers, until
-from .refresh import Refreshes
-from .resources import Resources
 
 APP = f"{shlex.quote(sys.executable)} -m node_drainer_cdk"
 STACK = f"NodeDrainer-{CLUSTER}"
@@ -78,7 +79,6 @@ class Sandbox:
         cleanup.callback(self.functions.close)
         self.bus = Bus(self.clock, self.functions, self.timers)
         self.journal: list[tuple[str, str]] = []
-        stacks.install(Resources(self).put, self.journal)
         self.gateway.routes["authenticate"] = lambda _, body: (
             json.dumps(self.eks.review(json.loads(body))).encode(),
             {},
@@ -88,12 +88,7 @@ class Sandbox:
         webhook = f"http://127.0.0.1:{self.gateway.port}/authenticate"
         self.control_plane = ControlPlane(self.tools, self.folder, self.processes, webhook)
         self.kube = self.control_plane.kube
-        pool = ThreadPoolExecutor(1)
-        bootstrap = pool.submit(self.cdk, "bootstrap", f"aws://{ACCOUNT}/{REGION}")
-        pool.shutdown(wait=False)
-        self.start_cluster()
         self.kubelets = Kubelets(self.kube, self.timers)
-        cleanup.callback(self.kubelets.close)
         self.fleet = Fleet(self.clock, self.kubelets, self.timers, self.bus.publish)
         self.refreshes = Refreshes(self.fleet, self.timers)
         self.gateway.services |= {
@@ -103,6 +98,24 @@ class Sandbox:
             "events": self.bus,
             "lambda": self.functions,
         }
+        resources = Resources(
+            gateway=self.gateway,
+            iam=self.iam,
+            eks=self.eks,
+            fleet=self.fleet,
+            bus=self.bus,
+            functions=self.functions,
+            client=self.client,
+            folder=self.folder,
+        )
+        stacks.install(resources.put, self.journal)
+
+        # Bootstrapping needs no cluster, so it runs while Kubernetes starts.
+        pool = ThreadPoolExecutor(1)
+        bootstrap = pool.submit(self.cdk, "bootstrap", f"aws://{ACCOUNT}/{REGION}")
+        pool.shutdown(wait=False)
+        self.start_cluster()
+        cleanup.callback(self.kubelets.follow_pods().close)
         bootstrap.result()
 
     def start_cluster(self) -> None:

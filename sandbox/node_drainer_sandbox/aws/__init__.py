@@ -1,0 +1,1 @@
+"""The simulated AWS: moto, and our own models where it is not strict enough."""

@@ -1,0 +1,247 @@
+"""Auto Scaling groups as a state machine: instances, hooks, and the actions that hold instances."""
+
+import itertools
+import secrets
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from threading import RLock
+
+from ..clock import Clock
+from ..cluster.kube import Json
+from ..cluster.kubelet import Kubelets
+from ..processes import Timers
+from .iam import AwsError, arn
+
+TERMINATING, LAUNCHING = "autoscaling:EC2_INSTANCE_TERMINATING", "autoscaling:EC2_INSTANCE_LAUNCHING"
+GROUP, POOL, EC2 = "AutoScalingGroup", "WarmPool", "EC2"
+# The state in which a hook holds an instance, by origin and destination.
+WAITS = {
+    (TERMINATING, GROUP, EC2): "Terminating:Wait",
+    (TERMINATING, GROUP, POOL): "Warmed:Pending:Wait",
+    (TERMINATING, GROUP, GROUP): "ReplacingRootVolume:Wait",
+    (TERMINATING, POOL, EC2): "Warmed:Terminating:Wait",
+    (LAUNCHING, EC2, GROUP): "Pending:Wait",
+    (LAUNCHING, POOL, GROUP): "Pending:Wait",
+    (LAUNCHING, EC2, POOL): "Warmed:Pending:Wait",
+}
+
+
+@dataclass(frozen=True)
+class Hook:
+    name: str
+    transition: str = TERMINATING
+    heartbeat: int = 3600
+    default: str = "ABANDON"
+
+    @property
+    def limit(self) -> int:
+        return min(48 * 3600, 100 * self.heartbeat)
+
+
+@dataclass
+class Group:
+    name: str
+    hooks: dict[str, Hook] = field(default_factory=dict)
+    retain_on_abandon: bool = False
+    warm_pool: bool = False
+    # How its new nodes behave. One that is never Ready stands for a bad image.
+    ready_after: float | None = 0
+    taints: tuple[Json, ...] = ()
+
+    @property
+    def arn(self) -> str:
+        return arn("autoscaling", f"autoScalingGroup:{uuid.UUID(int=1)}:autoScalingGroupName/{self.name}")
+
+
+@dataclass
+class Instance:
+    id: str
+    group: Group
+    dns_name: str
+    node: str
+    launched: float
+    state: str = "InService"
+    power: str = "running"
+    # Workload pods that were running when it lost power.
+    killed: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Action:
+    instance: Instance
+    hook: Hook
+    origin: str
+    destination: str
+    started: float
+    beaten: float
+    token: str = field(default_factory=lambda: str(uuid.uuid4()))
+    ended: float | None = None
+    result: str | None = None
+    # "call", "expiry", "hook deletion" or "another hook".
+    ended_by: str | None = None
+
+    @property
+    def event(self) -> Json:
+        verb = "terminate" if self.hook.transition == TERMINATING else "launch"
+        detail = {
+            "LifecycleActionToken": self.token,
+            "AutoScalingGroupName": self.instance.group.name,
+            "LifecycleHookName": self.hook.name,
+            "EC2InstanceId": self.instance.id,
+            "LifecycleTransition": self.hook.transition,
+            "Origin": self.origin,
+            "Destination": self.destination,
+        }
+        return {
+            "source": "aws.autoscaling",
+            "detail-type": f"EC2 Instance-{verb} Lifecycle Action",
+            "resources": [self.instance.group.arn],
+            "detail": detail,
+        }
+
+
+@dataclass
+class Activity:
+    instance: Instance
+    description: str
+    started: float
+    ended: float | None = None
+
+
+class Fleet:
+    def __init__(self, clock: Clock, kubelets: Kubelets, timers: Timers, publish: Callable[[Json], None]) -> None:
+        self.clock, self._kubelets, self._publish = clock, kubelets, publish
+        self.lock = RLock()
+        self.groups: dict[str, Group] = {}
+        self.instances: dict[str, Instance] = {}
+        self.actions: list[Action] = []
+        self.activities: list[Activity] = []
+        self._addresses = itertools.count(1)
+        timers.every(0.1, self.expire)
+
+    def group(self, name: str) -> Group:
+        if name not in self.groups:
+            raise AwsError("ValidationError", f"AutoScalingGroup name not found - {name}")
+        return self.groups[name]
+
+    def members(self, group: str, *states: str) -> list[Instance]:
+        return [
+            each
+            for each in list(self.instances.values())
+            if each.group.name == group and (each.state in states if states else each.state != "Terminated")
+        ]
+
+    def open_actions(self, instance: Instance | None = None) -> list[Action]:
+        return [each for each in self.actions if each.ended is None and (instance is None or each.instance is instance)]
+
+    def add(self, group: str, node: str | None = None, joins: bool = True, ready_after: float | None = 0) -> Instance:
+        """An instance that is in service from the start. `node` may use {id}."""
+        with self.lock:
+            number, instance_id = next(self._addresses), f"i-{secrets.token_hex(9)[:17]}"
+            dns_name = f"ip-10-0-{number // 250}-{number % 250}.ec2.internal"
+            name = (node or dns_name).format(id=instance_id)
+            instance = Instance(instance_id, self.group(group), dns_name, name, self.clock.now())
+            self.instances[instance_id] = instance
+        if joins:
+            self._kubelets.power_on(name, instance_id, ready_after, instance.group.taints)
+        return instance
+
+    def launch(self, group: str, destination: str = GROUP) -> Instance:
+        """A new instance, through the launch hooks."""
+        with self.lock:
+            instance = self.add(group, joins=destination == GROUP, ready_after=self.group(group).ready_after)
+            self._begin(instance, LAUNCHING, EC2, destination)
+            return instance
+
+    def leave_pool(self, instance: Instance) -> None:
+        with self.lock:
+            self._boot(instance)
+            self._begin(instance, LAUNCHING, POOL, GROUP)
+
+    def terminate(self, instance: Instance, destination: str = EC2) -> None:
+        with self.lock:
+            if instance.state not in ("InService", "Warmed:Stopped"):
+                raise AwsError("ValidationError", f"The instance {instance.id} is not in InService.")
+            self._begin(instance, TERMINATING, GROUP if instance.state == "InService" else POOL, destination)
+
+    def power_off(self, instance: Instance, power: str = "terminated") -> None:
+        """What EC2 does, whatever any hook says."""
+        instance.power = power
+        for pod in self._kubelets.power_off(instance.node, keep_node=power == "stopped"):
+            if not any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", ())):
+                instance.killed.append(f"{pod['metadata']['namespace']}/{pod['metadata']['name']}")
+
+    def _boot(self, instance: Instance) -> None:
+        instance.power = "running"
+        self._kubelets.power_on(instance.node, instance.id, instance.group.ready_after, instance.group.taints)
+
+    def _begin(self, instance: Instance, transition: str, origin: str, destination: str) -> None:
+        now, verb = self.clock.now(), "Terminating" if transition == TERMINATING else "Launching a new"
+        instance.state = WAITS[transition, origin, destination]
+        self.activities.append(Activity(instance, f"{verb} EC2 instance: {instance.id}", now))
+        hooks = [hook for hook in instance.group.hooks.values() if hook.transition == transition]
+        actions = [Action(instance, hook, origin, destination, now, now) for hook in hooks]
+        self.actions += actions
+        for action in actions:
+            self._publish(action.event)
+        if not actions:
+            self._proceed(instance, transition, destination, "CONTINUE")
+
+    def find_action(self, group: str, hook: str, instance_id: str | None, token: str | None) -> Action:
+        self.expire()
+        for action in self.open_actions():
+            named = (action.instance.group.name, action.hook.name) == (group, hook) and (instance_id or token)
+            if named and instance_id in (None, action.instance.id) and token in (None, action.token):
+                return action
+        which = f"token {token}" if token else f"instance ID {instance_id}"
+        raise AwsError("ValidationError", f"No active Lifecycle Action found with {which}")
+
+    def end(self, action: Action, result: str, by: str) -> None:
+        with self.lock:
+            for each in self.open_actions(action.instance) if result == "ABANDON" else [action]:
+                each.ended, each.result = self.clock.now(), result
+                each.ended_by = by if each is action else "another hook"
+            if not self.open_actions(action.instance):
+                self._proceed(action.instance, action.hook.transition, action.destination, result)
+
+    def _proceed(self, instance: Instance, transition: str, destination: str, result: str) -> None:
+        for activity in self.activities:
+            if activity.instance is instance and activity.ended is None:
+                activity.ended = self.clock.now()
+        if transition == TERMINATING and result == "ABANDON" and instance.group.retain_on_abandon:
+            instance.state = "Terminating:Retained"
+        elif destination == EC2 or result == "ABANDON":
+            self.power_off(instance)
+            instance.state = "Terminated"
+        elif destination == POOL:
+            self.power_off(instance, "stopped")
+            instance.state = "Warmed:Stopped"
+        else:
+            if transition == TERMINATING:  # A new root volume: the same instance boots again.
+                self.power_off(instance, "stopped")
+                self._boot(instance)
+            instance.state = "InService"
+
+    def expire(self) -> None:
+        with self.lock:
+            for action in self.open_actions():
+                limit = min(action.beaten + action.hook.heartbeat, action.started + action.hook.limit)
+                if action.ended is None and self.clock.now() > limit:
+                    self.end(action, action.hook.default, "expiry")
+
+    def put_hook(self, group: str, hook: Hook) -> None:
+        if not 30 <= hook.heartbeat <= 7200:
+            raise AwsError("ValidationError", "HeartbeatTimeout must be from 30 to 7200")
+        self.group(group).hooks[hook.name] = hook
+
+    def delete_hook(self, group: str, name: str) -> None:
+        with self.lock:
+            if group in self.groups and (hook := self.groups[group].hooks.pop(name, None)):
+                for action in self.open_actions():
+                    if (action.instance.group.name, action.hook.name) == (group, name):
+                        self.end(
+                            action,
+                            "CONTINUE" if hook.transition == TERMINATING else "ABANDON",
+                            "hook deletion",
+                        )

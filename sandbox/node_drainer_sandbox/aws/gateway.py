@@ -1,0 +1,151 @@
+"""The one endpoint for AWS. It holds each call against IAM, then answers it or hands it to moto."""
+
+import inspect
+import io
+import json
+import logging
+import re
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from threading import Lock, Thread
+from typing import Any
+from xml.sax.saxutils import escape
+
+from botocore import xform_name
+from moto.core.parse import PROTOCOL_PARSERS
+from moto.core.request import Request as MotoRequest
+from moto.core.request import determine_request_protocol
+from moto.core.routing import get_service_router
+from moto.core.serialize import get_serializer_class
+from moto.core.utils import get_service_model
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
+from werkzeug.serving import ThreadedWSGIServer
+from werkzeug.wrappers import Response
+
+from ..cluster.kube import Json
+from .fleet import Group
+from .iam import AwsError, Iam, arn
+
+# The parameter that names the resource of an action, for those that IAM can scope.
+RESOURCES: dict[str, Callable[[Json], str]] = {
+    "autoscaling:CompleteLifecycleAction": lambda p: Group(p["AutoScalingGroupName"]).arn,
+    "autoscaling:RecordLifecycleActionHeartbeat": lambda p: Group(p["AutoScalingGroupName"]).arn,
+    "dynamodb": lambda p: arn("dynamodb", f"table/{p.get('TableName')}"),
+    "eks": lambda p: arn("eks", f"cluster/{p.get('name')}"),
+    "events": lambda p: arn("events", f"event-bus/{p['Entries'][0].get('EventBusName', 'default')}"),
+    "lambda": lambda p: arn("lambda", f"function:{p['FunctionName'].rpartition(':')[2]}"),
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    # Empty for the sandbox's own user, who may do anything.
+    role: str
+    action: str
+    parameters: Json
+
+
+class _Server(ThreadedWSGIServer):
+    request_queue_size = 512
+
+
+class Gateway:
+    def __init__(self, iam: Iam) -> None:
+        self._iam = iam
+        self._moto = DomainDispatcherApplication(create_backend_app)
+        self._table_lock = Lock()  # moto's conditional writes are not atomic.
+        # Services that the sandbox answers itself: objects with a method for each operation.
+        self.services: dict[str, Any] = {}
+        # Paths that are not AWS APIs, by their first segment.
+        self.routes: dict[str, Callable[[list[str], bytes], tuple[bytes, dict[str, str]]]] = {}
+        # Sees each call before it is served, and may raise AwsError.
+        self.fault: Callable[[Call], None] = lambda _: None
+        self.calls: list[Call] = []
+        self.denied: list[Call] = []
+        logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
+        self._server = _Server("127.0.0.1", 0, self._serve, MotoRequestHandler)
+        self.port = self._server.port
+        Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    def _serve(self, environ: Json, start_response: Any) -> Iterable[bytes]:
+        first, *rest = environ["PATH_INFO"].strip("/").split("/")
+        signed = re.search(r"Credential=([^/]+)/\d+/[^/]+/([^/]+)/", environ.get("HTTP_AUTHORIZATION", ""))
+        if first in self.routes and not signed:
+            body, headers = self.routes[first](rest, MotoRequest(environ).get_data())
+            return Response(body, headers=headers, content_type="application/json")(environ, start_response)
+        key, service = signed.groups() if signed else ("", "s3")
+        try:
+            response = self._call(key, service, environ)
+        except AwsError as error:
+            response = _error_response(service, error)
+        if response is not None:
+            return response(environ, start_response)
+        with self._table_lock if service == "dynamodb" else nullcontext():
+            return list(self._moto(environ, start_response))
+
+    def _call(self, key: str, service: str, environ: Json) -> Response | None:
+        """Answer the call, or return None to leave it to moto."""
+        role = self._iam.by_key(key)
+        if key == "EXPIRED":
+            raise AwsError("ExpiredToken", "The security token included in the request is expired", 403)
+        if service not in (*self.services, "dynamodb"):
+            if role:
+                raise AwsError("AccessDenied", f"the sandbox cannot check {service} against IAM", 403)
+            return None
+        body = MotoRequest(environ).get_data()
+        request = MotoRequest(environ | {"wsgi.input": io.BytesIO(body)})
+        environ["wsgi.input"] = io.BytesIO(body)
+        operation, in_path = get_service_router(service).match(request)
+        protocol = determine_request_protocol(get_service_model(service), request)
+        if protocol == "json":
+            parameters = json.loads(body)
+        elif protocol == "rest-json":
+            parameters = in_path
+        else:
+            parsed = PROTOCOL_PARSERS[protocol](operation).parse({"values": request.values, "headers": request.headers})
+            parameters = dict(parsed)
+        action = f"{service}:{'InvokeFunction' if operation.name == 'Invoke' else operation.name}"
+        call = Call(role.name if role else "", action, parameters)
+        self.calls.append(call)
+        resource = (RESOURCES.get(action) or RESOURCES.get(service) or (lambda _: "*"))(parameters)
+        if role and not role.allows(action, resource):
+            self.denied.append(call)
+            raise AwsError("AccessDenied", f"{role.arn} is not authorized to perform: {action} on {resource}", 403)
+        self.fault(call)
+        if service == "dynamodb":
+            return None
+        if operation.name == "Invoke":
+            return self._invoke(parameters["FunctionName"], request.headers.get("X-Amz-Invocation-Type"), body)
+        try:
+            method = getattr(self.services[service], xform_name(operation.name))
+            inspect.signature(method).bind(**parameters)
+        except (AttributeError, TypeError) as error:
+            raise AwsError("NotImplemented", f"the sandbox does not model this use of {action}: {error}") from None
+        answer = get_serializer_class(service, protocol)(operation_model=operation).serialize(method(**parameters))
+        return Response(answer["body"], answer["status_code"], dict(answer["headers"]))
+
+    def _invoke(self, name: str, kind: str | None, payload: bytes) -> Response:
+        functions = self.services["lambda"]
+        if kind == "DryRun":
+            functions.get(name)
+            return Response(status=204)
+        if kind == "Event":
+            functions.invoke_later(functions.get(name).name, payload)
+            return Response(status=202)
+        answer, failed = functions.invoke(name, payload)
+        return Response(answer, headers={"X-Amz-Function-Error": "Unhandled"} if failed else {})
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+
+def _error_response(service: str, error: AwsError) -> Response:
+    fault = f"<Error><Code>{error.code}</Code><Message>{escape(str(error))}</Message></Error>"
+    if service == "ec2":
+        return Response(f"<Response><Errors>{fault}</Errors></Response>", error.status)
+    if service in ("autoscaling", "cloudformation", "sts"):
+        return Response(f"<ErrorResponse>{fault}</ErrorResponse>", error.status)
+    body = json.dumps({"__type": error.code, "message": str(error)})
+    return Response(body, error.status, {"X-Amzn-ErrorType": error.code})

@@ -1,0 +1,137 @@
+"""CloudFormation's engine, under moto's API.
+
+moto's own skips types that it does not know, ignores dependencies when it updates or deletes, and
+still reports success. This one does none of that.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from botocore.exceptions import BotoCoreError, ClientError
+from moto.cloudformation import models
+from moto.cloudformation.exceptions import ValidationError
+from moto.cloudformation.parsing import ResourceMap, clean_json
+from moto.core.exceptions import ServiceException
+
+from ..cluster.kube import Json
+from .iam import AwsError, listed
+
+
+@dataclass
+class Resource:
+    physical_resource_id: str
+    delete: Callable[[], Any] = lambda: None
+    attributes: dict[str, str] = field(default_factory=dict)
+    cf_resource_type: str = ""
+    logical_resource_id: str = ""
+    properties: Json = field(default_factory=dict)
+
+    def get_cfn_attribute(self, name: str) -> str:
+        return self.attributes[name]
+
+
+# Creates or updates a resource, given its type, a generated name, its properties and what there is now.
+Provider = Callable[[str, str, Json, Resource | None], Resource]
+
+
+def _order(resources: Json) -> list[str]:
+    def needs(resource: Json) -> set[str]:
+        names = re.findall(r'(?:"Ref": "|"Fn::GetAtt": \["|\$\{)(\w+)', json.dumps(resource))
+        return {*names, *listed(resource.get("DependsOn", []))} & set(resources)
+
+    return list(TopologicalSorter({name: needs(each) for name, each in resources.items()}).static_order())
+
+
+def install(provider: Provider, journal: list[tuple[str, str]]) -> None:
+    """Put the engine into moto. `journal` gets a (verb, resource type) for each step."""
+
+    class Engine(ResourceMap):  # type: ignore[misc]
+        input_parameters: Json
+        _template: Json
+        _resource_json_map: Json
+
+        def __getitem__(self, name: str) -> Any:
+            return self._parsed_resources.get(name)
+
+        def validate_outputs(self) -> None:
+            pass
+
+        def create(self, template: Json) -> bool:
+            self.update(template)
+            return True
+
+        def delete(self) -> None:
+            self._apply({"Resources": {}})
+
+        def update(self, template: Json, parameters: Json | None = None) -> None:
+            before = getattr(self, "_applied", {"Resources": {}})
+            # For "use the previous value", moto passes what an SSM parameter resolved to instead of its name.
+            given = (parameters or {}).items()
+            self.input_parameters = self.input_parameters | {
+                k: v for k, v in given if v != self.resolved_parameters.get(k)
+            }
+            try:
+                self._apply(template)
+            except (AwsError, BotoCoreError, ClientError, CycleError) as error:
+                self._apply(before)
+                raise ValidationError(message=f"The deployment was rolled back: {error}") from error
+
+        def _apply(self, template: Json) -> None:
+            obsolete = {name: self[name] for name in _order(self._resource_json_map) if self[name]}
+            order = _order(template["Resources"])
+            self._template = template
+            self._resource_json_map = self._resource_json_map | template["Resources"]
+            self.load()
+            for name in order:
+                declared, old = template["Resources"][name], self[name]
+                if "Condition" in declared and not self.lazy_condition_map[declared["Condition"]]:
+                    continue
+                properties = clean_json(declared.get("Properties", {}), self)
+                if old is None or old.properties != properties:
+                    generated = f"{self['AWS::StackName'][:25]}-{name[-38:]}"
+                    new = provider(declared["Type"], generated, properties, old)
+                    new.cf_resource_type, new.logical_resource_id, new.properties = (
+                        declared["Type"],
+                        name,
+                        properties,
+                    )
+                    self._parsed_resources[name] = new
+                    journal.append(("update" if old else "create", declared["Type"]))
+                if old and old.physical_resource_id == self[name].physical_resource_id:
+                    del obsolete[name]
+            for name, resource in reversed(obsolete.items()):
+                if self._resource_json_map[name].get("DeletionPolicy") != "Retain":
+                    resource.delete()
+                    journal.append(("delete", resource.cf_resource_type))
+                if self[name] is resource:
+                    del self._parsed_resources[name]
+            self._resource_json_map, self._applied = template["Resources"], template
+
+    def apply(change_set: Any) -> None:
+        stack = change_set.stack
+        stack.resource_map.update(change_set.template_dict, change_set.parameters)
+        stack.template_dict, stack.parameters = change_set.template_dict, change_set.parameters
+        stack.output_map = stack._create_output_map()
+
+    # moto ignores the stack that a change set belongs to, and has the wrong error for a missing one.
+    # The cdk CLI gives all its change sets one name, and waits for the last to be gone.
+    def named(backend: Any, name: str) -> list[str]:
+        return [key for key, each in backend.change_sets.items() if name in (key, each.change_set_name)]
+
+    def describe(backend: Any, change_set_name: str) -> Any:
+        if not (found := named(backend, change_set_name)):
+            raise ServiceException("ChangeSetNotFound", f"ChangeSet [{change_set_name}] does not exist")
+        return backend.change_sets[found[-1]]
+
+    def delete(backend: Any, change_set_name: str) -> None:
+        for key in named(backend, change_set_name):
+            del backend.change_sets[key]
+
+    models.CloudFormationBackend.describe_change_set = describe
+    models.CloudFormationBackend.delete_change_set = delete
+    models.ResourceMap = Engine
+    models.ChangeSet.apply = apply

@@ -1,0 +1,57 @@
+"""Manifests for the demo, the tests and the benchmarks."""
+
+from typing import Any
+
+from ..processes import until
+from .kube import Json, Kube, is_ready
+from .kubelet import START_SECONDS, STOP_SECONDS
+
+
+def template(app: str, start: float = 0, stop: float = 0, annotations: Json | None = None, **spec: Any) -> Json:
+    delays = {START_SECONDS: str(start), STOP_SECONDS: str(stop)}
+    return {
+        "metadata": {"labels": {"app": app}, "annotations": delays | (annotations or {})},
+        "spec": {"containers": [{"name": "main", "image": "example"}]} | spec,
+    }
+
+
+def pod(namespace: str, name: str, node: str, app: str | None = None, **options: Any) -> Json:
+    made = template(app or name, nodeName=node, **options)
+    return made | {"kind": "Pod", "metadata": made["metadata"] | {"namespace": namespace, "name": name}}
+
+
+def workload(kind: str, namespace: str, name: str, replicas: int | None = None, **options: Any) -> Json:
+    spec: Json = {"selector": {"matchLabels": {"app": name}}, "template": template(name, **options)}
+    if replicas is not None:
+        spec["replicas"] = replicas
+    return {"kind": kind, "metadata": {"namespace": namespace, "name": name}, "spec": spec}
+
+
+def budget(namespace: str, name: str, app: str | None = None, **spec: Any) -> Json:
+    return {
+        "kind": "PodDisruptionBudget",
+        "metadata": {"namespace": namespace, "name": name},
+        "spec": {"selector": {"matchLabels": {"app": app or name}}} | spec,
+    }
+
+
+def service(namespace: str, name: str, **spec: Any) -> Json:
+    return {
+        "kind": "Service",
+        "metadata": {"namespace": namespace, "name": name},
+        "spec": {"selector": {"app": name}, "ports": [{"port": 80}]} | spec,
+    }
+
+
+def wait_until_ready(kube: Kube, namespace: str, count: int) -> None:
+    """Until that many pods are ready, and every budget has counted its own."""
+
+    def settled() -> bool:
+        ready = [each["metadata"]["labels"].get("app") for each in kube.items("Pod", namespace) if is_ready(each)]
+        return len(ready) >= count and all(
+            each["status"].get("observedGeneration") == each["metadata"]["generation"]
+            and each["status"]["currentHealthy"] == ready.count(each["spec"]["selector"]["matchLabels"]["app"])
+            for each in kube.items("PodDisruptionBudget", namespace)
+        )
+
+    until(settled, f"{count} ready pods in {namespace}", 180, every=0.03 + count / 1000)

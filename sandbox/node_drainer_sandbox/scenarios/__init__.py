@@ -1,0 +1,1 @@
+"""What runs in a sandbox: the demo, the chaos runs and the benchmarks."""

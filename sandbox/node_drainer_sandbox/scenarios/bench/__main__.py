@@ -1,0 +1,29 @@
+"""Runs the parts named on the command line, or all of them. Exits with 1 if a target is missed."""
+
+import sys
+
+from rich.console import Console
+
+from ...sandbox import running
+from . import drains, rollout, scale
+from .bench import GROUP, Bench
+
+PARTS = {"drains": drains.run, "cold-start": scale.cold_start, "rollout": rollout.run, "scale": scale.run}
+
+
+def main(parts: list[str]) -> int:
+    if unknown := set(parts) - set(PARTS):
+        sys.exit(f"No part is called {', '.join(unknown)}; choose from {', '.join(PARTS)}.")
+    with running(print) as box:
+        box.add_group(GROUP)
+        box.bus.delivering = False
+        bench = Bench(box, box.deploy(auto_scaling_groups=GROUP), Console(width=130, highlight=False))
+        for name, run in PARTS.items():
+            if name in parts or not parts:
+                run(bench)
+    for miss in bench.missed:
+        print(f"MISSED: {miss}")
+    return 1 if bench.missed else 0
+
+
+sys.exit(main(sys.argv[1:]))

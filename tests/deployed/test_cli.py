@@ -1,0 +1,152 @@
+"""The command line against the deployed bundle: output, exit codes and errors."""
+
+import json
+import time
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from node_drainer_cli import follow
+from node_drainer_sandbox.sandbox import STACK
+from world import ROOT, sample
+
+
+def test_check_passes_and_then_fails_with_the_remedy(world, cli, monkeypatch):
+    world.node()
+    code, out, _ = cli("check")
+    assert (code, "FAIL" in out, "\x1b" in out) == (0, False, False)
+    monkeypatch.setattr(world.fleet.groups["batch"], "hooks", {})
+    code, out, _ = cli("check")
+    assert code == 1
+    assert "Deploy with enabled=false" in out
+
+
+def test_plan_gates_a_pipeline(world, cli):
+    fine, blocked = world.node(), world.node()
+    world.stuck(blocked)
+    assert cli("plan", fine.node)[0] == cli("plan", f"node/{fine.node}")[0] == cli("plan", "batch")[0] == 0
+    assert cli("plan", blocked.id)[0] == cli("plan", "--group", world.fleet.groups["workers"].arn)[0] == 1
+    code, out, _ = cli("plan")
+    assert code == 1
+    assert out.startswith(f"blocker PodDisruptionBudget {world.namespace}/stuck")
+
+
+def test_status_complete_and_history_tell_the_story_of_a_stuck_drain(world, cli):
+    world.stuck(instance := world.node())
+    world.handle(world.terminate(instance), seconds=61)
+
+    [row] = cli("status")[1].splitlines()[1:]
+    assert all(each in row for each in (instance.node, "59m", f"{world.namespace}/stuck", "budget-never-allows"))
+    code, _, error = cli("complete", instance.node)
+    assert (code, "give --yes" in error, instance.state) == (2, True, "Terminating:Wait")
+    assert cli("complete", instance.node, "--yes")[0] == 0
+
+    assert cli("status")[1] == "No drain is under way.\n"
+    assert f"{world.namespace}/stuck" in cli("history")[1]
+    [entry] = json.loads(cli("history", "--output", "json")[1])["results"]
+    assert (entry["outcome"], entry["node"]) == ("released", instance.node)
+
+
+@pytest.mark.parametrize(("typed", "state"), [("y", "Terminated"), ("n", "Terminating:Wait")])
+def test_complete_asks_first(world, cli, monkeypatch, typed, state):
+    world.terminate(instance := world.node())
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    monkeypatch.setattr("typer.confirm", lambda *_, **__: typed == "y")
+    cli("complete", instance.id)
+    assert instance.state == state
+
+
+def test_drain_shows_progress_and_keeps_json_clean(world, cli):
+    world.pod("app", instance := world.node(), stop=0.5)
+    code, out, progress = cli("drain", instance.node, "-o", "json")
+    assert (code, json.loads(out)["outcome"], json.loads(out)["evicted"]) == (0, "drained", 1)
+    assert "TIME LEFT" in progress
+    assert cli("uncordon", instance.node)[0] == 0
+    assert world.taints(instance) == set()
+
+
+def test_with_no_schedule_drain_has_its_own_sweeps_resume_the_work(world, cli, monkeypatch):
+    world.redeploy(monkeypatch, enabled=False)
+    monkeypatch.setattr(follow, "SWEEP_SECONDS", 0)
+    deliveries = iter([[], [0]])  # The first invocation is lost.
+    monkeypatch.setattr(world.box.functions, "deliveries", lambda _: next(deliveries, []))
+    world.pod("app", instance := world.node())
+    assert (cli("drain", instance.node)[0], world.pods()) == (0, [])
+
+
+def test_status_watch_prints_a_drain_when_it_changes_and_not_between(world, cli, monkeypatch):
+    world.stuck(instance := world.node())
+    steps = [lambda: world.handle(world.terminate(instance), seconds=61), list, list]
+
+    def step(_):
+        if not steps:
+            raise KeyboardInterrupt
+        steps.pop(0)()
+
+    monkeypatch.setattr(follow, "time", SimpleNamespace(time=time.time, sleep=step))
+    code, out, _ = cli("status", "--watch")
+    assert (code, out.count("No drain is under way"), out.count("budget-never-allows")) == (130, 1, 1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_invoke_reads_files_as_people_save_them(world, cli, tmp_path, encoding):
+    world.pod("app", instance := world.node())
+    (file := tmp_path / "event.json").write_text((ROOT / "events/terminate.json").read_text(), encoding, newline="\r\n")
+    code, out, _ = cli("invoke", str(file), "--instance", instance.id, "--output=json")
+    answer = json.loads(out)
+    assert (code, answer["outcome"], answer["pods"][0]["state"]) == (0, "no-action", "evict")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "not JSON"),
+        (b'{"command": "check",\n}', "line"),
+        (b'{"command": "ch\xe9ck"}', "Save it as UTF-8"),
+        (b" " * 300_000, "larger than 256 KB"),
+        (b"[" * 100_000, "nested too deeply"),
+        (b"[]", "must be a JSON object"),
+        (b'{"command": "drain", "instance": "i-1"}', "did you mean instance_id"),
+        (json.dumps(sample("spot") | {"detail": {}}).encode(), "detail.instance-id is required"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_event_file_is_one_line_and_never_reaches_the_function(world, cli, tmp_path, content, message):
+    (file := tmp_path / "event.json").write_bytes(content)
+    before = world.box.functions.invocations
+    code, _, error = cli("invoke", str(file))
+    assert (code, error.count("\n"), world.box.functions.invocations) == (2, 1, before)
+    assert message in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "code", "message"),
+    [
+        (["status"], {"AWS_ACCESS_KEY_ID": "EXPIRED"}, 3, "credentials have expired"),
+        (["status"], {"AWS_ACCESS_KEY_ID": ""}, 3, "No AWS credentials"),
+        (["status"], {"AWS_REGION": "", "AWS_DEFAULT_REGION": ""}, 3, "Give --region"),
+        (["status", "--profile", "nobody"], {}, 3, "list-profiles"),
+        (["status", "--stack", "Missing"], {}, 3, "There is no stack Missing in us-east-1"),
+        (["status", "--stack", "CDKToolkit"], {}, 3, "has no node drainer"),
+        (["status", "--region", "eu-west-1"], {}, 3, "in eu-west-1"),
+        (["status", "--construct", "Other"], {}, 2, f"--stack {STACK} --construct Drainer"),
+        (["drain", "nowhere"], {}, 2, "has no node nowhere"),
+        (["plan", "[bold]\x1b[2J"], {}, 2, "is not a node name"),
+        (["invoke", "missing.json"], {}, 2, "Cannot read missing.json"),
+    ],
+)
+def test_a_failure_is_one_clear_line(world, cli, monkeypatch, arguments, variables, code, message):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value) if value else monkeypatch.delenv(name)
+    result = cli(*arguments)
+    assert (result[0], result[1], result[2].count("\n")) == (code, "", 1)
+    assert message in result[2]
+
+
+def test_rbac_prints_what_the_installer_applies(world, cli):
+    out = cli("rbac")[1]
+    role, binding = yaml.safe_load_all(out)
+    assert role["rules"] == world.kube.get("ClusterRole", None, world.name)["rules"]
+    assert binding["subjects"][0]["name"] == world.name
+    assert f"rolearn: {world.deployed.function.role.arn}" in out

@@ -1,0 +1,166 @@
+"""The real cdk CLI, the real template and the real bundle."""
+
+import json
+
+import pytest
+import yaml
+
+from node_drainer import installer, rbac
+from node_drainer.settings import Installation
+from node_drainer_sandbox.processes import SandboxError
+from node_drainer_sandbox.scenarios.observer import Observer
+from node_drainer_sandbox.scenarios.rollout import rolling_update
+
+HOOK = "AWS::AutoScaling::LifecycleHook"
+
+
+def inventory(box):
+    return {
+        "functions": set(box.functions.functions),
+        "roles": set(box.iam.roles),
+        "rules": set(box.bus.rules),
+        "entries": set(box.eks.entries),
+        "hooks": {name for group in box.fleet.groups.values() for name in group.hooks},
+        "logs": {each["logGroupName"] for each in box.client("logs").describe_log_groups()["logGroups"]},
+        "tables": set(box.client("dynamodb").list_tables()["TableNames"]),
+    }
+
+
+def rbac_names(box):
+    return {each["metadata"]["name"] for kind in ("ClusterRole", "ClusterRoleBinding") for each in box.kube.items(kind)}
+
+
+def test_a_rolling_update_drains_every_node_before_it_goes(world):
+    old = [world.node() for _ in range(3)]
+    world.workload("Deployment", "web", 4, start=0.1, stop=0.1)
+    world.workload("DaemonSet", "agent")
+    world.budget("web", maxUnavailable=1)
+    world.ready(7)
+    observer = Observer(world.box, {"web": 3}, drain_timeout=3600)
+    world.box.bus.delivering = True
+
+    rolling_update(world.box, world.group, batch=2)
+
+    observer.close()
+    assert observer.violations() == []
+    assert [(each.state, each.killed) for each in old] == [("Terminated", [])] * 3
+    assert world.box.gateway.denied == []
+    function = world.deployed.function
+    world.wait(lambda: not world.box.functions.busy)
+    lines = world.box.functions.logs(function)
+    assert {each["instance_id"] for each in lines if each.get("outcome") == "drained"} >= {each.id for each in old}
+    assert any("_aws" in each and "DrainSeconds" in each for each in lines)
+
+
+def test_hooks_come_last_and_go_first_an_update_takes_rights_away_and_destroy_leaves_nothing(box, install):
+    before, roles = inventory(box), rbac_names(box)
+    box.journal.clear()
+    name = install("lifecycle", on_timeout="force").settings["name"]
+    assert box.journal[-1] == ("create", HOOK)
+    assert rbac_names(box) - roles == {name}
+    assert "delete" in str(box.kube.get("ClusterRole", None, name)["rules"])
+
+    box.journal.clear()
+    install("lifecycle")
+    assert "delete" not in str(box.kube.get("ClusterRole", None, name)["rules"])
+    assert HOOK not in [kind for _, kind in box.journal]
+
+    box.journal.clear()
+    box.cdk("destroy", "--app", install.app, "--force")
+    assert box.journal[0] == ("delete", HOOK)
+    assert inventory(box) == before
+    assert rbac_names(box) == roles
+
+
+def test_destroy_succeeds_after_the_cluster_is_gone(box, install, monkeypatch):
+    before = inventory(box)
+    install("orphan")
+    monkeypatch.setattr(box.eks, "exists", False)
+    box.cdk("destroy", "--app", install.app, "--force")
+    assert inventory(box) == before
+
+
+def test_a_missing_group_fails_the_deployment_and_leaves_no_hook(box, install):
+    before = inventory(box)
+    with pytest.raises(SandboxError, match="name not found - typo"):
+        install("misspelt", auto_scaling_groups=["misspelt", "typo"])
+    assert inventory(box) == before
+
+
+def test_manual_access_in_two_steps(box, install, world_of, monkeypatch):
+    monkeypatch.setattr(box.eks, "authentication_mode", "CONFIG_MAP")
+    deployed = install("manual", cluster_access="manual", enabled=False)
+    installation = Installation.model_validate(deployed.settings)
+    assert box.fleet.groups["manual"].hooks == {}
+    assert "aws-auth" in json.dumps(deployed.invoke({"command": "check"}))
+
+    box.eks.aws_auth[installation.role_arn] = [installation.name]
+    for manifest in rbac.manifests(installation, installation.name, by_installer=False):
+        box.kube.create(manifest)
+    world = world_of(install("manual", cluster_access="manual"))
+    world.pod("app", instance := world.node())
+
+    assert world.deployed.invoke(world.terminate(instance))["outcome"] == "drained"
+    assert instance.killed == []
+
+
+def test_an_access_entry_alone_holds_instances_until_the_user_applies_the_rbac(box, install, world_of, cli):
+    roles = rbac_names(box)
+    world = world_of(install("entry", cluster_access="access-entry"))
+    assert rbac_names(box) == roles
+    assert "Apply the output of `node-drainer rbac`" in cli("check", stack="entry")[1]
+    world.pod("app", instance := world.node())
+    drain = world.start(world.terminate(instance))
+    world.wait(lambda: any("forbidden" in each.message for each in world.records()) or world.jump(1))
+
+    for manifest in yaml.safe_load_all(cli("rbac", stack="entry")[1]):
+        box.kube.create(manifest)
+    world.clock.hurry = True
+
+    assert (drain.result(20)["outcome"], instance.killed) == ("drained", [])
+
+
+@pytest.mark.parametrize(("broken", "remedy"), [("route", "deploy with vpc_id"), ("entry", "Restore its access entry")])
+def test_the_installer_fails_with_the_remedy_until_the_function_can_work(world, monkeypatch, broken, remedy):
+    box, ours = world.box, world.deployed.function
+    [its] = [each for each in box.functions.functions.values() if each is not ours and each.variables == ours.variables]
+    if broken == "route":
+        monkeypatch.setattr(box.eks, "public", False)
+        world.cut_route(monkeypatch)
+    else:
+        monkeypatch.delitem(box.eks.entries, ours.role.arn)
+    monkeypatch.setattr(installer, "PATIENCE_SECONDS", 0)
+    event = {"RequestType": "Update", "ResourceProperties": {"FunctionName": ours.name}}
+
+    with pytest.raises(installer.NotReady, match=remedy):
+        installer.run(event, world.runtime.installation, world.aws(its), world.clock)
+
+
+def test_the_installer_touches_only_what_has_its_label(world):
+    class AsAdmin:
+        request = staticmethod(world.kube.call)
+
+        def each(self, url, **query):
+            return world.kube.call("GET", url, **query)["items"]
+
+        def get(self, url):
+            return next(
+                (each for each in self.each(url.rpartition("/")[0]) if url.endswith(each["metadata"]["name"])),
+                None,
+            )
+
+    def role(name, labels):
+        world.kube.create({"kind": "ClusterRole", "metadata": {"name": name, "labels": labels}, "rules": []})
+
+    wanted = rbac.manifests(world.runtime.installation, "ours", by_installer=True)
+    role("ours", {rbac.INSTALLATION_LABEL: "ours"})
+    role("outdated", {rbac.INSTALLATION_LABEL: "ours"})
+    role("theirs", {rbac.INSTALLATION_LABEL: "theirs"})
+    theirs = world.kube.create(wanted[1] | {"metadata": {"name": "ours"}, "subjects": []})
+
+    installer.reconcile(AsAdmin(), "ours", wanted)
+
+    assert world.kube.get("ClusterRole", None, "ours")["rules"] == wanted[0]["rules"]
+    assert world.kube.get("ClusterRole", None, "outdated") is None
+    assert world.kube.get("ClusterRole", None, "theirs")
+    assert world.kube.get("ClusterRoleBinding", None, "ours") == theirs

@@ -1,0 +1,45 @@
+"""The pages that list things are held to the code."""
+
+import re
+
+import pytest
+
+from manual import REQUIRED, ROOT, codes, rows
+from node_drainer import rbac
+from node_drainer.results import Outcome
+from node_drainer.settings import Settings
+from node_drainer.verdicts import Reason, State
+from node_drainer_cli.main import app
+
+
+@pytest.mark.parametrize(("heading", "names"), [("Outcomes", Outcome), ("Pod states", State), ("Reasons", Reason)])
+def test_every_code_is_listed(heading, names):
+    assert sorted(codes(row[0])[0] for row in rows("reference.md", heading)) == sorted(names)
+
+
+def test_every_command_is_listed():
+    documented = {each.split()[0] for row in rows("cli.md", "The command line") for each in codes(row[0])}
+    assert documented == {each.callback.__name__ for each in app.registered_commands}
+
+
+def test_the_rbac_page_is_exact():
+    def granted(condition):
+        chosen = dict([condition.split("=")]) if condition else {}
+        settings = Settings.model_validate(REQUIRED | {"load_balancer_hold": "0s", "launch_gate": True} | chosen)
+        return {(rule.resource, verb) for rule in rbac.rules(settings) for verb in rule.verbs}
+
+    documented = {}
+    for resource, verbs, condition in rows("permissions.md", "In the cluster"):
+        rights = {(codes(resource)[0], verb) for verb in verbs.split(", ")}
+        documented.setdefault("".join(codes(condition)), set()).update(rights)
+    assert len(documented) == 5
+    for condition, rights in documented.items():
+        assert granted(condition) == documented[""] | rights
+
+
+def test_every_link_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            text = (page.parent / target if target else page).read_text()
+            headings = {each.lower().replace(" ", "-") for each in re.findall(r"(?m)^#+ (.*)", text)}
+            assert not anchor or anchor in headings, f"{page.name}: {target}#{anchor}"
