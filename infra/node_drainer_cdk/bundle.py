@@ -91,16 +91,22 @@ def _dependencies(target: Path) -> None:
     precompile(target)
 
 
+def _modules() -> dict[str, bytes]:
+    """The function's source, by its path in the bundle. It is read once, so the key and the bundle agree."""
+    package = Path(node_drainer.__file__).parent
+    return {file.relative_to(package.parent).as_posix(): file.read_bytes() for file in sorted(package.rglob("*.py"))}
+
+
 def bundle() -> Path:
-    source = Path(node_drainer.__file__).parent
     recipe = [REQUIREMENTS.read_bytes(), Path(__file__).read_bytes(), b"compiled" if compiler() else b""]
-    modules = sorted(source.glob("*.py"))
+    modules = _modules()
 
     def build(target: Path) -> None:
-        (target / source.name).mkdir(parents=True)
-        for module in modules:
-            shutil.copyfile(module, target / source.name / module.name)
+        for path, source in modules.items():
+            (target / path).parent.mkdir(parents=True, exist_ok=True)
+            (target / path).write_bytes(source)
         precompile(target)
         shutil.copytree(built(location("dependencies", *recipe), _dependencies), target, dirs_exist_ok=True)
 
-    return built(location("bundle", *recipe, *(each.name.encode() + each.read_bytes() for each in modules)), build)
+    contents = [path.encode() + b"\0" + source for path, source in modules.items()]
+    return built(location("bundle", *recipe, *contents), build)
