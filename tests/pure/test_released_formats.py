@@ -1,0 +1,79 @@
+"""What the first release stored or sent can still be read, and its entry points are where they were."""
+
+import importlib
+import importlib.util
+import json
+from types import SimpleNamespace
+
+import pytest
+from pydantic_core import to_jsonable_python
+
+from node_drainer import events
+from node_drainer.record import Table
+from node_drainer.settings import Installation, InvalidInput
+from released import data, differences, load
+
+ITEMS = {
+    f"{cause}, {partition}": item
+    for cause in ("termination", "spot", "manual", "launch")
+    for partition, item in load(cause)["items"].items()
+} | {"midway": load("midway")["item"]}
+
+
+@pytest.mark.parametrize("name", ITEMS)
+def test_a_released_record_opens_whole(name):
+    item = ITEMS[name]
+    table = Table({"dynamodb": SimpleNamespace(query=lambda **_: {"Items": [item]})}, "table")
+
+    [record] = table.open() if item["pk"] == {"S": "open"} else table.history()
+
+    stored, opened = data(item), to_jsonable_python(record)
+    # A pod's entry may gain fields too.
+    pods = [{key: pod[key] for key in entry} for pod, entry in zip(opened["pods"], stored["pods"], strict=True)]
+    assert {key: opened[key] for key in stored} | {"pods": pods} == stored
+
+
+@pytest.mark.parametrize("name", ["features off", "features on"])
+def test_a_released_settings_variable_still_loads(name):
+    value = load("settings")[name]
+    written = Installation.from_environment({"NODE_DRAINER_SETTINGS": value}).written()
+    assert {key: written[key] for key in json.loads(value)} == json.loads(value)
+
+
+@pytest.mark.parametrize("cause", ["termination", "launch"])
+def test_a_resume_payload_that_is_in_flight_during_an_upgrade_is_understood(cause):
+    payload = load(cause)["resume"]
+    event = events.parse(payload)
+    assert {key: getattr(event, key) for key in payload} == payload
+
+
+@pytest.mark.parametrize(
+    "entry", ["node_drainer.handler:handler", "node_drainer.installer:handler", "node_drainer_cli.main:main"]
+)
+def test_a_released_entry_point_imports(entry):
+    module, _, name = entry.partition(":")
+    assert callable(getattr(importlib.import_module(module), name))
+
+
+def test_the_cdk_app_is_a_runnable_module():
+    assert importlib.util.find_spec("node_drainer_cdk.__main__")
+
+
+def test_invalid_input_is_the_released_exception():
+    assert issubclass(InvalidInput, ValueError)
+    with pytest.raises(InvalidInput):
+        events.parse({})
+
+
+@pytest.mark.parametrize(
+    ("today", "found"),
+    [
+        ({"outcome": "drained", "pods": [{"age": 2.5, "new": 1}], "new": 1}, []),
+        ({"outcome": "done", "pods": [{"age": 1}]}, ["/outcome was 'drained', and is 'done'"]),
+        ({"outcome": "drained", "pods": [{"age": "1"}]}, ["/pods[]/age was number, and is str"]),
+        ({"outcome": "drained", "pods": []}, ["/pods is empty"]),
+        ({"outcome": "drained"}, ["/pods is missing"]),
+    ],
+)
+def test_the_comparison_allows_additions_and_nothing_else(today, found):
+    assert differences({"outcome": "drained", "pods": [{"age": 1}]}, today) == found
