@@ -69,31 +69,41 @@ def installed(tmp_path_factory):
     return made
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_construct_synthesizes_twice_in_someone_elses_stack(installed, source, tmp_path):
-    resources = json.loads(run(installed[source] / "python", "-c", THEIR_APP, cwd=tmp_path))["Resources"]
+def contents(programs):
+    """All that an installation runs: its packages, its metadata and its command."""
+    [packages] = programs.parent.glob("lib/*/site-packages")
+    files = [*packages.glob("node_drainer*/**/*"), *packages.glob("*.dist-info/METADATA")]
+    shipped = [each for each in files if each.is_file() and "__pycache__" not in each.parts]
+    found = {each.relative_to(packages).as_posix(): each.read_bytes() for each in shipped}
+    # The command names its own interpreter.
+    found["command"] = (programs / "node-drainer").read_text().replace(str(programs), "")
+    return found
+
+
+def test_a_wheel_and_a_git_url_install_the_same_bytes(installed):
+    """So what the slow tests below show of one holds for both."""
+    wheel = contents(installed["wheel"])
+    assert {"node_drainer/handler.py", "node_drainer_cdk/requirements.txt"} <= set(wheel)
+    assert contents(installed["git"]) == wheel
+
+
+def test_the_construct_synthesizes_twice_in_someone_elses_stack(installed, tmp_path):
+    resources = json.loads(run(installed["wheel"] / "python", "-c", THEIR_APP, cwd=tmp_path))["Resources"]
     hooks = [each["Properties"] for each in resources.values() if each["Type"] == "AWS::AutoScaling::LifecycleHook"]
     assert len({each["LifecycleHookName"] for each in hooks}) == 2
 
 
-def test_the_demo_runs_from_both_and_ignores_the_users_profile(installed, tmp_path):
+def test_the_demo_runs_and_ignores_the_users_profile(installed, tmp_path):
     (kubeconfig := tmp_path / "kubeconfig").write_text("not: [valid")
     # No Node.js on the path: the sandbox brings its own.
     (bare := tmp_path / "bin").mkdir()
     (bare / "sh").symlink_to(shutil.which("sh"))
     environment = os.environ | {"AWS_PROFILE": "production", "KUBECONFIG": str(kubeconfig), "PATH": str(bare)}
-    options = {
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.STDOUT,
-        "text": True,
-        "cwd": tmp_path,
-        "env": environment,
-    }
-    demos = [subprocess.Popen([each / "node-drainer", "demo"], **options) for each in installed.values()]
-    for demo, out in [(each, each.communicate(timeout=300)[0]) for each in demos]:
-        assert demo.returncode == 0, out
-        assert out.count("CONTINUE") == 3
-        assert "Fewest ready replicas of web: 5" in out
+
+    out = run(installed["git"] / "node-drainer", "demo", cwd=tmp_path, env=environment)
+
+    assert out.count("CONTINUE") == 3
+    assert "Fewest ready replicas of web: 5" in out
 
 
 def test_every_command_works_through_a_running_sandbox(installed, tmp_path):

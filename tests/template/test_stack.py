@@ -35,8 +35,13 @@ def synthesize(stack):
     return stack.node.root.synth().get_stack_by_name(stack.stack_name).template
 
 
+def unstaged_app():
+    """An app that does not copy the bundle, which takes most of a synthesis and changes no template."""
+    return App(context={"aws:cdk:disable-asset-staging": True})
+
+
 def template(**context):
-    return synthesize(build(App(), REQUIRED | context))
+    return synthesize(build(unstaged_app(), REQUIRED | context))
 
 
 def of_type(made, kind):
@@ -247,7 +252,7 @@ def own_group(stack, **options):
 
 
 def test_the_construct_takes_groups_and_tokens():
-    stack = Stack(App(), "Theirs")
+    stack = Stack(unstaged_app(), "Theirs")
     group, cluster = own_group(stack), CfnParameter(stack, "Cluster").value_as_string
     drainer = NodeDrainer(stack, "Drainer", cluster_name=cluster, auto_scaling_groups=[group, "named"])
     made = synthesize(stack)
@@ -266,7 +271,7 @@ def warnings(stack):
 
 @pytest.mark.parametrize("by_name", [False, True])
 def test_a_rolling_update_policy_and_a_group_in_the_same_stack_are_warned_of(by_name):
-    stack = Stack(App(), "Theirs")
+    stack = Stack(unstaged_app(), "Theirs")
     group = own_group(stack, update_policy=autoscaling.UpdatePolicy.rolling_update())
     given = group.auto_scaling_group_name if by_name else group
     NodeDrainer(stack, "Drainer", cluster_name="prod", auto_scaling_groups=[given])
@@ -275,6 +280,6 @@ def test_a_rolling_update_policy_and_a_group_in_the_same_stack_are_warned_of(by_
 
 
 def test_a_group_in_another_stack_with_no_rolling_update_is_not_warned_of():
-    group = own_group(Stack(app := App(), "Nodes"))
+    group = own_group(Stack(app := unstaged_app(), "Nodes"))
     NodeDrainer(stack := Stack(app, "Ours"), "Drainer", cluster_name="prod", auto_scaling_groups=[group])
     assert warnings(stack) == ""
