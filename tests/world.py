@@ -8,7 +8,6 @@ import copy
 import itertools
 import json
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event
@@ -17,7 +16,8 @@ from unittest import mock
 
 import boto3
 
-from node_drainer.aws import Aws
+from node_drainer.action.draining import Draining
+from node_drainer.aws.clients import Aws
 from node_drainer.clock import Clock
 from node_drainer.handler import handle
 from node_drainer.runtime import Runtime
@@ -58,6 +58,30 @@ class JumpingClock(Clock):
             raise Killed
 
 
+class CountedDraining(Draining):
+    """Lets a test wait for passes, rather than for time."""
+
+    steps = 0
+    closed = False
+
+    def step(self):
+        step = super().step()
+        self.sending = bool(self._drain and self._drain._evictor.busy)
+        self.steps += 1
+        return step
+
+    def wake(self):
+        self._lease.wake.set()
+
+    def is_idle_since(self, steps):
+        # The first may have begun before the test's last change, and the second may be ahead of the watch.
+        return self.steps >= steps + 3 and not self.sending
+
+    def close(self):
+        super().close()
+        self.closed = True
+
+
 def sample(name):
     return json.loads((ROOT / "events" / f"{name}.json").read_text())
 
@@ -88,6 +112,7 @@ class World:
         self.overrides = {}
         self._runtime, self._redeployed = None, False
         self._clocks = [self.clock]
+        self._invocations, self._drains = [], []
         self._pool = ThreadPoolExecutor(8)
         self.forget()
 
@@ -122,7 +147,13 @@ class World:
         if self._runtime is None:
             installation = Installation.model_validate(self.deployed.settings | self.overrides)
             self._runtime = Runtime(installation, self.aws(), self.clock)
+            works = self._runtime.works.items()
+            self._runtime.works = {cause: self._counted if work is Draining else work for cause, work in works}
         return self._runtime
+
+    def _counted(self, wiring, lease):
+        self._drains.append(drain := CountedDraining(wiring, lease))
+        return drain
 
     def start(self, event, seconds=900):
         context = SimpleNamespace(
@@ -130,7 +161,8 @@ class World:
             aws_request_id=f"request-{next(_numbers)}",
             function_name=self.deployed.function_name,
         )
-        return self._pool.submit(handle, event, context, self.runtime)
+        self._invocations.append(invocation := self._pool.submit(handle, event, context, self.runtime))
+        return invocation
 
     def handle(self, event, seconds=900):
         return self.start(event, seconds).result(40)
@@ -155,9 +187,19 @@ class World:
     def jump(self, seconds):
         self.box.clock.offset += seconds
 
-    def passes(self, seconds=0.3):
-        """Give a drain the chance to do what it should not."""
-        time.sleep(seconds)
+    def passes(self):
+        """Give each running drain the chance to do what it should not: whole passes, and their requests answered."""
+        assert self._invocations, "no invocation was started"
+        taken = {drain: drain.steps for drain in self._drains}
+
+        def had_their_chance():
+            live = [drain for drain in self._drains if not drain.closed]
+            for drain in live:
+                drain.wake()
+            running = sum(not each.done() for each in self._invocations)
+            return len(live) == running and all(drain.is_idle_since(taken.get(drain, 0)) for drain in live)
+
+        self.wait(had_their_chance, "the drain's passes")
 
     # AWS
 
@@ -197,14 +239,16 @@ class World:
         return list(self.runtime.table.history())
 
     def fail(self, action, times=10**9, code="Throttling", status=400):
-        """Refuse the function's calls of this action, or of this whole service."""
-        left = itertools.count(times, -1)
+        """Refuse the function's calls of this action, or of this whole service. Returns the refused calls so far."""
+        refused = []
 
         def fault(call):
-            if call.role and call.action.startswith(action) and next(left) > 0:
+            if call.role and call.action.startswith(action) and len(refused) < times:
+                refused.append(call)
                 raise AwsError(code, "injected", status)
 
         self.box.gateway.fault = fault
+        return refused
 
     def revoke(self, action, monkeypatch):
         """Take one action out of the deployed IAM policies."""

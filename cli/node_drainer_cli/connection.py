@@ -10,9 +10,10 @@ from botocore import exceptions
 from botocore.config import Config
 
 from node_drainer import events
-from node_drainer.aws import Aws, error_code, is_denial
-from node_drainer.record import Table
-from node_drainer.results import Json, Outcome
+from node_drainer.aws.clients import Aws, error_code, is_denial
+from node_drainer.aws.table import Table
+from node_drainer.model.result import Outcome
+from node_drainer.model.wire import Json
 from node_drainer.settings import OUTPUT_DESCRIPTION, Installation
 
 from .errors import Exit, Failure

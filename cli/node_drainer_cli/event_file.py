@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from node_drainer import events, groups
-from node_drainer.results import Json
+from node_drainer import events
+from node_drainer.aws import groups
+from node_drainer.model.wire import Json
 from node_drainer.settings import InvalidInput
 
 from .connection import Connection

@@ -4,7 +4,7 @@ import time
 from itertools import islice
 
 from node_drainer.clock import to_text
-from node_drainer.results import Json
+from node_drainer.model.wire import Json
 
 from . import views
 from .connection import Connection

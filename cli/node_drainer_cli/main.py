@@ -264,8 +264,8 @@ def _options_first(arguments: list[str]) -> list[str]:
 
 
 def _failure(error: Exception) -> Failure:
-    from node_drainer.aws import AWS_ERRORS
-    from node_drainer.record import TableError
+    from node_drainer.aws.clients import AWS_ERRORS
+    from node_drainer.aws.table import TableError
     from node_drainer.settings import InvalidInput
 
     from .connection import explain

@@ -7,11 +7,12 @@ from typing import Any
 
 from rich.console import Group
 
-from node_drainer import groups
-from node_drainer.aws import AWS_ERRORS, error_code
+from node_drainer.aws import groups
+from node_drainer.aws.clients import AWS_ERRORS, error_code
+from node_drainer.aws.table import TableError
 from node_drainer.clock import Clock, persist
-from node_drainer.record import TableError
-from node_drainer.results import Json, Outcome
+from node_drainer.model.result import Outcome
+from node_drainer.model.wire import Json
 from node_drainer.settings import InvalidInput, group_name
 
 from . import follow, views

@@ -7,8 +7,9 @@ from rich.table import Table
 from rich.text import Text
 
 from node_drainer.clock import from_text, span, to_text
-from node_drainer.record import Record
-from node_drainer.results import Json, of_record
+from node_drainer.model.record import Record
+from node_drainer.model.result import of_record
+from node_drainer.model.wire import Json
 
 from .terminal import printable
 
@@ -94,7 +95,8 @@ def anything(answer: Json) -> RenderableType:
 
 def entry(record: Record, now: float) -> Json:
     """A record as `status` and `history` give it."""
-    return of_record(record, record.outcome, record.message) | {
+    return {
+        **of_record(record, record.outcome, record.message),
         "group": record.group,
         "cause": record.cause,
         "started": to_text(record.started),

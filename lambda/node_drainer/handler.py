@@ -1,21 +1,26 @@
 """The function's entry point: parse the event, and hand it to the module that deals with it."""
 
 import os
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from . import check, events, manual, plan, sweep, triggers
-from .aws import Aws
+from . import events, sweep
+from .action import start
+from .action.lease import hook_of
+from .aws.clients import Aws
+from .clients import FAILURES
 from .clock import Clock
-from .cluster import Json
-from .report import log
-from .results import Outcome, result
+from .commands import check, manual, plan, preview
+from .commands.targets import Refused
+from .model import timing
+from .model.record import Cause
+from .model.result import Outcome, Result, result
 from .runtime import Runtime
 from .settings import Installation
-from .targets import Refused
+from .telemetry import log
 
-# Left over for one slow pass and for saving the record, before Lambda would kill the invocation.
-RESERVE_SECONDS = 60
+Answer = Mapping[str, object]
 
 
 @cache
@@ -23,29 +28,29 @@ def _runtime() -> Runtime:
     return Runtime(Installation.from_environment(os.environ), Aws(), Clock())
 
 
-def handler(event: Any, context: Any) -> Json:
+def handler(event: Any, context: Any) -> Answer:
     return handle(event, context, _runtime())
 
 
-def handle(raw: Any, context: Any, runtime: Runtime) -> Json:
+def handle(raw: Any, context: Any, runtime: Runtime) -> Answer:
     event = events.parse(raw)
     subject = getattr(getattr(event, "detail", event), "instance_id", None)
     log.append_keys(request_id=context.aws_request_id, instance_id=subject)
-    stop_at = runtime.clock.now() + context.get_remaining_time_in_millis() / 1000 - RESERVE_SECONDS
+    stop_at = runtime.clock.now() + context.get_remaining_time_in_millis() / 1000 - timing.RESERVE
     match event:
         case events.Foreign():
             return result(Outcome.IGNORED, event.why)
         case events.Lifecycle():
-            return triggers.lifecycle(runtime, event, stop_at)
+            return _lifecycle(runtime, event, stop_at)
         case events.Spot():
-            return triggers.spot(runtime, event, stop_at)
+            answer = start.on_spot_notice(runtime, event.detail.instance_id, event.time.timestamp(), stop_at)
+            return answer or preview.no_action(runtime, event.detail.instance_id, "The notice's two minutes are over")
         case events.Resume():
-            return triggers.resume(runtime, event.instance_id, event.group, event.launch, stop_at)
+            return _resume(runtime, event, stop_at)
         case events.Sweep():
-            return sweep.sweep(runtime, context.function_name)
+            return sweep.sweep(runtime, runtime.chores, context.function_name)
         case events.Check():
-            checks = check.access(runtime) if event.access_only else check.everything(runtime, context.function_name)
-            return {"ok": all(each["ok"] for each in checks), "checks": checks}
+            return check.check(runtime, event, context.function_name)
     try:
         match event:
             case events.Plan():
@@ -60,5 +65,33 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Json:
                 return manual.outgoing(runtime, event)
     except Refused as refusal:
         return result(refusal.outcome, str(refusal), subject)
-    except sweep.FAILURES as error:
+    except FAILURES as error:
         return result(Outcome.FAILED, f"{error}. `node-drainer check` names the remedy.", subject)
+
+
+def _has_hook(installation: Installation, cause: Cause, group: str) -> bool:
+    return group in installation.auto_scaling_groups and (cause != "launch" or installation.launch_gate)
+
+
+def _lifecycle(runtime: Runtime, event: events.Lifecycle, stop_at: float) -> Result:
+    detail, installation = event.detail, runtime.installation
+    cause: Cause = "launch" if isinstance(event, events.Launch) else "termination"
+    hook = hook_of(runtime, cause, detail.group, detail.instance_id, detail.token)
+    if hook.name != detail.hook or not _has_hook(installation, cause, detail.group):
+        ours = ", ".join(installation.auto_scaling_groups)
+        message = f"Not our action. We answer hook {installation.name} on {ours}."
+        return result(Outcome.IGNORED, message, detail.instance_id)
+    answer = start.on_hook(runtime, cause, hook, event.time.timestamp() if event.time else None, stop_at)
+    if answer:
+        return answer
+    if cause == "launch":
+        return result(Outcome.NO_ACTION, "Our launch hook holds no such action.", detail.instance_id)
+    return preview.no_action(runtime, detail.instance_id, "Our hook holds no such action")
+
+
+def _resume(runtime: Runtime, event: events.Resume, stop_at: float) -> Result:
+    cause: Cause = "launch" if event.launch else "termination"
+    if not _has_hook(runtime.installation, cause, event.group):
+        return result(Outcome.IGNORED, "We have no such hook on this group.", event.instance_id)
+    answer = start.resume(runtime, cause, event.group, event.instance_id, stop_at)
+    return answer or result(Outcome.NO_ACTION, "There is nothing to resume.", event.instance_id)

@@ -10,13 +10,15 @@ from typing import Any
 
 from botocore.config import Config
 
-from . import check, rbac
-from .aws import AWS_ERRORS, Aws
+from . import rbac
+from .aws.clients import AWS_ERRORS, Aws
+from .clients import Clients
 from .clock import Clock, persist
-from .cluster import Cluster, ClusterError, ClusterGone, Json, path
-from .report import log
-from .runtime import Runtime
+from .commands.access import remedy
+from .kube.cluster import Cluster, ClusterError, ClusterGone, path
+from .model.wire import Json
 from .settings import Installation
+from .telemetry import log
 
 # Access entries and IAM policies take some seconds to apply.
 PATIENCE_SECONDS = 120
@@ -56,17 +58,17 @@ def run(event: Json, installation: Installation, aws: Aws, clock: Clock) -> None
             # With the access entry gone they grant nothing, so they must not hold the stack.
             log.warning("Left the RBAC objects, if the cluster still exists", error=str(error))
         return
-    runtime = Runtime(installation, aws, clock)
+    clients = Clients(installation, aws, clock)
     wanted = rbac.manifests(installation, installation.name, by_installer=True)
 
     def install() -> None:
-        reconcile(runtime.cluster, installation.name, wanted)
+        reconcile(clients.cluster, installation.name, wanted)
         _verify(aws, properties["FunctionName"])
 
     try:
         persist(clock, PATIENCE_SECONDS, (ClusterError, NotReady, *AWS_ERRORS), install)
     except ClusterError as error:
-        raise NotReady(str(error) if error.status else check.remedy(runtime, error)) from error
+        raise NotReady(str(error) if error.status else remedy(clients, error)) from error
 
 
 def reconcile(cluster: Cluster, name: str, wanted: list[Json]) -> None:

@@ -1,33 +1,29 @@
-"""What one Lambda process keeps between invocations."""
+"""Wiring only: the one place that knows every feature."""
 
-from .aws import Aws
+from functools import partial
+
+from .action.draining import Draining
+from .action.run import Wiring
+from .aws.clients import Aws
+from .chore import Chore
 from .clock import Clock
-from .cluster import Cluster
-from .groups import Hook
-from .labels import Selector
-from .record import Record, Table
+from .commands.check import QuickCheck
+from .launch.gate import Gate
+from .launch.health import Stragglers, mind_daemon_sets
+from .safeguards.keep_available import KeepAvailable
+from .safeguards.load_balancer_hold import LoadBalancerHold
+from .safeguards.volumes import Volumes
 from .settings import Installation
-from .view import Terms
+from .stale_marks import remove_stale_marks
 
 
-class Runtime:
+class Runtime(Wiring):
     def __init__(self, installation: Installation, aws: Aws, clock: Clock) -> None:
-        self.installation = installation
-        self.aws = aws
-        self.clock = clock
-        self.cluster = Cluster(installation.cluster_name, aws, clock)
-        self.table = Table(aws, installation.table)
-        # The name of a node that was last seen to belong to one of our instances.
-        self.known_node = ""
-        # Instances whose nodes are known to have no startup taint.
-        self.admitted: set[str] = set()
-        self._skip = Selector.from_text(installation.skip_pods) if installation.skip_pods else None
-
-    def terms(self, record: Record) -> Terms:
-        # After a manual drain the instance lives on, so there is no reason to break a budget.
-        force = self.installation.on_timeout == "force" and record.cause != "manual"
-        return Terms(record.started, record.deadline, self._skip, force, hurried=record.cause == "spot")
-
-    def hook(self, record: Record, token: str | None = None) -> Hook:
-        name = self.installation.launch_hook if record.cause == "launch" else self.installation.name
-        return Hook(self.aws, name, record.group, record.instance_id, token)
+        super().__init__(installation, aws, clock)
+        self.works = {"termination": Draining, "spot": Draining, "manual": Draining, "launch": Gate}
+        # Each sees the advice of those before it.
+        self.safeguards = (KeepAvailable, Volumes, LoadBalancerHold)
+        self.chores: list[Chore] = [partial(remove_stale_marks, self)]
+        if installation.launch_gate:
+            self.chores += [Stragglers(self).admit, partial(mind_daemon_sets, self)]
+        self.chores.append(QuickCheck(self).run)

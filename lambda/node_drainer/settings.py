@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from .clock import span
-from .labels import Selector
+from .model.selector import Selector
 
 ENVIRONMENT_VARIABLE = "NODE_DRAINER_SETTINGS"
 # How the command line recognises our stack output among others.

@@ -4,122 +4,130 @@ That one path covers a lost event, a crash, a throttle, and a drain longer than 
 """
 
 import json
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TypedDict
 
-from . import check, ending, fitness, gate, groups, health
-from . import node as nodes
-from .aws import AWS_ERRORS
-from .clock import from_text, persist
-from .cluster import ClusterError, ClusterGone, Json
-from .groups import LAUNCH_WAITS, TERMINATION_WAITS, Instance
-from .record import Record, TableError, key_of
-from .report import log, metrics
-from .results import Outcome, of_record, result
-from .runtime import Runtime
+from .action import rules
+from .action.finish import close
+from .action.kinds import KINDS
+from .action.lease import Lease, Lost
+from .action.rules import Tending
+from .action.run import Wiring, enforce
+from .aws import groups
+from .aws.clients import AWS_ERRORS
+from .aws.groups import Members
+from .chore import Chore, Round
+from .clients import FAILURES, Clients
+from .clock import persist
+from .kube.reader import Reader
+from .model.record import Cause, Record, key_of
+from .model.result import Outcome, Result, of_record, result
+from .telemetry import log, metrics
 
-FAILURES = (ClusterError, ClusterGone, TableError, nodes.NodeGone, *AWS_ERRORS)
-# An instance that is still in service this long after its Spot notice has not been taken.
-SPOT_REPRIEVE_SECONDS = 600
 # Short, so that one throttled call does not hold up the rest of the sweep.
 PATIENCE_SECONDS = 10
 
 
-def dispatch(runtime: Runtime, function_name: str, instance_id: str, group: str, launch: bool = False) -> None:
-    payload = json.dumps({"command": "resume", "instance_id": instance_id, "group": group, "launch": launch})
-    runtime.aws["lambda"].invoke(FunctionName=function_name, InvocationType="Event", Payload=payload)
+class Swept(TypedDict):
+    ok: bool
+    problems: list[str]
+    results: list[Result]
 
 
-def sweep(runtime: Runtime, function_name: str) -> Json:
+@dataclass(frozen=True)
+class Action:
+    """One that is open, by its record or by its instance's state."""
+
+    instance_id: str
+    group: str
+    cause: Cause
+    record: Record | None = None
+    # Whether a hook holds the instance. None if the groups could not be read.
+    waiting: bool | None = True
+
+
+def sweep(wiring: Wiring, chores: Sequence[Chore], function_name: str) -> Swept:
     problems: list[str] = []
-    results: list[Json] = []
+    results: list[Result] = []
 
-    def attempt(step: Callable[[], list[Json]]) -> None:
+    @contextmanager
+    def attempt(what: str = "") -> Iterator[None]:
         """No step's failure may stop the others."""
         try:
-            results.extend(step())
+            yield
         except FAILURES as error:
-            problems.append(str(error))
+            problems.append(f"{what}{error}")
 
     # Records first: one whose instance is seen afterwards not to wait is certainly over.
-    records: dict[str, Record] = {}
-    try:
-        records = {record.key: record for record in runtime.table.open()}
-    except TableError as error:
-        problems.append(str(error))
-    members = None
-    try:
-        read = partial(groups.members, runtime.aws, runtime.installation.auto_scaling_groups)
-        members = persist(runtime.clock, PATIENCE_SECONDS, AWS_ERRORS, read)
-    except AWS_ERRORS as error:
-        problems.append(f"cannot describe the groups: {error}")
-    instances = {each.id: each for group in (members or {}).values() for each in group}
-    work = {key: Instance(record.instance_id, record.group, "") for key, record in records.items()}
-    work |= {key: each for key, each in instances.items() if each.state in TERMINATION_WAITS}
-
-    if runtime.installation.launch_gate:
-        work |= {key_of(key, launch=True): each for key, each in instances.items() if each.state in LAUNCH_WAITS}
-
-    for key, instance in work.items():
-        launch = key != instance.id
-        attempt(partial(_tend, runtime, function_name, instance, launch, records.get(key), members is not None))
-    attempt(partial(_welcome_back, runtime, instances, records))
+    records = members = None
+    with attempt():
+        records = {record.key: record for record in wiring.table.open()}
+    with attempt("cannot describe the groups: "):
+        read = partial(groups.members, wiring.aws, wiring.installation.auto_scaling_groups)
+        members = persist(wiring.clock, PATIENCE_SECONDS, AWS_ERRORS, read)
+    for action in _open_actions(wiring, records or {}, members):
+        with attempt():
+            results.append(_tend(wiring, function_name, action))
     if members is not None:
-        # Read on first use, so that a failure is that step's own, and the next step tries again.
-        required = cache(lambda: fitness.required(runtime.cluster, runtime.installation.required_daemon_sets))
-        if runtime.installation.launch_gate:
-            attempt(partial(health.admit_stragglers, runtime, members))
-            attempt(partial(health.mind_daemon_sets, runtime, members, required))
-        problems += [each["message"] for each in check.quick(runtime, members, required) if not each["ok"]]
-    for problem in (problems := list(dict.fromkeys(problems))):
+        shared = Round(members, records, Reader(wiring.cluster, wiring.clock), results, problems)
+        for chore in chores:
+            with attempt():
+                chore(shared)
+    problems = list(dict.fromkeys(problems))
+    for problem in problems:
         log.error(f"The sweep found a problem: {problem}")
-    metrics(runtime.installation.name, SweepProblems=len(problems))
+    metrics(wiring.installation.name, SweepProblems=len(problems))
     return {"ok": not problems, "problems": problems, "results": results}
 
 
-def _tend(
-    runtime: Runtime, function_name: str, instance: Instance, launch: bool, record: Record | None, groups_known: bool
-) -> list[Json]:
-    now, waiting = runtime.clock.now(), instance.state in (LAUNCH_WAITS if launch else TERMINATION_WAITS)
-    ended = record and record.hooked and groups_known and not waiting
-    may_wait = waiting or not groups_known
-    if record and now >= record.deadline and not ended and not (may_wait and _is_later_action(runtime, record)):
-        # Whoever holds the lease may be dead, and the next sweep would be too late.
-        outcome, message = gate.Gate(runtime, record).look() if launch else ending.conclusion(record)
-        return [ending.finish(runtime, record, outcome or Outcome.UNVERIFIED, message, patience=PATIENCE_SECONDS)]
-    if record and record.held(now) and (record.hooked or not waiting):
-        return [of_record(record, Outcome.IN_PROGRESS, "An invocation is working on it.")]
-    if record and ended:
-        return [ending.close(runtime, record, Outcome.NO_ACTION, "The lifecycle action has ended.")]
-    dispatch(runtime, function_name, instance.id, instance.group, launch)
-    return [result(Outcome.IN_PROGRESS, "Handed to a new invocation.", instance.id)]
+def _open_actions(clients: Clients, records: Mapping[str, Record], members: Members | None) -> list[Action]:
+    waiting = None if members is None else False
+    actions = {key: Action(each.instance_id, each.group, each.cause, each, waiting) for key, each in records.items()}
+    hooks: list[Cause] = ["termination", "launch"] if clients.installation.launch_gate else ["termination"]
+    for instances in (members or {}).values():
+        for instance in instances:
+            for cause in hooks:
+                if instance.state in KINDS[cause].waits:
+                    key = key_of(instance.id, cause)
+                    actions[key] = Action(instance.id, instance.group, cause, records.get(key))
+    return list(actions.values())
 
 
-def _is_later_action(runtime: Runtime, record: Record) -> bool:
+def _tend(wiring: Wiring, function_name: str, action: Action) -> Result:
+    record = action.record
+    tending = rules.tend(record, action.waiting, wiring.clock.now())
+    try:
+        if record and tending is Tending.LEAVE:
+            return of_record(record, Outcome.IN_PROGRESS, "An invocation is working on it.")
+        if record and tending is Tending.CLOSE:
+            return close(wiring, record)
+        if record and tending is Tending.ENFORCE and not _has_later_action(wiring, record):
+            return enforce(wiring, Lease(wiring, record), PATIENCE_SECONDS)
+    except Lost as lost:
+        return lost.answer
+    dispatch(wiring, function_name, action)
+    return result(Outcome.IN_PROGRESS, "Handed to a new invocation.", action.instance_id)
+
+
+def _has_later_action(clients: Clients, record: Record) -> bool:
     """An old record's deadline must never release the instance from a new action."""
     if not record.hooked:
-        return True
-    read = partial(groups.action_start, runtime.aws, record.group, record.instance_id)
+        return False
+    read: Callable[[], float | None] = partial(groups.action_start, clients.aws, record.group, record.instance_id)
     try:
-        return record.precedes(persist(runtime.clock, PATIENCE_SECONDS, AWS_ERRORS, read) or 0)
+        return rules.is_later(record, persist(clients.clock, PATIENCE_SECONDS, AWS_ERRORS, read) or 0)
     except AWS_ERRORS:
-        return not record.is_recent(runtime.clock.now())
+        return not record.is_recent(clients.clock.now())
 
 
-def _welcome_back(runtime: Runtime, instances: dict[str, Instance], records: dict[str, Record]) -> list[Json]:
-    """Take our marks off nodes whose instances have returned to service."""
-    results = []
-    for node in nodes.scan(runtime.cluster, labelSelector=nodes.MARKED):
-        mark, instance = node.mark, instances.get(node.instance_id)
-        if not instance or instance.state != "InService" or instance.id in records:
-            continue
-        if mark.get("installation") != runtime.installation.name or mark["cause"] == "manual":
-            continue
-        if mark["cause"] == "spot" and runtime.clock.now() - from_text(mark["time"]) < SPOT_REPRIEVE_SECONDS:
-            continue
-        # Its action may have begun since the groups were read, and these be that action's marks.
-        if groups.instance(runtime.aws, instance.id) == instance:
-            nodes.unmark(runtime.cluster, node)
-            log.info("Back in service, so uncordoned", node=node.name)
-            results.append(result(Outcome.UNCORDONED, "It is in service again.", instance.id, node.name))
-    return results
+def dispatch(clients: Clients, function_name: str, action: Action) -> None:
+    event = {
+        "command": "resume",
+        "instance_id": action.instance_id,
+        "group": action.group,
+        "launch": action.cause == "launch",
+    }
+    clients.aws.call("lambda", "invoke", FunctionName=function_name, InvocationType="Event", Payload=json.dumps(event))

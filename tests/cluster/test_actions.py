@@ -8,12 +8,10 @@ from itertools import product
 import pytest
 
 from node_drainer.clock import from_text, to_text
-from node_drainer.cluster import ClusterError
+from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kube import KubeError, url
 from world import Killed, metrics, sample, states
-
-pytestmark = pytest.mark.xfail(strict=True)
 
 ANNOTATION = "node-drainer/drain"
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"

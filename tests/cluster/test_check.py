@@ -1,5 +1,7 @@
 """A set-up that is broken, as `check` and the sweep see it."""
 
+import time
+
 import boto3
 import pytest
 from botocore.config import Config
@@ -72,7 +74,8 @@ def break_set_up(world, monkeypatch, how):
     elif how == "mode":
         monkeypatch.setattr(box.eks, "authentication_mode", "CONFIG_MAP")
         # The API server remembers a good token for ten seconds, and one second's tokens are the same.
-        world.passes(1)
+        second = int(time.time())
+        world.wait(lambda: time.time() >= second + 1)
 
 
 @pytest.mark.parametrize(

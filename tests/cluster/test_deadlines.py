@@ -64,7 +64,7 @@ def test_a_stalled_drain_stays_for_a_deletion_that_falls_due_before_the_next_swe
     full.handle(full.terminate(instance), seconds=61)
     full.jump(3520)
     drain = full.resume()
-    full.passes(0.5)
+    full.passes()
     assert not drain.done()
     full.jump(45)
     assert states(drain.result(10)) == {"stuck": ("deleted", "forced")}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from node_drainer.cluster import ClusterError
-from node_drainer.fitness import STARTUP, UNHEALTHY
+from node_drainer.kube.cluster import ClusterError
+from node_drainer.launch.fitness import STARTUP, UNHEALTHY
 from node_drainer_sandbox.cluster.kubelet import ready_condition
 from world import metrics
 

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from node_drainer import cluster as cluster_module
-from node_drainer.cluster import ClusterError
+from node_drainer.kube import cluster as cluster_module
+from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster.kubelet import node_manifest
 from world import TAINT, states
 

@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from node_drainer import cluster as cluster_module
-from node_drainer.cluster import ClusterError, path, sign_token
-from node_drainer.watch import Mirror
+from node_drainer.kube import cluster as cluster_module
+from node_drainer.kube.cluster import ClusterError, path, sign_token
+from node_drainer.kube.watch import Mirror
 from node_drainer_sandbox.cluster import certificates
 from world import metrics
 
@@ -60,9 +60,10 @@ def test_an_outage_holds_the_instance_until_its_deadline_and_no_longer(world, un
 @pytest.mark.parametrize("service", ["eks", "ec2"])
 def test_a_failing_description_never_counts_as_nothing_there(world, service):
     world.pod("app", instance := world.node())
-    world.fail(service, times=4, code="Unavailable")
+    refused = world.fail(service, times=4, code="Unavailable")
     world.clock.hurry = True
     assert (world.drain(instance)["outcome"], instance.killed) == ("drained", [])
+    assert refused
 
 
 @pytest.mark.parametrize("fault", ["dropped", "410"])
@@ -70,9 +71,9 @@ def test_a_watch_that_ends_is_started_again(world, monkeypatch, fault):
     world.stuck(instance := world.node())
     start, faults = Mirror._start, []
 
-    def faulty(self, version):
+    def faulty(self, version, wake):
         first = "budgets" in self._url and not faults
-        start(self, "1" if first and fault == "410" else version)
+        start(self, "1" if first and fault == "410" else version, wake)
         if first:
             faults.append(fault == "dropped" and self._response.shutdown())
 

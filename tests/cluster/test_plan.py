@@ -3,7 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from node_drainer import plan
+from node_drainer.commands import plan
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import node_manifest
 from world import states

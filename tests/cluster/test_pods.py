@@ -2,9 +2,9 @@
 
 import pytest
 
-from node_drainer import eviction
-from node_drainer.cluster import ClusterError
-from node_drainer.drain import Drain
+from node_drainer.drain import evictor
+from node_drainer.drain.passes import Drain
+from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster.kubelet import READY
 from node_drainer_sandbox.scenarios.observer import Observer
 from world import by_name, states
@@ -106,7 +106,7 @@ def test_the_api_server_has_the_last_word_on_a_budget(world):
     world.start(world.terminate(instance))
     world.wait_blocked("stuck")
     assert world.evictions() == []
-    world.jump(eviction.PROBE_SECONDS)
+    world.jump(evictor.PROBE_SECONDS)
     assert world.wait(world.evictions) == [("stuck", 429)]
 
 
@@ -117,7 +117,7 @@ def test_two_budgets_on_one_pod_are_both_named_and_not_fatal(world):
     drain = world.start(world.terminate(instance))
 
     assert f"{world.namespace}/first and {world.namespace}/second" in world.wait_blocked("app")
-    world.jump(eviction.PROBE_SECONDS)
+    world.jump(evictor.PROBE_SECONDS)
     assert world.wait(world.evictions) == [("app", 500)]
     world.kube.delete("PodDisruptionBudget", world.namespace, "second")
 

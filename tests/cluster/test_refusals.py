@@ -7,7 +7,7 @@ from threading import Thread
 
 import pytest
 
-from node_drainer.cluster import ClusterError
+from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster.kube import KubeError, url
 from world import states
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from node_drainer.cluster import ClusterError
+from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kube import is_ready
 from world import states
@@ -51,8 +51,10 @@ def test_a_label_that_was_there_before_stays(world):
     instance, _ = world.node(), world.node()
     world.kube.patch("Node", None, instance.node, {"metadata": {"labels": {EXCLUDE: ""}}})
     serve(world, "web", type="NodePort")
-    world.clock.hurry = True
-    world.handle({"command": "drain", "node": instance.node})
+    drain = world.start({"command": "drain", "node": instance.node})
+    world.wait(lambda: "excluded_at" in str(world.node_of(instance)["metadata"].get("annotations")))
+    world.jump(60)
+    assert drain.result(10)["outcome"] == "drained"
     world.handle({"command": "uncordon", "node": instance.node})
     assert world.node_of(instance)["metadata"]["labels"][EXCLUDE] == ""
 
@@ -61,8 +63,13 @@ def test_a_hold_that_the_deadline_cuts_short_is_no_timeout(world):
     world.configure(drain_timeout="30s")
     instance, _ = world.node(), world.node()
     serve(world, "web", type="NodePort")
-    world.clock.hurry = True
-    assert world.drain(instance)["outcome"] == "drained"
+    drain = world.start(world.terminate(instance))
+    world.wait(lambda: excluded(world, instance))
+    world.jump(25)
+    world.passes()
+    assert not drain.done()
+    world.jump(5)
+    assert drain.result(10)["outcome"] == "drained"
 
 
 def test_services_that_cannot_route_through_nodes_cause_no_hold(world):

@@ -6,9 +6,10 @@ from pathlib import Path
 SCRIPT = """
 import json, sys
 sys.path.insert(0, sys.argv[1])
-from node_drainer import aws, events, handler, installer
+from node_drainer import events, handler, installer
+from node_drainer.aws.clients import Aws
 for service in ("autoscaling", "dynamodb", "ec2", "eks", "events", "lambda", "sts"):
-    aws.Aws()[service]
+    Aws()[service]
 events.parse({"command": "check"})
 print(json.dumps([getattr(module, "__file__", None) or "" for module in list(sys.modules.values())]))
 """

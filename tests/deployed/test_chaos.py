@@ -6,10 +6,10 @@ from unittest import mock
 
 import pytest
 
-from node_drainer import drain, policy
-from node_drainer import node as nodes
-from node_drainer.eviction import delete
-from node_drainer.groups import Hook
+from node_drainer.action.draining import Draining
+from node_drainer.aws.groups import Hook
+from node_drainer.drain import decide, passes
+from node_drainer.kube import nodes, pods
 from node_drainer_sandbox.scenarios import chaos
 from node_drainer_sandbox.scenarios.observer import Observer
 
@@ -38,12 +38,12 @@ def test_a_short_run_finds_no_violation(world, monkeypatch):
 
 
 def ignore_budgets(world, monkeypatch):
-    monkeypatch.setattr(policy, "held", lambda *_: None)
-    monkeypatch.setattr(drain, "evict", lambda cluster, pod, **_: delete(cluster, pod, 30))
+    monkeypatch.setattr(decide, "_budget_obstacle", lambda *_: None)
+    monkeypatch.setattr(pods, "evict", lambda cluster, pod, **_: pods.delete(cluster, pod, 30))
 
 
 def do_not_wait(world, monkeypatch):
-    monkeypatch.setattr(drain, "done", lambda *_, **__: True)
+    monkeypatch.setattr(passes, "is_empty", lambda *_, **__: True)
 
 
 def never_complete(world, monkeypatch):
@@ -51,12 +51,14 @@ def never_complete(world, monkeypatch):
 
 
 def mark_every_node(world, monkeypatch):
-    mark = nodes.mark
+    begin = Draining._begin
 
-    def mark_all(cluster, node, *rest):
-        return {each.name: mark(cluster, each, *rest) for each in nodes.scan(cluster)}[node.name]
+    def mark_all(self, node):
+        for each in nodes.scan(world.runtime.cluster):
+            nodes.update(world.runtime.cluster, each, self._marking)
+        return begin(self, node)
 
-    monkeypatch.setattr(nodes, "mark", mark_all)
+    monkeypatch.setattr(Draining, "_begin", mark_all)
 
 
 @pytest.mark.parametrize(

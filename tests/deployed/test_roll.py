@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from node_drainer.fitness import STARTUP
+from node_drainer.launch.fitness import STARTUP
 from node_drainer_cli import roll
 from node_drainer_sandbox.scenarios.bench import rollout
 

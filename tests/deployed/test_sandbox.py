@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from botocore.exceptions import ClientError
 
-from node_drainer.cluster import sign_token
+from node_drainer.kube.cluster import sign_token
 from node_drainer_sandbox.cluster.kube import Kube, KubeError
 from node_drainer_sandbox.processes import until
 

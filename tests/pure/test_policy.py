@@ -8,14 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from urllib3 import HTTPResponse
 
-from node_drainer.cluster import _refusal
-from node_drainer.deployments import Deployment, Kept
-from node_drainer.eviction import classify
-from node_drainer.labels import Selector
-from node_drainer.pods import Budget, Budgets, Owner, Pod
-from node_drainer.policy import decide, done
-from node_drainer.verdicts import Reason, State, Verdict
-from node_drainer.view import Attempt, Terms, View
+from node_drainer.drain.decide import decide, is_empty
+from node_drainer.kube.cluster import _refusal
+from node_drainer.kube.pods import classify
+from node_drainer.model.budget import Budget
+from node_drainer.model.catalog import Catalog
+from node_drainer.model.node import Node
+from node_drainer.model.pod import Owner, Pod
+from node_drainer.model.selector import Selector
+from node_drainer.model.verdict import Confirm, Method, Reason, State, Verdict, When, Why
+from node_drainer.model.view import Advice, Answer, Attempt, Terms, View
 
 APPS = ("a", "b", "c", "skipped")
 TERMS = Terms(started=0, deadline=1000, skip=Selector.from_text("app=skipped"))
@@ -53,32 +55,45 @@ budgets = st.builds(
 views = st.builds(
     View,
     now=st.floats(0, 1100),
+    terms=st.just(TERMS),
+    node=st.just(Node("n")),
     pods=st.lists(pods, max_size=12).map(
         lambda made: [replace(p, name=f"p{n}", uid=str(n)) for n, p in enumerate(made)]
     ),
-    budgets=st.lists(budgets, max_size=3).map(Budgets),
+    budgets=st.lists(budgets, max_size=3).map(Catalog),
     originals=st.sampled_from([{}, {"ReplicaSet": ["0", "1"]}]),
 )
 terms = st.builds(replace, st.just(TERMS), force=st.booleans(), hurried=rarely)
 uids = st.sampled_from([str(number) for number in range(6)])
-deployments = st.builds(Deployment, st.just("one"), st.just("x"), st.just(Selector(())), st.integers(1, 2))
+why = st.just(Why(Reason.LOAD_BALANCER, "x"))
+advice = st.builds(
+    Advice,
+    wait=st.none() | why,
+    state=st.sampled_from([State.WAITING, State.BLOCKED]),
+    rehearse=st.none() | why,
+    confirm=st.none() | st.builds(Confirm, st.just(bool), why, st.sampled_from(["", "1"])),
+    note=st.none() | why,
+)
+ANSWERS = [
+    (State.TERMINATING, Reason.EVICTABLE, Answer.ACCEPTED),
+    (State.TERMINATING, Reason.EVICTABLE, Answer.REHEARSED),
+    (State.EVICT, Reason.EVICTABLE, Answer.IN_FLIGHT),
+    (State.BLOCKED, Reason.WEBHOOK, Answer.REFUSED),
+    (State.WAITING, Reason.RETRYING, Answer.REFUSED),
+    (State.BLOCKED, Reason.BUDGET, Answer.NOT_YET),
+]
 
 
 @st.composite
 def busy_views(draw):
-    """In the middle of a drain, with every option on."""
+    """In the middle of a drain, with any advice from safeguards."""
     view = draw(views)
-    answers = [(State.TERMINATING, Reason.EVICTABLE), (State.BLOCKED, Reason.WEBHOOK), (State.WAITING, Reason.RETRYING)]
-    tried = [pod for pod in view.pods if draw(rarely)]
-    return replace(
-        view,
-        attempts={pod.uid: Attempt(Verdict(pod, *draw(st.sampled_from(answers)), "x"), draw(rarely)) for pod in tried},
-        unreachable=draw(rarely),
-        kept=draw(st.dictionaries(uids, st.builds(Kept, deployments, st.sampled_from(["", "it is paused"])))),
-        local=draw(st.frozensets(uids)),
-        cleared=draw(st.frozensets(uids)),
-        hold_ends=draw(st.sampled_from([None, 300.0])),
-    )
+    attempts = {}
+    for pod in [pod for pod in view.pods if draw(rarely)]:
+        state, reason, answer = draw(st.sampled_from(ANSWERS))
+        attempts[pod.uid] = Attempt(Verdict(pod, state, reason, "x"), answer)
+    node = Node("n", ready="Unknown", ready_since=-1000) if draw(rarely) else view.node
+    return replace(view, terms=draw(terms), node=node, attempts=attempts, advice=draw(st.dictionaries(uids, advice)))
 
 
 def should_stay(pod, view):
@@ -88,40 +103,41 @@ def should_stay(pod, view):
     return pod.mirror or finished or successor or kind == "DaemonSet" or pod.labels["app"] == "skipped"
 
 
-def chosen(view, terms=TERMS):
-    return [each.pod for each in decide(view, terms) if each.state in (State.EVICT, State.DELETE)]
+def chosen(view):
+    """The pods for which a request is sent now."""
+    return [each.pod for each in decide(view) if each.request and each.request.when is When.NOW]
 
 
-@given(busy_views(), terms)
-def test_no_pod_that_should_stay_is_ever_chosen(view, terms):
-    for pod in chosen(view, terms):
+@given(busy_views())
+def test_no_pod_that_should_stay_is_ever_chosen(view):
+    for pod in [each.pod for each in decide(view) if each.request]:
         assert not should_stay(pod, view)
         assert pod.deleted_at is None
 
 
-@given(busy_views(), terms)
-def test_only_force_deletes_and_never_in_the_first_half(view, terms):
-    if any(each.state is State.DELETE for each in decide(view, terms)):
-        assert terms.force
+@given(busy_views())
+def test_only_force_deletes_and_never_in_the_first_half(view):
+    if any(each.request and each.request.method is Method.DELETE for each in decide(view)):
+        assert view.terms.force
         assert view.now >= 500
 
 
-@given(busy_views(), terms)
-def test_a_drain_is_done_exactly_when_no_pod_remains_to_wait_for(view, terms):
-    view = replace(view, unreachable=False)
+@given(busy_views())
+def test_a_drain_is_done_exactly_when_no_pod_remains_to_wait_for(view):
+    view = replace(view, node=Node("n"))
 
     def given_up(pod):
         return pod.finalizers and pod.deleted_at is not None and view.now >= pod.deleted_at + 60
 
     remaining = [pod for pod in view.pods if not should_stay(pod, view) and not given_up(pod)]
-    assert done(decide(view, terms), unreachable=False) == (not remaining)
+    assert is_empty(decide(view)) == (not remaining)
 
 
 @given(views)
 def test_no_more_ready_pods_are_chosen_than_their_budget_allows(view):
     spent = Counter()
     for pod in chosen(view):
-        guarding = view.budgets.guarding(pod)
+        guarding = view.guarding(pod)
         assert len(guarding) <= 1
         spent.update(guarding if pod.ready else [])
     assert all(count <= budget.allowed for budget, count in spent.items())
@@ -134,16 +150,36 @@ def test_in_the_first_half_jobs_stay_and_critical_pods_never_go_beside_ordinary_
     assert len({pod.critical for pod in going}) <= 1
 
 
-@given(busy_views(), terms, st.randoms())
-def test_every_pod_gets_one_verdict_whatever_the_order(view, terms, random):
+@given(busy_views(), st.randoms())
+def test_every_pod_gets_one_verdict_whatever_the_order(view, random):
     shuffled = replace(view, pods=random.sample(view.pods, len(view.pods)))
-    verdicts = decide(view, terms)
+    verdicts = decide(view)
     assert [each.pod for each in verdicts] == view.pods
     assert all(each.message for each in verdicts)
-    assert sorted(decide(shuffled, terms), key=lambda each: int(each.pod.uid)) == verdicts
+    assert sorted(decide(shuffled), key=lambda each: int(each.pod.uid)) == verdicts
+
+
+@given(busy_views())
+def test_advice_can_only_delay_and_lapses_at_the_last_call_under_spot_and_on_a_dead_node(view):
+    def requests(view):
+        return {each.pod.uid: each.request and each.request.method for each in decide(view)}
+
+    assert is_empty(decide(view)) == is_empty(decide(replace(view, advice={})))
+    for late in (
+        replace(view, now=996),
+        replace(view, terms=replace(view.terms, hurried=True)),
+        replace(view, node=Node("n", ready="Unknown", ready_since=-1000)),
+    ):
+        assert requests(late) == requests(replace(late, advice={}))
+
+
+@given(st.lists(budgets, max_size=8), pods)
+def test_the_catalog_finds_what_a_search_of_every_budget_finds(made, pod):
+    searched = [each for each in made if each.namespace == pod.namespace and each.selector.matches(pod.labels)]
+    assert Catalog(made).selecting(pod) == sorted(searched, key=lambda each: each.name)
 
 
 def test_a_429_in_plain_text_is_overload_and_not_a_budget():
     error = _refusal(HTTPResponse(io.BytesIO(b"Too many requests\n"), {"Retry-After": "1"}, 429))
-    verdict = classify(Pod("one", "app", "0", {}), error, Budgets())
+    verdict = classify(Pod("one", "app", "0", {}), error, [])
     assert (verdict.state, verdict.reason, error.retry_after) == ("waiting", "retrying", 1)

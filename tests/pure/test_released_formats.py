@@ -9,7 +9,7 @@ import pytest
 from pydantic_core import to_jsonable_python
 
 from node_drainer import events
-from node_drainer.record import Table
+from node_drainer.aws.table import Table
 from node_drainer.settings import Installation, InvalidInput
 from released import data, differences, load
 
@@ -23,7 +23,7 @@ ITEMS = {
 @pytest.mark.parametrize("name", ITEMS)
 def test_a_released_record_opens_whole(name):
     item = ITEMS[name]
-    table = Table({"dynamodb": SimpleNamespace(query=lambda **_: {"Items": [item]})}, "table")
+    table = Table(SimpleNamespace(call=lambda *_, **__: {"Items": [item]}), "table")
 
     [record] = table.open() if item["pk"] == {"S": "open"} else table.history()
 

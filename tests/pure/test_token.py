@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 import boto3
 import pytest
 
-from node_drainer.aws import Aws
-from node_drainer.cluster import sign_token
+from node_drainer.aws.clients import Aws
+from node_drainer.kube.cluster import sign_token
 
 
 @pytest.mark.parametrize(

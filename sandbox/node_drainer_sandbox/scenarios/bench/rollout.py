@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rich.table import Table
 
-from node_drainer.fitness import STARTUP
+from node_drainer.launch.fitness import STARTUP
 
 from ...aws.fleet import Instance
 from ...cluster import workloads

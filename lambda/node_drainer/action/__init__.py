@@ -1,0 +1,1 @@
+"""One action, over many invocations. With drain/, this is the core."""

@@ -1,0 +1,141 @@
+"""The work of a drain: find the node, mark it, and run passes until there is an answer."""
+
+from ..announce import Herald
+from ..aws import groups
+from ..drain.fates import Fates
+from ..drain.passes import Drain, Progress
+from ..drain.safeguard import Site
+from ..kube import nodes
+from ..kube.cluster import ClusterError, ClusterGone
+from ..kube.reader import Reader
+from ..model import timing
+from ..model.node import Node
+from ..model.result import Ending, Outcome, Result
+from ..model.wire import Json
+from . import rules
+from .kinds import KINDS, terms_of
+from .lease import Lease
+from .run import Step, Wiring
+
+# A node that is only just joining shows up within this time.
+SECOND_LOOK_SECONDS = 5
+MAX_BACKOFF_SECONDS = 8
+PACE_SECONDS_PER_POD = 0.0002
+# Marks that are lost more often than this are being fought over.
+MAX_SETBACKS = 2
+
+
+class Draining:
+    def __init__(self, wiring: Wiring, lease: Lease) -> None:
+        self._wiring = wiring
+        self._lease = lease
+        self._record = lease.record
+        self._herald = Herald(wiring, lease.record)
+        self._fates = Fates(lease.record)
+        self._drain: Drain | None = None
+        self._machine = groups.Machine()
+        self._machine_seen = float("-inf")
+        # How often the node was not found, the cluster failed in a row, and our marks were lost.
+        self._misses = self._failures = self._setbacks = 0
+
+    def step(self) -> Step:
+        try:
+            step = self._work()
+            self._failures = 0
+        except (nodes.NodeGone, nodes.Unmarked):
+            step = self._start_again()
+        except ClusterGone as error:
+            step = Step(Ending(Outcome.CLUSTER_GONE, f"{error}."))
+        except ClusterError as error:
+            self._record.empty = False
+            self._lease.say(f"The cluster cannot be asked, so the instance is held: {error}")
+            # While the cluster fails, its dying watches must not cut the back-off short.
+            pause = min(2 ** min(self._failures, 10), MAX_BACKOFF_SECONDS)
+            step = Step(pause=pause, backing_off=True, stalled=self._is_stalled())
+            self._failures += 1
+        if step.ending is None and self._wiring.clock.now() < self._record.deadline:
+            self._herald.speak_up(failing=self._failures > 0 or self._setbacks > MAX_SETBACKS)
+        return step
+
+    def conclude(self) -> Ending:
+        return rules.conclusion(self._record)
+
+    def _work(self) -> Step:
+        wiring, record = self._wiring, self._record
+        if wiring.clock.now() - self._machine_seen >= timing.HEARTBEAT:
+            self._machine_seen = wiring.clock.now()
+            self._machine = groups.machine(wiring.aws, record.instance_id)
+        if self._machine.gone:
+            return Step(Ending(Outcome.INSTANCE_GONE, "EC2 has already stopped or terminated the instance."))
+        if self._drain:
+            # On a full node, changes come faster than passes are worth making.
+            wiring.clock.wait(min(record.remaining * PACE_SECONDS_PER_POD, 0.05))
+            return self._after(self._drain.step(terms_of(wiring.installation, record)))
+        node = nodes.find(wiring.cluster, record.instance_id, [record.node, self._machine.dns_name])
+        if node is None:
+            self._misses += 1
+            missing = Ending(
+                Outcome.NODE_NOT_FOUND, f"No node of cluster {wiring.cluster.name} has this instance's id."
+            )
+            return Step(missing if self._misses > 1 else None, SECOND_LOOK_SECONDS)
+        self._drain = self._begin(nodes.update(wiring.cluster, node, self._marking))
+        return self._after(self._drain.step(terms_of(wiring.installation, record)))
+
+    def _marking(self, node: Node) -> Json | None:
+        """Between reading the node and writing to it, make sure that the drain has not been called off."""
+        mark = nodes.mark_for(node, self._record, self._wiring.installation.name, self._wiring.clock.now())
+        if node.has_every_mark and mark == node.mark:
+            return None
+        self._record.mark = mark
+        if not self._lease.save():
+            raise nodes.Unmarked(node.name)
+        return nodes.marking(node, mark)
+
+    def _begin(self, node: Node) -> Drain:
+        wiring, lease, record = self._wiring, self._lease, self._record
+        if record.node != node.name or not record.moved:
+            record.node = node.name
+            record.moved = wiring.clock.now()
+            self._herald.started(node)
+        site = Site(wiring, Reader(wiring.cluster, wiring.clock, lease.wake), record, node, lease.save)
+        return Drain(site, wiring.safeguards, self._fates, self._herald, lease.wake, lease.ended)
+
+    def _after(self, progress: Progress) -> Step:
+        self._lease.say(f"Waiting for {progress.waiting_for}." if progress.waiting_for else "")
+        if progress.done and progress.unreachable:
+            message = "The kubelet is silent. What could be evicted was, without waiting."
+            return Step(Ending(Outcome.NODE_UNREACHABLE, message))
+        if progress.done:
+            return Step(self.conclude())
+        return Step(stalled=not progress.busy and self._is_stalled(), due=progress.due)
+
+    def _start_again(self) -> Step:
+        """The node has gone, or lost our marks."""
+        if self._drain:
+            self._drain.close()
+        self._drain = None
+        self._misses = 0
+        self._setbacks += 1
+        # Whoever did this may have ended the drain too.
+        self._lease.heartbeat()
+        self._lease.save()
+        if not self._lease.stored and not KINDS[self._record.cause].fatal:
+            # Without a record, `uncordon` has no other way to reach this drain.
+            return Step(Ending(Outcome.UNCORDONED, "A person called the drain off."))
+        if self._setbacks <= MAX_SETBACKS:
+            return Step(pause=0.2, backing_off=True)
+        self._lease.say("Something keeps uncordoning the node. Stop it, so that the drain can go on.")
+        return Step(pause=MAX_BACKOFF_SECONDS, backing_off=True, stalled=self._is_stalled())
+
+    def _is_stalled(self) -> bool:
+        return self._record.still_for(self._wiring.clock.now()) >= timing.STALL
+
+    def report(self, answer: Result) -> Result:
+        if self._drain:
+            self._herald.finished(self._drain.site.node)
+        return {**answer, "pods": self._fates.entries()}
+
+    def close(self) -> None:
+        if self._drain:
+            self._drain.close()
+        self._herald.close()

@@ -1,0 +1,55 @@
+"""The kinds of action, and all the ways in which they differ."""
+
+from dataclasses import dataclass
+
+from ..model import timing
+from ..model.record import Cause, Record
+from ..model.selector import Selector
+from ..model.view import Terms
+from ..settings import LAUNCH_SUFFIX, Settings
+
+# The states in which a termination hook can hold an instance. The last two are for one that comes back.
+TERMINATION_WAITS = (
+    "Terminating:Wait",
+    "Warmed:Terminating:Wait",
+    "Warmed:Pending:Wait",
+    "ReplacingRootVolume:Wait",
+)
+LAUNCH_WAITS = ("Pending:Wait", "Warmed:Pending:Wait")
+
+
+@dataclass(frozen=True)
+class Kind:
+    # The setting that gives its time, if AWS does not.
+    timeout: str | None = "drain_timeout"
+    # The states in which its hook can hold an instance.
+    waits: tuple[str, ...] = TERMINATION_WAITS
+    hook_suffix: str = ""
+    drains: bool = True
+    # The instance ends with the action, whatever is still on it.
+    fatal: bool = True
+    # EC2 sets its deadline. There is no time for optional waits, and it shortens an action that is under way.
+    hurried: bool = False
+
+
+KINDS: dict[Cause, Kind] = {
+    "termination": Kind(),
+    "spot": Kind(timeout=None, hurried=True),
+    "manual": Kind(fatal=False),
+    "launch": Kind("launch_timeout", LAUNCH_WAITS, LAUNCH_SUFFIX, drains=False),
+}
+
+
+def new_record(settings: Settings, cause: Cause, group: str, instance_id: str, started: float, now: float) -> Record:
+    timeout = KINDS[cause].timeout
+    started = min(started, now)
+    deadline = started + (getattr(settings, timeout) if timeout else timing.SPOT)
+    return Record(instance_id, group, cause, started, deadline, opened=now)
+
+
+def terms_of(settings: Settings, record: Record) -> Terms:
+    kind = KINDS[record.cause]
+    skip = Selector.from_text(settings.skip_pods) if settings.skip_pods else None
+    # Where the instance lives on, there is no reason to break a budget.
+    force = settings.on_timeout == "force" and kind.fatal
+    return Terms(record.started, record.deadline, skip, force, kind.hurried)

@@ -1,0 +1,98 @@
+"""What to do with an action's record. These rules are pure, and nothing else makes such a choice."""
+
+from dataclasses import replace
+from enum import Enum, auto
+
+from ..model import timing
+from ..model.record import Record
+from ..model.result import Ending, Outcome
+from ..model.verdict import Reason, State
+from .kinds import KINDS
+
+
+class Claim(Enum):
+    CREATE = auto()
+    # It is the same action. Take its record over.
+    MERGE = auto()
+    # The stored action is an earlier one. Close it first.
+    SUPERSEDE = auto()
+    # Another invocation is working on it, and knows all that we do.
+    BUSY = auto()
+
+
+def claim(stored: Record | None, news: Record, now: float) -> Claim:
+    """`news` is the record that the event would make if none were stored."""
+    if stored is None:
+        return Claim.CREATE
+    if _is_over(stored, news):
+        return Claim.SUPERSEDE
+    # If a Spot notice or an opened hook changes the record, take over even a live lease.
+    return Claim.BUSY if stored.held(now) and merge(stored, news) == stored else Claim.MERGE
+
+
+def _is_over(stored: Record, news: Record) -> bool:
+    if stored.decided and not stored.hooked:
+        return True
+    if not KINDS[stored.cause].fatal:
+        return KINDS[news.cause].fatal
+    # A notice is about the instance, whichever action is open for it.
+    return news.hooked and not KINDS[news.cause].hurried and is_later(stored, news.started)
+
+
+def is_later(stored: Record, started: float) -> bool:
+    """Whether a hook that opened then is for a later action. An instance has only one open at a time."""
+    if KINDS[stored.cause].hurried and started <= stored.deadline:
+        return False  # A hook may open at any time during a Spot notice.
+    return started > stored.opened + timing.SKEW
+
+
+def merge(stored: Record, news: Record) -> Record:
+    """More news of an action can only bring its deadline closer."""
+    merged = replace(stored, hooked=stored.hooked or news.hooked)
+    if KINDS[news.cause].hurried:
+        return replace(merged, cause=news.cause, deadline=min(stored.deadline, news.deadline))
+    return merged
+
+
+class Tending(Enum):
+    LEAVE = auto()
+    DISPATCH = auto()
+    # Its time is up. End it now, since its holder may be dead and the next sweep would be too late.
+    ENFORCE = auto()
+    # No hook holds the instance, and there is no more work to do.
+    CLOSE = auto()
+
+
+def tend(record: Record | None, waiting: bool | None, now: float) -> Tending:
+    """What a sweep does. `waiting` says whether a hook holds the instance, and is None if that is unknown."""
+    if record is None:
+        return Tending.DISPATCH
+    if waiting and not record.hooked:
+        return Tending.DISPATCH  # The hook is news to this record.
+    over = waiting is False if record.hooked else record.decided
+    if now >= record.deadline and not over:
+        return Tending.ENFORCE
+    if record.held(now):
+        return Tending.LEAVE
+    return Tending.CLOSE if over else Tending.DISPATCH
+
+
+def conclusion(record: Record) -> Ending:
+    """How a drain went that ends now, because it is done or its time is up."""
+    without = "".join(f" It went without {name}: {error}" for name, error in record.without.items())
+    if record.empty and not any(pod["reason"] == Reason.FORCED for pod in record.pods):
+        return Ending(Outcome.DRAINED, f"No pod is left to wait for.{without}")
+    settled = (State.EVICTED, State.GONE, State.STAYS)
+    names = [f"{pod['namespace']}/{pod['name']}" for pod in record.pods if pod["state"] not in settled]
+    more = " and more" if len(names) > 5 else ""
+    held_by = f" Not drained in time: {', '.join(names[:5])}{more}." if names else ""
+    return Ending(Outcome.TIMED_OUT, f"Time ran out.{held_by} {record.message}".strip() + without)
+
+
+def in_hindsight(record: Record, ended: float | None, otherwise: str) -> Ending:
+    """How an action went that ended with no outcome stored. `ended` is when, if that is known."""
+    # Failing that, the lease shows whether an invocation was still at work when time ran out.
+    open_until = record.lease_until if ended is None else ended + timing.SKEW
+    if open_until >= record.deadline and KINDS[record.cause].drains:
+        return conclusion(record)
+    return Ending(Outcome.NO_ACTION, otherwise)

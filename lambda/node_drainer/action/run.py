@@ -1,0 +1,97 @@
+"""The one runner. It takes steps until the work ends, its time is up, or this invocation should hand over."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..aws.table import TableError
+from ..clients import Clients
+from ..drain.safeguard import Safeguard
+from ..model import timing
+from ..model.record import Cause
+from ..model.result import Ending, Result
+from .finish import finish, in_hindsight
+from .lease import Lease
+
+# How long to go on asking the table and Auto Scaling to take an outcome.
+PATIENCE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Step:
+    ending: Ending | None = None
+    # Until the next step, which a change in the cluster brings forward unless `backing_off`.
+    pause: float = 1
+    backing_off: bool = False
+    # Nothing has moved for long, so one look a minute is enough.
+    stalled: bool = False
+    # The moments, besides the deadline, that an invocation should be there for.
+    due: Sequence[float] = ()
+
+
+class Work(Protocol):
+    def step(self) -> Step: ...
+
+    def conclude(self) -> Ending:
+        """How it ends, now that its time is up. The sweep asks this too, without having taken a step."""
+
+    def report(self, answer: Result) -> Result:
+        """The answer, with what only this invocation knows."""
+
+    def close(self) -> None: ...
+
+
+class Wiring(Clients):
+    """What runtime.py plugs into the core."""
+
+    works: Mapping[Cause, Callable[["Wiring", Lease], Work]]
+    safeguards: Sequence[type[Safeguard]]
+
+
+def run(wiring: Wiring, lease: Lease, stop_at: float) -> Result:
+    """Raises Lost."""
+    with closing(wiring.works[lease.record.cause](wiring, lease)) as work:
+        with lease.kept():
+            ending = _take_steps(lease, work, stop_at)
+        if lease.lost:
+            return work.report(lease.lost.answer)
+        if lease.hook_closed:
+            ending = in_hindsight(wiring, lease.record, "Someone else ended the lifecycle action.")
+        if ending is None and not lease.record.decided:
+            return work.report(lease.hand_over())
+        return work.report(finish(lease, ending, min(PATIENCE_SECONDS, stop_at - wiring.clock.now())))
+
+
+def _take_steps(lease: Lease, work: Work, stop_at: float) -> Ending | None:
+    clock, record = lease.clients.clock, lease.record
+    while not record.decided:
+        lease.wake.clear()
+        if lease.ended.is_set():
+            break
+        step = work.step()
+        now = clock.now()
+        if step.ending:
+            return step.ending
+        if now >= record.deadline:
+            return work.conclude()
+        due = [moment for moment in (record.deadline, *step.due) if moment > now]
+        if should_hand_over(now, stop_at, step.stalled, due):
+            break
+        clock.wait(min(step.pause, min(due) - now), lease.ended if step.backing_off else lease.wake)
+    return None
+
+
+def should_hand_over(now: float, stop_at: float, stalled: bool, due: Sequence[float]) -> bool:
+    """After a hand-over nobody is there until the next sweep, so nothing should fall due in that gap."""
+    if now >= stop_at:
+        return True
+    return stalled and not any(moment <= now + timing.SWEEP for moment in due)
+
+
+def enforce(wiring: Wiring, lease: Lease, patience: float) -> Result:
+    """End an action whose time is up, by the same rule as `run`. Raises Lost."""
+    with closing(wiring.works[lease.record.cause](wiring, lease)) as work:
+        with suppress(TableError):
+            lease.seize()
+        return finish(lease, None if lease.record.decided else work.conclude(), patience)

@@ -1,0 +1,113 @@
+"""Telling people how an action goes: the log, Kubernetes Events, metrics for the alarms, and events for chat.
+
+Failing to tell never fails the work.
+"""
+
+import json
+
+from .aws.clients import AWS_ERRORS
+from .clients import Clients
+from .clock import span, to_text
+from .kube.notices import Notices
+from .model.node import Node
+from .model.record import Record
+from .model.result import Outcome, of_record
+from .model.verdict import PENDING, TAKING_TURNS, Reason, State, Verdict
+from .model.wire import fitting
+from .telemetry import log, metrics
+
+SOURCE = "node-drainer"
+MAX_PODS = 50
+# An event may be 256 KB.
+POD_BYTES = 150_000
+REPEAT_SECONDS = 30
+# A replacement that takes longer than this to become ready is worth a message.
+QUIET_SECONDS = 60
+# Between a pod's deletion and its replacement, a sound budget can look like one that never allows.
+LASTING_SECONDS = 2
+
+
+class Herald:
+    """Speaks for one drain, during one invocation."""
+
+    def __init__(self, clients: Clients, record: Record) -> None:
+        self._clients = clients
+        self._record = record
+        self._notices = Notices(clients.cluster, record.started)
+        self._alarmed = self._announced = float("-inf")
+
+    def started(self, node: Node) -> None:
+        cause, deadline = self._record.cause, to_text(self._record.deadline)
+        log.info("Draining", node=node.name, cause=cause, deadline=deadline)
+        message = f"Draining ({cause}) until {deadline} at the latest."
+        self._notices.post(node, "DrainStarted", message, self._clients.clock.now())
+
+    def pod_blocked(self, verdict: Verdict) -> None:
+        log.info("Blocked", pod=str(verdict.pod), reason=verdict.reason, detail=verdict.message)
+        self._notices.post(verdict.pod, "DrainBlocked", verdict.message, self._clients.clock.now(), warning=True)
+
+    def speak_up(self, failing: bool) -> None:
+        """Say so if the drain is held up. `failing` means that it cannot even get to the pods."""
+        now = self._clients.clock.now()
+        if now - self._alarmed >= REPEAT_SECONDS:
+            self._alarm(failing, now)
+        if not self._record.announced and now - self._announced >= REPEAT_SECONDS:
+            self._announce(failing, now)
+
+    def _alarm(self, failing: bool, now: float) -> None:
+        record = self._record
+        held_up = any(pod["state"] in PENDING and pod["reason"] != Reason.LET_FINISH for pod in record.pods)
+        if (held_up or failing) and now >= (record.started + record.deadline) / 2:
+            self._alarmed = now
+            log.warning(f"Still held up, with {span(record.deadline - now)} left", node=record.node)
+            metrics(self._clients.installation.name, BlockedAtHalfTime=1)
+
+    def _announce(self, failing: bool, now: float) -> None:
+        """Once for each drain. A pod that is only waiting its turn under a budget is not news."""
+        record = self._record
+        reasons = {pod["reason"] for pod in record.pods if pod["state"] == State.BLOCKED}
+        patience = LASTING_SECONDS if reasons - set(TAKING_TURNS) else QUIET_SECONDS
+        if (reasons or failing) and record.still_for(now) >= patience:
+            self._announced = now
+            record.announced = _publish(self._clients, "Drain Blocked", record)
+
+    def finished(self, node: Node) -> None:
+        record = self._record
+        if record.finished and record.outcome != Outcome.NO_ACTION:
+            warning = record.outcome != Outcome.DRAINED
+            self._notices.post(node, "DrainFinished", f"{record.outcome}: {record.message}", record.finished, warning)
+
+    def close(self) -> None:
+        self._notices.close()
+
+
+def ended(clients: Clients, record: Record) -> None:
+    name = clients.installation.name
+    seconds = round(clients.clock.now() - record.started, 1)
+    summary = {key: value for key, value in of_record(record, record.outcome, "").items() if key != "message"}
+    log.info(f"Finished: {record.message}", extra=summary | {"cause": record.cause, "seconds": seconds})
+    if record.cause != "launch":
+        timed_out = {"TimedOut": 1} if record.outcome == Outcome.TIMED_OUT else {}
+        metrics(name, DrainSeconds=seconds, **timed_out)
+        _publish(clients, "Drain Finished", record)
+    elif record.outcome == Outcome.REJECTED:
+        metrics(name, Rejected=1)
+        _publish(clients, "Launch Rejected", record)
+
+
+def _publish(clients: Clients, detail_type: str, record: Record) -> bool:
+    detail = {
+        **of_record(record, record.outcome, record.message),
+        "pods": fitting(record.pods[:MAX_PODS], POD_BYTES),
+        "cluster": clients.cluster.name,
+        "group": record.group,
+        "cause": record.cause,
+    }
+    entry = {"Source": SOURCE, "DetailType": detail_type, "Detail": json.dumps(detail)}
+    try:
+        failure = clients.aws.call("events", "put_events", Entries=[entry])["Entries"][0].get("ErrorMessage")
+    except AWS_ERRORS as error:
+        failure = str(error)
+    if failure:
+        log.warning("Could not publish to EventBridge", error=failure)
+    return not failure

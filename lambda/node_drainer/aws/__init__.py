@@ -1,0 +1,1 @@
+"""Auto Scaling, EC2 and the table. No policy."""

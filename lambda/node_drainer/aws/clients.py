@@ -1,0 +1,58 @@
+"""AWS clients, made on first use and kept for the life of the process."""
+
+from collections.abc import Iterator
+from threading import Lock
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from ..model.wire import Json
+
+AWS_ERRORS = (BotoCoreError, ClientError)
+
+# A missing VPC endpoint shows as a connection that never opens, so give up on it early. Standard
+# retries have jitter; longer outages are ridden out by the caller, which has a deadline to watch.
+_CONFIG = Config(connect_timeout=3, read_timeout=5, retries={"mode": "standard", "total_max_attempts": 2})
+# A drain depends on neither the table nor EventBridge, so it should not wait long for them.
+_IMPATIENT = _CONFIG.merge(Config(connect_timeout=1, read_timeout=2))
+# STS is never called: its client only signs, and EKS accepts no host but AWS's own.
+_SIGN_ONLY = Config(ignore_configured_endpoint_urls=True, signature_version="v4")
+
+
+class Aws:
+    def __init__(self, session: Any = None, config: Any = None) -> None:
+        self._config = config
+        self._session = session or boto3.Session()
+        self._clients: dict[str, Any] = {}
+        self._lock = Lock()
+
+    def __getitem__(self, service: str) -> Any:
+        with self._lock:  # Clients are thread-safe. Making them is not.
+            if service not in self._clients:
+                usual = _IMPATIENT if service in ("dynamodb", "events") else _CONFIG
+                config = _SIGN_ONLY if service == "sts" else self._config or usual
+                self._clients[service] = self._session.client(service, config=config)
+            return self._clients[service]
+
+    def call(self, service: str, operation: str, **arguments: Any) -> Json:
+        answer: Json = getattr(self[service], operation)(**arguments)
+        return answer
+
+    def pages(self, service: str, operation: str, **arguments: Any) -> Iterator[Json]:
+        while True:
+            page = self.call(service, operation, **arguments)
+            yield page
+            if not page.get("NextToken"):
+                return
+            arguments["NextToken"] = page["NextToken"]
+
+
+def error_code(error: Exception) -> str:
+    return str(error.response["Error"].get("Code", "")) if isinstance(error, ClientError) else ""
+
+
+def is_denial(error: Exception) -> bool:
+    """Throttling and outages pass. A missing right does not."""
+    return error_code(error).startswith(("AccessDenied", "UnauthorizedOperation"))

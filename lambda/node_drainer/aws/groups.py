@@ -1,0 +1,139 @@
+"""What Auto Scaling and EC2 know about our instances, and the calls on our own hooks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, takewhile
+
+from ..model.wire import Json
+from ..telemetry import log
+from .clients import AWS_ERRORS, Aws, error_code
+
+# A group keeps six weeks of activities, and the one that we look for is recent.
+ACTIVITIES_SEARCHED = 300
+
+
+@dataclass(frozen=True)
+class Instance:
+    id: str
+    group: str
+    state: str
+
+
+@dataclass(frozen=True)
+class Machine:
+    """An instance as EC2 sees it. The defaults stand for not knowing."""
+
+    dns_name: str = ""
+    gone: bool = False
+
+
+Members = dict[str, list[Instance]]
+
+
+def instance(aws: Aws, instance_id: str) -> Instance | None:
+    answer = aws.call("autoscaling", "describe_auto_scaling_instances", InstanceIds=[instance_id])
+    found = answer["AutoScalingInstances"]
+    return Instance(instance_id, found[0]["AutoScalingGroupName"], found[0]["LifecycleState"]) if found else None
+
+
+def members(aws: Aws, names: Sequence[str]) -> Members:
+    """The instances of those groups that exist, their warm pools included."""
+    found = {}
+    for group in describe(aws, names):
+        name = group["AutoScalingGroupName"]
+        described = group.get("Instances", [])
+        if "WarmPoolConfiguration" in group:
+            for page in aws.pages("autoscaling", "describe_warm_pool", AutoScalingGroupName=name):
+                described += page.get("Instances", [])
+        found[name] = [Instance(each["InstanceId"], name, each["LifecycleState"]) for each in described]
+    return found
+
+
+def describe(aws: Aws, names: Sequence[str]) -> Iterator[Json]:
+    for start in range(0, len(names), 100):
+        batch = list(names[start : start + 100])
+        pages = aws.pages("autoscaling", "describe_auto_scaling_groups", AutoScalingGroupNames=batch, MaxRecords=100)
+        for page in pages:
+            yield from page["AutoScalingGroups"]
+
+
+def in_service(found: Members) -> list[str]:
+    return [each.id for group in found.values() for each in group if each.state == "InService"]
+
+
+def _activities(aws: Aws, group: str) -> Iterator[Json]:
+    """Those under way come first, and then the latest to start."""
+    for page in aws.pages("autoscaling", "describe_scaling_activities", AutoScalingGroupName=group):
+        yield from page["Activities"]
+
+
+def action_start(aws: Aws, group: str, instance_id: str) -> float | None:
+    """When the scaling activity began that is under way for the instance."""
+    under_way = takewhile(lambda activity: "EndTime" not in activity, _activities(aws, group))
+    starts = [each["StartTime"].timestamp() for each in under_way if instance_id in each.get("Description", "")]
+    return float(max(starts)) if starts else None
+
+
+def action_end(aws: Aws, group: str, instance_id: str, open_at: float) -> float | None:
+    """When the instance's scaling activity ended that was under way at that time."""
+    for activity in islice(_activities(aws, group), ACTIVITIES_SEARCHED):
+        if instance_id in activity.get("Description", "") and activity["StartTime"].timestamp() <= open_at:
+            return float(activity["EndTime"].timestamp()) if "EndTime" in activity else None
+    return None
+
+
+def machine(aws: Aws, instance_id: str) -> Machine:
+    """Only a short cut, so a drain goes on without it."""
+    try:
+        found = aws.call("ec2", "describe_instances", InstanceIds=[instance_id])["Reservations"]
+    except AWS_ERRORS as error:
+        log.warning("Could not describe the instance", error=str(error))
+        return Machine()
+    if not found:
+        return Machine()
+    described = found[0]["Instances"][0]
+    gone = described["State"]["Name"] in ("shutting-down", "terminated", "stopped")
+    return Machine(described.get("PrivateDnsName", ""), gone)
+
+
+@dataclass(frozen=True)
+class Hook:
+    """Our hook's action for one instance. Both calls return whether it was open, and raise if unsure."""
+
+    aws: Aws
+    name: str
+    group: str
+    instance_id: str
+    token: str | None = None
+
+    def heartbeat(self, sure: bool = False) -> bool:
+        """`sure` is for an action that we know was open."""
+        return (self._insist if sure else self._call)("record_lifecycle_action_heartbeat")
+
+    def complete(self, result: str) -> bool:
+        return self._insist("complete_lifecycle_action", LifecycleActionResult=result)
+
+    def _insist(self, operation: str, **more: str) -> bool:
+        """A validation error's wording is undocumented, so the instance's state says whether to believe it."""
+        if self._call(operation, **more):
+            return True
+        current = instance(self.aws, self.instance_id)
+        return bool(current and current.state.endswith(":Wait")) and self._call(operation, **more)
+
+    def _call(self, operation: str, **more: str) -> bool:
+        # With both ids, an event cannot pair one action's token with another instance.
+        more |= {"LifecycleActionToken": self.token} if self.token else {}
+        try:
+            self.aws.call(
+                "autoscaling",
+                operation,
+                LifecycleHookName=self.name,
+                AutoScalingGroupName=self.group,
+                InstanceId=self.instance_id,
+                **more,
+            )
+        except AWS_ERRORS as error:
+            if error_code(error) != "ValidationError":
+                raise
+            return False
+        return True

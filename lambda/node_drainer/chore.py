@@ -1,0 +1,24 @@
+"""The seam for upkeep that the sweep does after it has tended every action."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from .aws.groups import Members
+from .kube.reader import Reader
+from .model.record import Record
+from .model.result import Result
+
+
+@dataclass
+class Round:
+    """What one sweep has read, and what it has to report."""
+
+    members: Members
+    # By key. None if the table could not be read.
+    records: Mapping[str, Record] | None
+    reader: Reader
+    results: list[Result] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+Chore = Callable[[Round], None]

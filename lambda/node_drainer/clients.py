@@ -1,0 +1,20 @@
+"""What one Lambda process keeps between invocations: its settings, its clock and its connections."""
+
+from .aws.clients import AWS_ERRORS, Aws
+from .aws.table import Table, TableError
+from .clock import Clock
+from .kube.cluster import Cluster, ClusterError, ClusterGone
+from .kube.nodes import NodeGone
+from .settings import Installation
+
+# All the ways in which the outside world can fail us.
+FAILURES = (ClusterError, ClusterGone, TableError, NodeGone, *AWS_ERRORS)
+
+
+class Clients:
+    def __init__(self, installation: Installation, aws: Aws, clock: Clock) -> None:
+        self.installation = installation
+        self.aws = aws
+        self.clock = clock
+        self.cluster = Cluster(installation.cluster_name, aws, clock)
+        self.table = Table(aws, installation.table)

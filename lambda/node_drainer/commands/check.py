@@ -1,0 +1,149 @@
+"""Whether the set-up works, seen from inside the function. Every failure names its remedy."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from math import ceil
+from typing import TypedDict
+
+from ..aws import groups
+from ..aws.clients import AWS_ERRORS, is_denial
+from ..aws.groups import Members
+from ..chore import Round
+from ..clients import Clients
+from ..events import Check
+from ..kube import nodes
+from ..kube.cluster import ClusterError, ClusterGone
+from ..launch import fitness
+from ..launch.health import required_once
+from ..model.node import tolerates
+from . import probes
+from .access import Finding, access, finding
+
+# Hooks take a call for each group, so a sweep checks a share, and all are seen in the alarm's period.
+SWEEPS_PER_ROUND = 5
+_NO_NODE = "If they have had time to join, their group serves another cluster or their kubelets have failed."
+
+
+class Checked(TypedDict):
+    ok: bool
+    checks: list[Finding]
+
+
+def check(clients: Clients, command: Check, function_name: str) -> Checked:
+    findings = access(clients)
+    if not command.access_only:
+        findings += _the_rest(clients, function_name, reachable=_all_ok(findings))
+    return {"ok": _all_ok(findings), "checks": findings}
+
+
+def _all_ok(findings: Iterable[Finding]) -> bool:
+    return all(each["ok"] for each in findings)
+
+
+def _the_rest(clients: Clients, function_name: str, reachable: bool) -> list[Finding]:
+    installation = clients.installation
+    try:
+        members = groups.members(clients.aws, installation.auto_scaling_groups)
+    except AWS_ERRORS as error:
+        fix = probes.DENIED if is_denial(error) else probes.ROUTE
+        return [finding("groups", f"Cannot describe the groups: {error}. {fix}")]
+    findings = [
+        finding(f"aws {service}", problem, "It answers, and allows each call.")
+        for service, problem in probes.problems(clients, function_name, list(members)).items()
+    ]
+    findings += [_group(clients, members, name) for name in installation.auto_scaling_groups]
+    if reachable:
+        findings.append(_every_node(clients, members))
+        findings += _daemon_sets(partial(fitness.required, clients.cluster, installation.required_daemon_sets))
+    return findings
+
+
+class QuickCheck:
+    """The sweep's check, in a handful of calls however large the cluster."""
+
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        # The name of a node that was last seen to belong to one of our instances.
+        self._known_node = ""
+
+    def run(self, sweep: Round) -> None:
+        clients = self._clients
+        findings = access(clients)
+        if _all_ok(findings):
+            findings.append(finding("nodes", self._why_no_node(sweep.members)))
+            findings += _daemon_sets(partial(required_once, clients, sweep))
+        findings += [_group(clients, sweep.members, name) for name in self._groups_due(sweep.members)]
+        sweep.problems += [each["message"] for each in findings if not each["ok"]]
+
+    def _groups_due(self, members: Members) -> list[str]:
+        names = self._clients.installation.auto_scaling_groups
+        share = min(max(3, ceil(len(names) / SWEEPS_PER_ROUND)), len(names))
+        first = int(self._clients.clock.now() // 60) * share
+        due = {names[(first + step) % len(names)] for step in range(share)}
+        return [name for name in names if name in due or name not in members]
+
+    def _why_no_node(self, members: Members) -> str:
+        """If no instance matches a node, every drain would end as node-not-found."""
+        instances = groups.in_service(members)
+        if not instances:
+            return ""
+        cluster, ours = self._clients.cluster, set(instances)
+        try:
+            node = nodes.get(cluster, self._known_node) if self._known_node else None
+            if node is None or node.instance_id not in ours:
+                node = nodes.by_name(cluster, instances[0], [groups.machine(self._clients.aws, instances[0]).dns_name])
+            node = node or next((each for each in nodes.scan(cluster) if each.instance_id in ours), None)
+        except (ClusterError, ClusterGone) as error:
+            return f"Cannot list the nodes: {error}"
+        self._known_node = node.name if node else ""
+        return "" if node else f"No instance in service matches a node of {cluster.name}. {_NO_NODE}"
+
+
+def _group(clients: Clients, members: Members, name: str) -> Finding:
+    return finding(f"group {name}", _group_problem(clients, members, name), f"Group {name} has our hook.")
+
+
+def _group_problem(clients: Clients, members: Members, name: str) -> str:
+    installation = clients.installation
+    if name not in members:
+        return f"There is no group {name}. Correct auto_scaling_groups and deploy again."
+    try:
+        hooks = clients.aws.call("autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=name)["LifecycleHooks"]
+    except AWS_ERRORS as error:
+        return f"Cannot list the hooks of group {name}: {error}"
+    wanted = [installation.name, installation.launch_hook] if installation.launch_gate else [installation.name]
+    missing = [each for each in wanted if each not in {hook["LifecycleHookName"] for hook in hooks}]
+    if not missing:
+        return ""
+    fix = "Deploy with enabled=false, then with enabled=true." if installation.enabled else "Deploy with enabled=true."
+    return f"Group {name} lacks hook {missing[0]}, so we hear nothing of its instances. {fix}"
+
+
+def _daemon_sets(read: Callable[[], list[fitness.DaemonSet]]) -> list[Finding]:
+    try:
+        required = read()
+    except (ClusterError, ClusterGone) as error:
+        return [finding("daemon sets", f"Cannot read the DaemonSets: {error}. Run the check again.")]
+    return [
+        finding(f"daemon set {each.name}", _daemon_set_problem(each), "It tolerates our taints.") for each in required
+    ]
+
+
+def _daemon_set_problem(daemon_set: fitness.DaemonSet) -> str:
+    name = daemon_set.name
+    if daemon_set.template is None:
+        return f"There is no DaemonSet {name}, so every new node is rejected. Correct required_daemon_sets."
+    tolerations = daemon_set.template["spec"].get("tolerations", ())
+    keys = [taint["key"] for taint in (fitness.STARTUP, fitness.UNHEALTHY) if not tolerates(tolerations, taint)]
+    return f"DaemonSet {name} cannot start on a node that needs it. Let it tolerate {', '.join(keys)}." if keys else ""
+
+
+def _every_node(clients: Clients, members: Members) -> Finding:
+    try:
+        joined = {node.instance_id for node in nodes.scan(clients.cluster)}
+    except (ClusterError, ClusterGone) as error:
+        return finding("nodes", f"Cannot list the nodes: {error}. Run the check again.")
+    instances = groups.in_service(members)
+    missing = [each for each in instances if each not in joined]
+    problem = f"{len(missing)} of {len(instances)} instances match no node: {', '.join(missing[:10])}. {_NO_NODE}"
+    return finding("nodes", problem if missing else "", f"All {len(instances)} instances in service match a node.")

@@ -1,0 +1,99 @@
+"""The commands with which a person changes something: drain, uncordon, complete, and a roll's taints."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from .. import sweep
+from ..action import rules, start
+from ..action.finish import finish
+from ..action.kinds import TERMINATION_WAITS, new_record
+from ..action.lease import Lease, Lost, hook_of
+from ..action.run import Wiring
+from ..aws.table import TableError
+from ..clients import Clients
+from ..events import Drain, Outgoing, Targeted
+from ..kube import nodes
+from ..model.result import Ending, Outcome, Result, Results, result
+from ..stale_marks import last_mark
+from . import targets
+from .targets import Refused
+
+OUTGOING = {"key": "node-drainer/outgoing", "effect": "PreferNoSchedule"}
+PATIENCE_SECONDS = 20
+
+
+def drain(wiring: Wiring, command: Drain, function_name: str, stop_at: float) -> Result:
+    instance = targets.instance(wiring, command)
+    if instance.state in TERMINATION_WAITS:
+        raise Refused(Outcome.NO_ACTION, f"{instance.id} is {instance.state} already. `node-drainer status` shows it.")
+    node = targets.node(wiring, command, instance)
+    now = wiring.clock.now()
+    news = replace(new_record(wiring.installation, "manual", instance.group, instance.id, now, now), node=node.name)
+    if command.wait:
+        return start.work(wiring, news, stop_at)
+    try:
+        lease = start.claim(wiring, news)
+    except Lost as lost:
+        return lost.answer
+    if not lease.stored:
+        raise Refused(Outcome.FAILED, "The table is down, so the drain could not be followed. Try again later.")
+    answer = lease.hand_over()
+    sweep.dispatch(wiring, function_name, sweep.Action(instance.id, instance.group, "manual"))
+    return answer
+
+
+def uncordon(clients: Clients, command: Targeted) -> Result:
+    instance = targets.instance(clients, command)
+    node = targets.node(clients, command, instance)
+    # The record goes first: a drain that still had it would put the marks back.
+    record = clients.table.get(instance.id)
+    if instance.state in TERMINATION_WAITS or (record and record.cause != "manual"):
+        raise Refused(Outcome.NO_ACTION, f"{node.name} is about to be terminated, so it stays cordoned.")
+    if record:
+        lease = Lease(clients, record)
+        try:
+            lease.seize()
+            finish(lease, Ending(Outcome.UNCORDONED, "A person called the drain off."))
+        except Lost:
+            raise Refused(Outcome.FAILED, f"The drain of {node.name} has just changed. Try again.") from None
+        node = nodes.fence(clients.cluster, targets.node(clients, command, instance))
+    if not node.has_any_mark and not record:
+        return result(Outcome.NO_ACTION, f"{node.name} has none of our marks.", instance.id, node.name)
+    if node.has_any_mark:
+        node = nodes.unmark(clients.cluster, node, record.mark if record else last_mark(clients, node))
+    still = " It was cordoned before the drain, and stays so." if node.cordoned else ""
+    return result(Outcome.UNCORDONED, f"Our marks are off {node.name}.{still}", instance.id, node.name)
+
+
+def complete(clients: Clients, command: Targeted) -> Result:
+    instance = targets.instance(clients, command)
+    if not hook_of(clients, "termination", instance.group, instance.id).heartbeat():
+        raise Refused(Outcome.NO_ACTION, f"Our hook does not hold {instance.id}, which is {instance.state}.")
+    now = clients.clock.now()
+    news = replace(new_record(clients.installation, "termination", instance.group, instance.id, now, now), hooked=True)
+    lease = Lease(clients, news)
+    try:
+        with suppress(TableError):
+            stored = clients.table.get(instance.id)
+            if stored:
+                lease = Lease(clients, rules.merge(stored, news))
+                lease.seize()
+            else:
+                lease.take(None, news)
+        lease.record.hooked = True
+        return finish(lease, Ending(Outcome.RELEASED, "A person let the instance go."), PATIENCE_SECONDS)
+    except Lost as lost:
+        return lost.answer
+
+
+def outgoing(clients: Clients, command: Outgoing) -> Results:
+    """Steer evicted pods away from nodes that are about to go too, so that each pod moves once."""
+    ours = {instance.id for instance in targets.members(clients, command.group)}
+    results = []
+    for node in [node for node in nodes.scan(clients.cluster) if node.instance_id in ours]:
+        wanted = node.instance_id in command.instance_ids
+        with suppress(nodes.NodeGone):
+            nodes.set_taint(clients.cluster, node, OUTGOING, wanted)
+            if wanted:
+                results.append(result(Outcome.MARKED, "New pods prefer other nodes.", node.instance_id, node.name))
+    return {"results": results}

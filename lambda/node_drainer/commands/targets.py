@@ -1,0 +1,57 @@
+"""Which instance a person's command is about. It must be one of ours."""
+
+from contextlib import suppress
+
+from ..aws import groups
+from ..aws.groups import Instance
+from ..aws.table import TableError
+from ..clients import Clients
+from ..events import Targeted
+from ..kube import nodes
+from ..model.node import Node
+from ..model.result import Outcome
+
+
+class Refused(Exception):
+    """An answer, and not an error: a typing mistake should not set off the alarm on function errors."""
+
+    def __init__(self, outcome: Outcome, message: str) -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+
+def instance(clients: Clients, command: Targeted) -> Instance:
+    instance_id = command.instance_id or _instance_of(clients, command.node or "")
+    found = groups.instance(clients.aws, instance_id) if instance_id else None
+    ours = clients.installation.auto_scaling_groups
+    if found is None or found.group not in ours:
+        raise Refused(Outcome.IGNORED, f"{command.node or instance_id} is in none of our groups: {', '.join(ours)}.")
+    return found
+
+
+def _instance_of(clients: Clients, name: str) -> str:
+    # The records come first, so that `complete` works by name while the cluster is down.
+    with suppress(TableError):
+        if len(known := {record.instance_id for record in clients.table.open() if record.node == name}) == 1:
+            return known.pop()
+    if node := nodes.get(clients.cluster, name):
+        return node.instance_id if node.instance_id.startswith("i-") else ""
+    message = f"Cluster {clients.cluster.name} has no node {name}. Give a node's name or its instance id."
+    raise Refused(Outcome.NODE_NOT_FOUND, message)
+
+
+def node(clients: Clients, command: Targeted, of: Instance) -> Node:
+    names = [command.node or groups.machine(clients.aws, of.id).dns_name]
+    if found := nodes.find(clients.cluster, of.id, names):
+        return found
+    raise Refused(Outcome.NODE_NOT_FOUND, f"No node has the id of instance {of.id}. It may not have joined yet.")
+
+
+def members(clients: Clients, group: str | None) -> list[Instance]:
+    ours = clients.installation.auto_scaling_groups
+    if group and group not in ours:
+        raise Refused(Outcome.IGNORED, f"{group} is none of our groups: {', '.join(ours)}.")
+    found = groups.members(clients.aws, [group] if group else ours)
+    if missing := [name for name in ([group] if group else ours) if name not in found]:
+        raise Refused(Outcome.FAILED, f"There is no group {missing[0]}. Correct auto_scaling_groups and deploy again.")
+    return [each for instances in found.values() for each in instances]

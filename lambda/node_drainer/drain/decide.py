@@ -1,0 +1,177 @@
+"""The decision step. A view of the node goes in, and a verdict for each pod comes out.
+
+Nothing here does I/O, so a plan and a drain cannot differ.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..model.explain import by_budget, kept_by_finalizers, what_becomes_of
+from ..model.pod import Pod
+from ..model.verdict import PENDING, Method, Reason, Request, State, Verdict, When, Why
+from ..model.view import Answer, View
+
+# Past its grace period a pod has been killed. This long after that, only its finalizers are left.
+OVERDUE_SECONDS = 60
+# Waits that may last, so that critical pods do not queue behind them.
+_OPEN_ENDED = (Reason.LET_FINISH, Reason.BUDGET, Reason.NAMESPACE_TERMINATING)
+
+# The disruptions that we have used of each budget, and that it does not show yet.
+Spent = Counter[str]
+
+
+def decide(view: View) -> list[Verdict]:
+    verdicts: dict[str, Verdict] = {}
+    candidates = []
+    for pod in view.pods:
+        verdict = stays(pod, view) or _under_way(pod, view)
+        if verdict:
+            verdicts[pod.uid] = verdict
+        else:
+            candidates.append(pod)
+    # Unready pods first: of what a budget allows, they cost the least.
+    candidates.sort(key=lambda pod: (pod.ready, pod.namespace, pod.name))
+    spent = _spent(view)
+
+    # A critical pod's dry run does not wait for the others, since they may be waiting for it.
+    for pod in candidates:
+        if not pod.critical or view.advice_for(pod).rehearse:
+            verdicts[pod.uid] = _waits(pod, view, others_moving=False) or _goes(pod, view, spent)
+    # Critical pods serve the others (DNS, storage, admission) until those are gone or stuck.
+    others_moving = any(_is_moving(verdict) for verdict in verdicts.values() if not verdict.pod.critical)
+    for pod in candidates:
+        if pod.uid not in verdicts:
+            verdicts[pod.uid] = _waits(pod, view, others_moving) or _goes(pod, view, spent)
+    return [verdicts[pod.uid] for pod in view.pods]
+
+
+def is_empty(verdicts: Sequence[Verdict]) -> bool:
+    return not any(verdict.state in PENDING for verdict in verdicts)
+
+
+def has_more_to_evict(verdicts: Sequence[Verdict]) -> bool:
+    return any(verdict.state is State.EVICT or verdict.reason is Reason.RETRYING for verdict in verdicts)
+
+
+def stays(pod: Pod, view: View) -> Verdict | None:
+    """Pods that are neither evicted nor waited for."""
+
+    def because(reason: Reason, message: str) -> Verdict:
+        return Verdict(pod, State.STAYS, reason, message)
+
+    if pod.mirror:
+        return because(Reason.MIRROR, "The kubelet runs it from a file, so it goes with the node.")
+    if pod.owner and pod.owner.kind == "DaemonSet":
+        return because(Reason.DAEMON_SET, f"DaemonSet {pod.owner.name} runs it, so it goes with the node.")
+    if view.terms.skip and view.terms.skip.matches(pod.labels):
+        return because(Reason.SKIPPED, "It matches skip_pods, so it runs until the node goes.")
+    overdue = pod.deleted_at is not None and (pod.finished or view.now >= pod.deleted_at + OVERDUE_SECONDS)
+    if overdue and pod.finalizers:
+        return because(Reason.FINALIZER, f"It has stopped. {kept_by_finalizers(pod)}")
+    if pod.finished:
+        return because(Reason.FINISHED, f"It has finished ({pod.phase}).")
+    if pod.sticky and pod.owner and pod.short_uid not in view.originals.get(pod.owner.uid, [pod.short_uid]):
+        return because(
+            Reason.SUCCESSOR,
+            f"{pod.owner.kind} {pod.owner.name} put it back on this node, and it goes with the node. "
+            "Narrow its tolerations, or drop its nodeName.",
+        )
+    return None
+
+
+def _under_way(pod: Pod, view: View) -> Verdict | None:
+    """Pods that are being removed already."""
+    answer = view.answer_for(pod)
+    if pod.deleted_at is None and answer is not Answer.ACCEPTED:
+        return replace(view.attempts[pod.uid].verdict, request=None) if answer is Answer.IN_FLIGHT else None
+    if view.unreachable:
+        return Verdict(pod, State.STAYS, Reason.NODE_UNREACHABLE, "It is deleted, but no kubelet is there to stop it.")
+    if pod.finalizers and pod.deleted_at is not None and view.now >= pod.deleted_at:
+        return Verdict(pod, State.TERMINATING, Reason.FINALIZER, kept_by_finalizers(pod))
+    if answer is Answer.ACCEPTED:
+        return view.attempts[pod.uid].verdict
+    return Verdict(pod, State.TERMINATING, Reason.ALREADY_LEAVING, "It was already being deleted.")
+
+
+def _spent(view: View) -> Spent:
+    spent = Spent()
+    for pod in view.pods:
+        if view.answer_for(pod) in (Answer.IN_FLIGHT, Answer.ACCEPTED):
+            for budget in view.guarding(pod):
+                if view.attempts[pod.uid].versions[0] == budget.version and budget.is_spent_by(pod):
+                    spent[str(budget)] += 1
+    return spent
+
+
+def _is_moving(verdict: Verdict) -> bool:
+    if verdict.state is State.WAITING:
+        return verdict.reason not in _OPEN_ENDED
+    return verdict.state in (State.EVICT, State.TERMINATING)
+
+
+def _waits(pod: Pod, view: View, others_moving: bool) -> Verdict | None:
+    """Pods whose turn has not come."""
+    if not view.has_time(pod):
+        return None
+    if pod.let_finish:
+        message = f"{pod.let_finish} asks to let it finish. It is evicted if time runs short."
+        return Verdict(pod, State.WAITING, Reason.LET_FINISH, message)
+    if others_moving:
+        return Verdict(pod, State.WAITING, Reason.CRITICAL, "It is system-critical, so it goes after the others.")
+    advice = view.advice_for(pod)
+    return Verdict(pod, advice.state, *advice.wait) if advice.wait else None
+
+
+def _goes(pod: Pod, view: View, spent: Spent) -> Verdict:
+    """The verdict on a pod whose turn it is."""
+    advice = view.advice_for(pod)
+    note = None if advice.confirm else advice.note
+    method = Method.DRY_RUN if advice.rehearse else Method.EVICT
+    request = Request(method, note or what_becomes_of(pod), confirm=advice.confirm)
+
+    by_budgets = _budget_obstacle(pod, view, spent)
+    blocked = by_budgets or _standing_refusal(pod, view)
+    if blocked and view.terms.force and view.now >= view.terms.last_call(pod):
+        return _forced(blocked, view)
+    if blocked:
+        if note and blocked.reason is Reason.BUDGET_NEVER_ALLOWS:
+            blocked = replace(blocked, message=f"{blocked.message} {note.message}")
+        return replace(blocked, request=replace(request, when=When.PROBE if by_budgets else When.RETRY))
+    if advice.rehearse:  # A dry run spends nothing of a budget.
+        if view.answer_for(pod) is Answer.REHEARSED:
+            return Verdict(pod, State.WAITING, *advice.rehearse)
+        return Verdict(pod, State.EVICT, *advice.rehearse, request)
+    spent.update(str(budget) for budget in view.guarding(pod) if budget.is_spent_by(pod))
+    return Verdict(pod, State.EVICT, *(advice.confirm.why if advice.confirm else request.why), request)
+
+
+def _forced(blocked: Verdict, view: View) -> Verdict:
+    """The only way to a deletion, which is the only request that a budget cannot refuse."""
+    why = Why(Reason.FORCED, f"Deleted, as on_timeout is force. {blocked.message}")
+    attempt = view.attempts.get(blocked.pod.uid)
+    tried = attempt and attempt.verdict.request and attempt.verdict.request.method is Method.DELETE
+    return Verdict(blocked.pod, State.DELETE, *why, Request(Method.DELETE, why, When.RETRY if tried else When.NOW))
+
+
+def obstacle(pod: Pod, view: View) -> Verdict | None:
+    """What is known to stand in the way of this pod's eviction, were it the only one."""
+    return _budget_obstacle(pod, view, Spent()) or _standing_refusal(pod, view)
+
+
+def _budget_obstacle(pod: Pod, view: View, spent: Spent) -> Verdict | None:
+    budgets = view.guarding(pod)
+    if len(budgets) > 1:
+        names = " and ".join(map(str, budgets))
+        message = f"Budgets {names} select it, and Kubernetes evicts no pod that has several. Keep only one."
+        return Verdict(pod, State.BLOCKED, Reason.BUDGET_OVERLAP, message)
+    for budget in budgets:
+        if budget.is_spent_by(pod) and (not budget.current or budget.allowed <= spent[str(budget)]):
+            return by_budget(pod, budget)
+    return None
+
+
+def _standing_refusal(pod: Pod, view: View) -> Verdict | None:
+    answer = view.answer_for(pod)
+    unchanged = answer is Answer.NOT_YET and view.attempts[pod.uid].versions == view.versions(pod)
+    return view.attempts[pod.uid].verdict if unchanged or answer is Answer.REFUSED else None

@@ -1,0 +1,125 @@
+"""What has become of each pod, over all the invocations of one drain."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..model.pod import Pod
+from ..model.record import Record
+from ..model.verdict import PENDING, REMOVALS, ROUTINE, Method, PodEntry, Reason, State, Verdict
+from ..model.view import Answer, Attempt
+from ..model.wire import fitting
+
+MAX_PODS = 250
+# An item may be 400 KB.
+POD_BYTES = 200_000
+_URGENT = (State.BLOCKED, State.DELETE, State.DELETED)
+
+
+@dataclass
+class Fate:
+    # The last word on the pod. It is None until the first verdict.
+    entry: PodEntry | None = None
+    # Empty for a pod that only an earlier invocation has seen.
+    uid: str = ""
+    attempt: Attempt | None = None
+    refusals: int = 0
+    retry_at: float = 0
+
+
+class Fates:
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._fates = {(entry["namespace"], entry["name"]): Fate(entry) for entry in record.pods}
+
+    def __getitem__(self, pod: Pod) -> Fate:
+        return self._fates[pod.namespace, pod.name]
+
+    def entries(self) -> list[PodEntry]:
+        return [fate.entry for fate in self._fates.values() if fate.entry]
+
+    def meet(self, pods: Sequence[Pod], now: float) -> dict[str, Attempt]:
+        """Take in the pods that are on the node now, and return their attempts by UID."""
+        present = {(pod.namespace, pod.name): pod for pod in pods}
+        for key, fate in self._fates.items():
+            if key not in present or fate.uid not in ("", present[key].uid):
+                self._write(fate, _departed(fate), now)
+                fate.attempt = None
+        for key, pod in present.items():
+            fate = self._fates.setdefault(key, Fate())
+            if fate.uid not in ("", pod.uid):
+                self._fates[key] = fate = Fate()
+            if not fate.uid:
+                fate.uid = pod.uid
+                _recall(fate, pod, now)
+        return {fate.uid: fate.attempt for fate in self._fates.values() if fate.attempt}
+
+    def note(self, verdicts: Sequence[Verdict], now: float) -> list[Verdict]:
+        """Bring the record up to date, and return the pods that are newly blocked, or for a new reason."""
+        newly_blocked = []
+        for verdict in verdicts:
+            fate = self[verdict.pod]
+            entry = _next(fate, verdict)
+            if verdict.state is State.BLOCKED and entry != fate.entry:
+                newly_blocked.append(verdict)
+            if verdict.state is State.BLOCKED and fate.attempt and fate.attempt.answer is Answer.REHEARSED:
+                fate.attempt = None  # That dry run is outdated.
+            self._write(fate, entry, now)
+        record = self._record
+        remaining = sum(verdict.state in PENDING for verdict in verdicts)
+        if remaining != record.remaining:
+            record.remaining = remaining
+            record.moved = now
+        notable = [entry for entry in self.entries() if entry["state"] in PENDING or entry["reason"] not in ROUTINE]
+        notable.sort(key=lambda entry: entry["state"] not in _URGENT)
+        if notable[:MAX_PODS] != record.pods:
+            record.pods = fitting(notable[:MAX_PODS], POD_BYTES)
+        return newly_blocked
+
+    def _write(self, fate: Fate, entry: PodEntry | None, now: float) -> None:
+        if entry and fate.entry and entry["state"] != fate.entry["state"]:
+            self._record.evicted += entry["state"] == State.EVICTED
+            if entry["state"] in (State.TERMINATING, State.EVICTED):
+                self._record.moved = now
+        fate.entry = entry
+
+
+def _recall(fate: Fate, pod: Pod, now: float) -> None:
+    """Take over an earlier invocation's refusal, so that retries stay rationed."""
+    if fate.entry and fate.entry["reason"] in (Reason.WEBHOOK, Reason.FORBIDDEN):
+        refusal = Verdict(pod, State.BLOCKED, Reason(fate.entry["reason"]), fate.entry["message"])
+        fate.attempt = Attempt(refusal, Answer.REFUSED)
+        fate.retry_at = now - random.random()
+
+
+def _our_removal(fate: Fate) -> PodEntry | None:
+    """What we said of the pod when we removed it, if we did."""
+    if fate.attempt and fate.attempt.answer in (Answer.ACCEPTED, Answer.IN_FLIGHT):
+        pod, request = fate.attempt.verdict.pod, fate.attempt.verdict.request
+        if request is None:
+            return fate.attempt.verdict.entry()
+        if request.method is not Method.DRY_RUN:
+            return Verdict(pod, State.TERMINATING, *request.why).entry()
+    return fate.entry if fate.entry and fate.entry["reason"] in REMOVALS else None
+
+
+def _departed(fate: Fate) -> PodEntry | None:
+    if fate.entry is None or (fate.entry["state"] not in PENDING and fate.attempt is None):
+        return fate.entry
+    removal = _our_removal(fate)
+    if removal:
+        return {**removal, "state": (State.DELETED if removal["reason"] == Reason.FORCED else State.EVICTED).value}
+    message = "It left by other means."
+    return {**fate.entry, "state": State.GONE.value, "reason": Reason.ALREADY_LEAVING.value, "message": message}
+
+
+def _next(fate: Fate, verdict: Verdict) -> PodEntry | None:
+    """A verdict sees only that a pod is being deleted, or has stopped. The fate knows whether we did that."""
+    if verdict.pod.deleted_at is None:
+        return verdict.entry()
+    removal = _our_removal(fate)
+    if removal and verdict.reason is Reason.ALREADY_LEAVING:
+        return {**removal, "state": State.TERMINATING.value}
+    if removal and (verdict.reason is Reason.FINISHED or removal["reason"] == Reason.FORCED):
+        return {**removal, "state": State.TERMINATING.value} if verdict.state in PENDING else _departed(fate)
+    return verdict.entry()

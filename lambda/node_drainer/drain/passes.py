@@ -1,0 +1,126 @@
+"""Passes over one marked node. Each looks, decides and acts, and is safe to repeat."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from threading import Event
+
+from ..announce import Herald
+from ..kube import nodes
+from ..kube.cluster import path
+from ..model.node import Node
+from ..model.pod import Pod
+from ..model.verdict import PENDING, State, Verdict
+from ..model.view import Terms, View
+from .decide import decide, has_more_to_evict, is_empty
+from .evictor import Evictor
+from .fates import Fates
+from .look import look
+from .safeguard import Safeguard, Site, guards_for
+
+# A pod that the scheduler chose just before the node was marked is bound within this time.
+SETTLE_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: bool = False
+    unreachable: bool = False
+    # The pass has work under way.
+    busy: bool = False
+    # What the drain waits for besides pods.
+    waiting_for: str = ""
+    # The moments at which something falls due.
+    due: Sequence[float] = ()
+
+
+class Drain:
+    def __init__(
+        self,
+        site: Site,
+        safeguards: Sequence[type[Safeguard]],
+        fates: Fates,
+        herald: Herald,
+        wake: Event,
+        ended: Event,
+    ) -> None:
+        now = site.clients.clock.now()
+        self.site = site
+        self._fates = fates
+        self._herald = herald
+        self._guards = guards_for(site, safeguards)
+        self._evictor = Evictor(site.clients.cluster, fates, wake, ended, now)
+        self._nodes = site.reader.mirror(path("nodes"), Node.parse, fieldSelector=f"metadata.name={site.node.name}")
+        self._pods = site.reader.mirror(path("pods"), Pod.parse, fieldSelector=f"spec.nodeName={site.node.name}")
+        self._settled_at = now + SETTLE_SECONDS
+
+    def step(self, terms: Terms) -> Progress:
+        progress = self._pass(terms, consistent=False)
+        # A watch can lag. Before the instance goes, look once more with a consistent list.
+        return self._pass(terms, consistent=True) if progress.done else progress
+
+    def _pass(self, terms: Terms, consistent: bool) -> Progress:
+        now = self.site.clients.clock.now()
+        self._evictor.collect(now)
+        self._check_node()
+        pods = self._pods.read(consistent)
+        view = look(self.site, terms, self._guards, pods, self._fates.meet(pods, now))
+        verdicts = decide(view)
+        self._note(view, verdicts)
+        if view.rushed:  # No safeguard's slow request may come before these evictions.
+            self._evictor.send(view, verdicts)
+        for guard in self._guards:
+            guard.act(view, verdicts)
+        if not view.rushed:
+            self._evictor.send(view, verdicts)
+        return self._progress(view, verdicts, settled=now >= self._settled_at)
+
+    def _check_node(self) -> None:
+        site = self.site
+        current = next(iter(self._nodes.read()), None)
+        if current is None or current.instance_id != site.node.instance_id:
+            raise nodes.NodeGone(site.node.name)
+        site.record.mark = site.node.mark
+        if int(current.version) >= int(site.node.version):  # The watch may be behind our own last write.
+            site.node = current
+        nodes.mark_of(site.node)
+
+    def _note(self, view: View, verdicts: Sequence[Verdict]) -> None:
+        """Write down what later invocations must know, before any request of this pass is sent."""
+        record = self.site.record
+        earlier = record.pods
+        for verdict in self._fates.note(verdicts, view.now):
+            self._herald.pod_blocked(verdict)
+        record.empty = is_empty(verdicts)
+        record.emptied = (record.emptied or view.now) if record.empty else None
+        if record.pods != earlier and any(verdict.state is State.DELETE for verdict in verdicts):
+            self.site.save()  # Otherwise a kill could turn a forced drain into a clean one.
+        self._note_originals(view, verdicts)
+
+    def _note_originals(self, view: View, verdicts: Sequence[Verdict]) -> None:
+        """Which pods a controller has here, if it can put replacements here. Those must not be evicted in a loop."""
+        new: dict[str, list[str]] = {}
+        for verdict in verdicts:
+            pod = verdict.pod
+            if pod.sticky and pod.owner and pod.owner.uid not in view.originals and verdict.state in PENDING:
+                new.setdefault(pod.owner.uid, []).append(pod.short_uid)
+        if new:
+            self.site.node = nodes.amend(
+                self.site.clients.cluster,
+                self.site.node,
+                lambda mark: {**mark, "originals": new | mark.get("originals", {})},
+            )
+
+    def _progress(self, view: View, verdicts: Sequence[Verdict], settled: bool) -> Progress:
+        busy = self._evictor.busy or not settled
+        if view.unreachable:  # Nothing will change there, so there is only what may be evicted to do.
+            return Progress(not busy and not has_more_to_evict(verdicts), True, busy, due=[self._settled_at])
+        waits = [] if view.rushed else [wait for guard in self._guards if (wait := guard.wait(view))]
+        due = [self._settled_at, *(wait.until for wait in waits if wait.until)]
+        due += [view.terms.last_call(verdict.pod) for verdict in verdicts if verdict.state in PENDING]
+        if not is_empty(verdicts):
+            return Progress(busy=busy, due=due)
+        return Progress(settled and not waits, busy=busy, waiting_for=waits[0].message if waits else "", due=due)
+
+    def close(self) -> None:
+        self._evictor.close()
+        self.site.reader.close()

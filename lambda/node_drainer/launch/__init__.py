@@ -1,0 +1,1 @@
+"""The launch gate: new nodes take pods only once they are fit."""

@@ -1,0 +1,81 @@
+"""Whether a node is fit for work: Ready, with a ready pod of each required DaemonSet that belongs on it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ..kube.cluster import Cluster, path
+from ..model.mark import TAINT
+from ..model.node import Node, tolerates
+from ..model.pod import Pod
+from ..model.selector import Requirement, Selector
+from ..model.wire import Json
+
+STARTUP = {"key": "startup-taint.cluster-autoscaler.kubernetes.io/node-drainer", "effect": "NoSchedule"}
+UNHEALTHY = {"key": "node-drainer/unhealthy", "effect": "NoSchedule"}
+# Taints that pass by themselves. They delay a DaemonSet's pod, and do not mean that it belongs elsewhere.
+_PASSING = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", UNHEALTHY["key"], TAINT["key"])
+
+
+@dataclass(frozen=True)
+class DaemonSet:
+    # As namespace/name.
+    name: str
+    # The rest is empty for one that does not exist.
+    uid: str = ""
+    selector: Selector = Selector(())  # noqa: RUF009
+    template: Mapping[str, Json] | None = None
+    all_ready: bool = False
+
+    def belongs_on(self, node: Node) -> bool:
+        """By its node selector, required affinity and tolerations."""
+        if self.template is None:
+            return True
+        spec = self.template["spec"]
+        lasting = [t for t in node.taints if t["effect"] != "PreferNoSchedule" and not t["key"].startswith(_PASSING)]
+        affinity = spec.get("affinity", {}).get("nodeAffinity", {})
+        terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms")
+        return (
+            Selector.from_api({"matchLabels": spec.get("nodeSelector", {})}).matches(node.labels)
+            and all(tolerates(spec.get("tolerations", ()), taint) for taint in lasting)
+            and (terms is None or any(_term_holds(term, node) for term in terms))
+        )
+
+
+def _term_holds(term: Json, node: Node) -> bool:
+    def holds(expression: Json, values: Mapping[str, str]) -> bool:
+        key, operator, wanted = expression["key"], expression["operator"], tuple(expression.get("values", ()))
+        if operator not in ("Gt", "Lt"):
+            return Requirement(key, operator, wanted).holds(values)
+        try:
+            return int(values[key]) > int(wanted[0]) if operator == "Gt" else int(values[key]) < int(wanted[0])
+        except (KeyError, ValueError):
+            return False
+
+    results = [holds(each, node.labels) for each in term.get("matchExpressions", ())]
+    results += [holds(each, {"metadata.name": node.name}) for each in term.get("matchFields", ())]
+    return bool(results) and all(results)
+
+
+def required(cluster: Cluster, names: Iterable[str]) -> list[DaemonSet]:
+    def read(name: str) -> DaemonSet:
+        raw = cluster.get(path("apps/daemonsets", *name.split("/")))
+        if raw is None:
+            return DaemonSet(name)
+        status, spec = raw.get("status", {}), raw["spec"]
+        all_ready = status.get("numberReady", 0) >= status.get("desiredNumberScheduled", 0)
+        return DaemonSet(name, raw["metadata"]["uid"], Selector.from_api(spec["selector"]), spec["template"], all_ready)
+
+    return [read(name) for name in names]
+
+
+def is_serving(pod: Pod, daemon_set: DaemonSet) -> bool:
+    return pod.serving and pod.owner is not None and pod.owner.uid == daemon_set.uid
+
+
+def lacking(node: Node, daemon_sets: Iterable[DaemonSet], pods: Sequence[Pod]) -> list[str]:
+    """What keeps the node from being fit, in words."""
+    missing = [] if node.ready == "True" else ["the node is not Ready"]
+    for each in daemon_sets:
+        if each.belongs_on(node) and not any(is_serving(pod, each) for pod in pods):
+            missing.append(f"DaemonSet {each.name} " + ("has no ready pod on it" if each.uid else "does not exist"))
+    return missing

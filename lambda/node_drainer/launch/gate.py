@@ -1,0 +1,92 @@
+"""Holding a new instance until its node is fit, and then taking the startup taint off."""
+
+from ..action.lease import Lease
+from ..action.run import Step
+from ..aws import groups
+from ..aws.clients import AWS_ERRORS
+from ..clients import Clients
+from ..clock import persist
+from ..kube import nodes, pods
+from ..kube.cluster import ClusterError, ClusterGone
+from ..model.node import Node
+from ..model.result import Ending, Outcome, Result
+from . import fitness
+
+# Most nodes are found by name. The scan for those that are not is too heavy for every look.
+SCAN_SECONDS = 30
+# One request that fails at the deadline must not let in a node that was unfit all along.
+PATIENCE_SECONDS = 20
+_FAILURES = (ClusterError, nodes.NodeGone, *AWS_ERRORS)
+
+
+class Gate:
+    """A node takes a minute or more to become fit, so it looks each second, and watches nothing."""
+
+    def __init__(self, clients: Clients, lease: Lease) -> None:
+        self._clients = clients
+        self._lease = lease
+        self._record = lease.record
+        self._state = self._dns_name = ""
+        self._scanned = clients.clock.now()
+
+    def step(self) -> Step:
+        try:
+            ending = self._judge(thorough=False)
+        except _FAILURES as error:
+            ending = _unverified(error)
+        if ending.outcome in (Outcome.ADMITTED, Outcome.CLUSTER_GONE):
+            return Step(ending)
+        self._lease.say(ending.message)
+        return Step()
+
+    def conclude(self) -> Ending:
+        try:
+            return persist(self._clients.clock, PATIENCE_SECONDS, _FAILURES, lambda: self._judge(thorough=True))
+        except _FAILURES as error:
+            return _unverified(error)
+
+    def _judge(self, thorough: bool) -> Ending:
+        """How the launch would end if its time were up now."""
+        clients = self._clients
+        if not self._state:
+            instance = groups.instance(clients.aws, self._record.instance_id)
+            self._state = instance.state if instance else ""
+        if self._state.startswith("Warmed"):
+            return Ending(Outcome.ADMITTED, "It is checked when it leaves the warm pool.")
+        try:
+            node = self._find(thorough)
+            missing = lacking(clients, node) if node else ["no node has joined with this instance's id"]
+            if node is None or missing:
+                return Ending(Outcome.REJECTED, f"Not fit: {'; '.join(missing)}.")
+            nodes.set_taint(clients.cluster, node, fitness.STARTUP, wanted=False)
+        except ClusterGone as error:
+            return Ending(Outcome.CLUSTER_GONE, f"{error}.")
+        return Ending(Outcome.ADMITTED, "The node is fit.")
+
+    def _find(self, thorough: bool) -> Node | None:
+        clients, record = self._clients, self._record
+        self._dns_name = self._dns_name or groups.machine(clients.aws, record.instance_id).dns_name
+        search = nodes.by_name
+        if thorough or clients.clock.now() - self._scanned >= SCAN_SECONDS:
+            search = nodes.find
+            self._scanned = clients.clock.now()
+        node = search(clients.cluster, record.instance_id, [record.node, self._dns_name])
+        if node:
+            record.node = node.name
+        return node
+
+    def report(self, answer: Result) -> Result:
+        return answer
+
+    def close(self) -> None:
+        pass
+
+
+def _unverified(error: Exception) -> Ending:
+    """An outage of ours must not stop a scale-up. The sweep takes the taint off later."""
+    return Ending(Outcome.UNVERIFIED, f"The cluster cannot be asked: {error}")
+
+
+def lacking(clients: Clients, node: Node) -> list[str]:
+    daemon_sets = fitness.required(clients.cluster, clients.installation.required_daemon_sets)
+    return fitness.lacking(node, daemon_sets, pods.on_node(clients.cluster, node.name) if daemon_sets else [])

@@ -1,0 +1,1 @@
+"""Plain data and pure rules about it. Nothing here imports an SDK or does I/O."""

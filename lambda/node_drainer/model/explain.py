@@ -1,0 +1,37 @@
+"""The words for a verdict that has been reached: what it means for the pod, and the remedy."""
+
+from .budget import Budget
+from .pod import Pod
+from .verdict import Reason, State, Verdict, Why
+
+
+def what_becomes_of(pod: Pod) -> Why:
+    if pod.owner is None:
+        data = ", and neither will its emptyDir data" if pod.empty_dir else ""
+        return Why(Reason.NO_OWNER, f"No controller owns it, so it will not come back{data}.")
+    if pod.empty_dir:
+        return Why(Reason.LOCAL_DATA, "Its emptyDir data will not come back.")
+    return Why(Reason.EVICTABLE, f"{pod.owner.kind} {pod.owner.name} replaces it.")
+
+
+def kept_by_finalizers(pod: Pod) -> str:
+    return f"Finalizer {', '.join(pod.finalizers)} keeps it; look at the controller that owns that finalizer."
+
+
+def by_budget(pod: Pod, budget: Budget) -> Verdict:
+    name = f"Budget {budget}"
+    if not budget.current:
+        return Verdict(pod, State.WAITING, Reason.BUDGET, f"{name} has changed, and is being worked out again.")
+    if budget.error:
+        reason = Reason.BUDGET_NEVER_ALLOWS
+        message = f"{name} cannot be worked out: {budget.error}. Give it a whole number as minAvailable."
+    elif not pod.ready:
+        reason = Reason.BUDGET_UNHEALTHY_POD
+        message = f"{name} holds it although it is not ready. Set unhealthyPodEvictionPolicy: AlwaysAllow on it."
+    elif budget.never_allows:
+        reason = Reason.BUDGET_NEVER_ALLOWS
+        message = f"{name} needs all of its pods, so it never allows an eviction. Add a replica, or relax it."
+    else:
+        reason = Reason.BUDGET
+        message = f"{name} allows no eviction until more of its pods are ready. If that lasts, see why they are not."
+    return Verdict(pod, State.BLOCKED, reason, message)

@@ -1,0 +1,57 @@
+"""What we write on a node that is draining. The keys are mark format 1, which is released."""
+
+from functools import cache
+from typing import Annotated, NotRequired
+
+from pydantic import AfterValidator, ConfigDict, OnErrorOmit, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
+
+from ..clock import from_text
+
+FORMAT_VERSION = 1
+TAINT = {"key": "node-drainer/terminating", "effect": "NoSchedule"}
+ANNOTATION = "node-drainer/drain"
+# Taints and annotations cannot be selected on. This label lets one request find the marked nodes.
+MARKED = "node-drainer/marked"
+EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
+
+
+def _is_time(text: str) -> str:
+    from_text(text)
+    return text
+
+
+class Before(TypedDict, total=False):
+    """How the node was, and so what undoing our marks goes back to."""
+
+    cordoned: OnErrorOmit[bool]
+    excluded: OnErrorOmit[bool]
+
+
+@with_config(ConfigDict(extra="allow"))
+class Mark(TypedDict):
+    version: NotRequired[OnErrorOmit[int]]
+    installation: str
+    cause: str
+    time: Annotated[str, AfterValidator(_is_time)]
+    before: Before
+    # For each controller whose replacements can land here, the pods that it had here to begin with.
+    originals: NotRequired[OnErrorOmit[dict[str, list[str]]]]
+    # When the node left load balancers.
+    excluded_at: NotRequired[OnErrorOmit[float]]
+    # The node's place among the draining nodes, and the Deployment's version after each pod's restart.
+    turn: NotRequired[OnErrorOmit[int]]
+    restarts: NotRequired[OnErrorOmit[dict[str, int]]]
+
+
+@cache
+def _reader() -> TypeAdapter[Mark]:
+    return TypeAdapter(Mark)
+
+
+def parse(text: str | None) -> Mark | None:
+    """What someone has mangled counts as missing, field by field where it can. It must not stop a drain."""
+    try:
+        return _reader().validate_json(text) if text else None
+    except ValidationError:
+        return None

@@ -1,0 +1,82 @@
+"""A node, cut down to what we need to know."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from ..clock import from_text
+from . import mark as marks
+from .mark import ANNOTATION, MARKED, TAINT, Mark
+from .wire import Json
+
+Taint = Mapping[str, str]
+
+# Ready goes Unknown 40 s after a kubelet's last word. After this much more, it is not a blip.
+UNREACHABLE_SECONDS = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    uid: str = ""
+    instance_id: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # Only ours.
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    mark: Mark | None = None
+    ready: str = "True"
+    ready_since: float = 0
+    volumes: tuple[str, ...] = ()
+    version: str = field(default="0", compare=False)
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Node":
+        metadata, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
+        annotations = metadata.get("annotations", {})
+        ready: Json = next((each for each in status.get("conditions", ()) if each["type"] == "Ready"), {})
+        return cls(
+            name=metadata["name"],
+            uid=metadata["uid"],
+            instance_id=spec.get("providerID", "").rpartition("/")[2],
+            labels=metadata.get("labels", {}),
+            annotations={key: value for key, value in annotations.items() if key.startswith("node-drainer/")},
+            taints=tuple(spec.get("taints", ())),
+            cordoned=spec.get("unschedulable", False),
+            mark=marks.parse(annotations.get(ANNOTATION)),
+            ready=ready.get("status", "False"),
+            ready_since=from_text(ready.get("lastTransitionTime") or metadata["creationTimestamp"]),
+            volumes=tuple(volume["name"] for volume in status.get("volumesAttached", ())),
+            version=metadata["resourceVersion"],
+        )
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint["key"] == key for taint in self.taints)
+
+    def taints_without(self, key: str) -> list[Taint]:
+        return [taint for taint in self.taints if taint["key"] != key]
+
+    def is_unreachable(self, now: float) -> bool:
+        return self.ready == "Unknown" and now - self.ready_since >= UNREACHABLE_SECONDS
+
+    @property
+    def draining(self) -> bool:
+        """Enough to go on with, even where a controller strips taints or labels that it does not know."""
+        return self.mark is not None and self.cordoned
+
+    @property
+    def has_every_mark(self) -> bool:
+        return self.draining and self.has_taint(TAINT["key"]) and MARKED in self.labels
+
+    @property
+    def has_any_mark(self) -> bool:
+        return self.mark is not None or self.has_taint(TAINT["key"]) or MARKED in self.labels
+
+
+def tolerates(tolerations: Iterable[Json], taint: Taint) -> bool:
+    return any(
+        each.get("key", "") in ("", taint["key"])
+        and each.get("effect", "") in ("", taint["effect"])
+        and (each.get("operator") == "Exists" or each.get("value", "") == taint.get("value", ""))
+        for each in tolerations
+    )

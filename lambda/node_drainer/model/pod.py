@@ -1,0 +1,100 @@
+"""A pod, cut down to what a drain needs to know."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..clock import from_text
+from .mark import TAINT
+from .node import tolerates
+from .wire import Json
+
+# The priority of system-cluster-critical. system-node-critical is above it.
+CRITICAL_PRIORITY = 2_000_000_000
+CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+# On the template of a Deployment that we restarted, and so on its new pods.
+RESTARTED = "node-drainer/restarted-for"
+_LET_FINISH = {
+    "karpenter.sh/do-not-disrupt": ("true",),
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": ("false", "on-completion"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    kind: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    labels: Mapping[str, str]
+    node: str = ""
+    owner: Owner | None = None
+    phase: str = "Running"
+    ready: bool = True
+    grace: int = 30
+    # When its grace period ends, once it is being deleted.
+    deleted_at: float | None = None
+    finalizers: tuple[str, ...] = ()
+    mirror: bool = False
+    critical: bool = False
+    # The annotation that asks to let it finish, if it is a pod that can.
+    let_finish: str = ""
+    # Its replacement can land on a marked node.
+    sticky: bool = False
+    empty_dir: bool = False
+    claims: tuple[str, ...] = ()
+    restarted: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def short_uid(self) -> str:
+        """Enough of the UID to tell a node's pods apart, and small enough for an annotation."""
+        return self.uid[:13]
+
+    @property
+    def serving(self) -> bool:
+        return self.ready and self.deleted_at is None
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Pod":
+        metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+        annotations, volumes = metadata.get("annotations", {}), spec.get("volumes", ())
+        owner = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None)
+        asks = [key for key, values in _LET_FINISH.items() if annotations.get(key) in values]
+        claims = [each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each]
+        claims += [f"{metadata['name']}-{each['name']}" for each in volumes if "ephemeral" in each]
+        # A creator that sets nodeName goes past the scheduler, and so past every taint.
+        pinned = any(
+            "f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in metadata.get("managedFields", ())
+        )
+        return cls(
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            uid=metadata["uid"],
+            labels=metadata.get("labels", {}),
+            node=spec.get("nodeName", ""),
+            owner=Owner(owner["kind"], owner["name"], owner["uid"]) if owner else None,
+            phase=status.get("phase", "Pending"),
+            ready=any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ())),
+            grace=spec.get("terminationGracePeriodSeconds", 30),
+            deleted_at=from_text(metadata["deletionTimestamp"]) if "deletionTimestamp" in metadata else None,
+            finalizers=tuple(metadata.get("finalizers", ())),
+            mirror="kubernetes.io/config.mirror" in annotations,
+            critical=spec.get("priority", 0) >= CRITICAL_PRIORITY,
+            let_finish=asks[0] if asks and spec.get("restartPolicy") in ("Never", "OnFailure") else "",
+            sticky=pinned or all(tolerates(spec.get("tolerations", ()), taint) for taint in (TAINT, CORDON)),
+            empty_dir=any("emptyDir" in each for each in volumes),
+            claims=tuple(claims),
+            restarted=annotations.get(RESTARTED, ""),
+        )

@@ -1,0 +1,81 @@
+"""What is known of one action. It is kept outside the cluster, so that deadlines hold while the cluster is down."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from . import timing
+from .mark import Mark
+from .verdict import PodEntry
+
+Cause = Literal["termination", "spot", "manual", "launch"]
+
+
+def key_of(instance_id: str, cause: Cause) -> str:
+    """An instance has one drain at a time, and its launch beside that."""
+    return f"{instance_id}/launch" if cause == "launch" else instance_id
+
+
+@dataclass
+class Record:
+    """The field names are record format 1, which is released. Add fields with a default, and rename none.
+
+    Another thread saves a record while it is worked on, so replace a list or dict rather than change it.
+    """
+
+    instance_id: str
+    group: str
+    cause: Cause
+    started: float
+    deadline: float
+    # When the action was first seen to be open.
+    opened: float
+    # Our hook holds the instance.
+    hooked: bool = False
+    holder: str = ""
+    lease_until: float = 0
+    node: str = ""
+    # When a pod last moved.
+    moved: float = 0
+    remaining: int = 0
+    # At the last look no pod was left, and only an optional wait remained.
+    empty: bool = False
+    evicted: int = 0
+    # The pods that hold the drain up, and those that did not leave cleanly.
+    pods: list[PodEntry] = field(default_factory=list)
+    # People have been told that it is blocked.
+    announced: bool = False
+    # What it waits for besides pods, and at the end how it went.
+    message: str = ""
+    outcome: str = "in-progress"
+    lifecycle_result: str | None = None
+    finished: float | None = None
+    # When the node was first seen empty.
+    emptied: float | None = None
+    # A copy of the node's mark, in case someone strips it.
+    mark: Mark | None = None
+    # The safeguards that failed, and why.
+    without: dict[str, str] = field(default_factory=dict)
+    # The claims of the pods that leave, as namespace/name.
+    claims: list[str] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        return key_of(self.instance_id, self.cause)
+
+    @property
+    def revision(self) -> str:
+        return f"{self.holder} {self.lease_until}"
+
+    @property
+    def decided(self) -> bool:
+        """Its outcome is settled. What is left is to complete the hook, tell people, and close the record."""
+        return self.outcome != "in-progress"
+
+    def held(self, now: float) -> bool:
+        return now < self.lease_until
+
+    def still_for(self, now: float) -> float:
+        return now - (self.moved or self.opened)
+
+    def is_recent(self, now: float) -> bool:
+        return now - self.lease_until < timing.RECENT

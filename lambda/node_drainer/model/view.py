@@ -1,0 +1,138 @@
+"""What the decision step is given: the terms of the drain, and the node as one look sees it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from .budget import Budget
+from .catalog import Catalog
+from .node import Node
+from .pod import Pod
+from .selector import Selector
+from .verdict import Confirm, State, Verdict, Why
+
+# Time for a last-moment eviction to reach the kubelet.
+MARGIN_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What holds for the whole of one drain."""
+
+    started: float
+    deadline: float
+    skip: Selector | None = None
+    force: bool = False
+    # Under a Spot notice there is no time for optional waits.
+    hurried: bool = False
+
+    @property
+    def half_time(self) -> float:
+        return (self.started + self.deadline) / 2
+
+    def last_call(self, pod: Pod) -> float:
+        """The last moment that leaves the pod its grace period, but not before half time."""
+        return max(self.half_time, self.deadline - pod.grace - MARGIN_SECONDS)
+
+
+class Answer(Enum):
+    IN_FLIGHT = auto()
+    ACCEPTED = auto()
+    # A dry run passed.
+    REHEARSED = auto()
+    REFUSED = auto()
+    # Refused because of a budget or a confirmation, so only until `View.versions` changes.
+    NOT_YET = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """The last request for a pod, and what came of it."""
+
+    verdict: Verdict
+    answer: Answer
+    # `View.versions` at the time. Until a budget's changes, it does not reflect this attempt.
+    versions: tuple[str, str] = ("", "")
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Why a pod or the empty node must stay for now."""
+
+    message: str
+    # When it ends by itself, if that is known. An invocation stays for that moment.
+    until: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    """What a safeguard asks for one pod."""
+
+    # Do not evict it yet.
+    wait: Why | None = None
+    # It is blocked if the wait will not end without a person's help.
+    state: State = State.WAITING
+    # Try its eviction only as a dry run.
+    rehearse: Why | None = None
+    confirm: Confirm | None = None
+    # What to tell its owner if it is evicted without the above.
+    note: Why | None = None
+
+    def merged(self, later: "Advice") -> "Advice":
+        """Where two safeguards advise the same thing, the first has its say."""
+        return Advice(
+            wait=self.wait or later.wait,
+            state=self.state if self.wait else later.state,
+            rehearse=self.rehearse or later.rehearse,
+            confirm=self.confirm or later.confirm,
+            note=self.note or later.note,
+        )
+
+
+NO_ADVICE = Advice()
+
+
+@dataclass(frozen=True)
+class View:
+    now: float
+    terms: Terms
+    node: Node
+    pods: Sequence[Pod]
+    budgets: Catalog[Budget] = field(default_factory=Catalog)
+    # These two are by UID.
+    attempts: Mapping[str, Attempt] = field(default_factory=dict)
+    advice: Mapping[str, Advice] = field(default_factory=dict)
+    # For each controller whose replacements can land here, the pods that it had here to begin with.
+    originals: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def unreachable(self) -> bool:
+        return self.node.is_unreachable(self.now)
+
+    @property
+    def rushed(self) -> bool:
+        """Under a Spot notice and on a dead node, no optional wait does any good."""
+        return self.terms.hurried or self.unreachable
+
+    def has_time(self, pod: Pod) -> bool:
+        return not self.rushed and self.now < self.terms.last_call(pod)
+
+    def advice_for(self, pod: Pod) -> Advice:
+        """Advice lapses when the pod has no time left. Only its note stays."""
+        advice = self.advice.get(pod.uid)
+        if advice is None:
+            return NO_ADVICE
+        return advice if self.has_time(pod) else Advice(note=advice.note)
+
+    def answer_for(self, pod: Pod) -> Answer | None:
+        attempt = self.attempts.get(pod.uid)
+        return attempt.answer if attempt else None
+
+    def guarding(self, pod: Pod) -> list[Budget]:
+        # The API server consults no budget for a pending pod.
+        return [] if pod.phase == "Pending" else self.budgets.selecting(pod)
+
+    def versions(self, pod: Pod) -> tuple[str, str]:
+        """Of the pod's budgets and its confirmation. What they refused is worth another try once they change."""
+        confirm = self.advice_for(pod).confirm
+        return ",".join(budget.version for budget in self.guarding(pod)), confirm.version if confirm else ""

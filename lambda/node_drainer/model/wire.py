@@ -1,0 +1,17 @@
+"""The type of other systems' objects. Each is parsed into one of ours where it arrives."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+
+def fitting(items: Sequence[T], room: int) -> list[T]:
+    """The first items, as many as fit into that many bytes of JSON."""
+    for count, item in enumerate(items):
+        room -= len(json.dumps(item))
+        if room < 0:
+            return list(items[:count])
+    return list(items)

@@ -1,0 +1,126 @@
+"""No Deployment drops to zero ready replicas: its last pod here stays until another is ready elsewhere."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from ..drain.decide import stays
+from ..drain.safeguard import Safeguard, Site
+from ..kube import nodes, pods
+from ..kube.cluster import ClusterError, path
+from ..model.deployment import Deployment, name_of
+from ..model.mark import MARKED
+from ..model.pod import RESTARTED, Pod
+from ..model.verdict import Confirm, Reason, Verdict, Why
+from ..model.view import Advice, View
+from ..settings import Settings
+from ..telemetry import log
+
+SINGLE_NODE_MODES = {"ReadWriteOnce", "ReadWriteOncePod"}
+
+
+class KeepAvailable(Safeguard):
+    name = "keep_available"
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        # By pod UID: the Deployment of each last replica at the latest look, and why a restart was refused.
+        self._deployments: dict[str, Deployment] = {}
+        self._refused: dict[str, str] = {}
+
+    @staticmethod
+    def is_on(settings: Settings) -> bool:
+        return settings.keep_available
+
+    def advise(self, view: View) -> Mapping[str, Advice]:
+        serving = (pod for pod in view.pods if pod.serving and name_of(pod) and not stays(pod, view))
+        last = {(pod.namespace, name_of(pod)): pod for pod in sorted(serving, key=lambda pod: pod.uid)}
+        catalog = self.site.reader.catalog("apps/deployments", Deployment.parse, {key[0] for key in last})
+        advice = {}
+        for key, pod in last.items():
+            deployment = catalog.named(*key)
+            if deployment and deployment.replicas:
+                self._deployments[pod.uid] = deployment
+                advice[pod.uid] = self._advice(pod, deployment)
+        return advice
+
+    def _advice(self, pod: Pod, deployment: Deployment) -> Advice:
+        def unprotected(why: str) -> Why:
+            return Why(Reason.NO_SPARE, f"keep_available cannot protect Deployment {deployment.name}: {why}.")
+
+        too_late = unprotected("no other pod was seen ready in time")
+        if deployment.replicas > 1:
+            message = f"It stays until Deployment {deployment.name} has a ready replica on a node that is not draining."
+            ask = partial(self._is_ready_elsewhere, deployment)
+            return Advice(confirm=Confirm(ask, Why(Reason.LAST_REPLICA, message), deployment.version), note=too_late)
+        obstacle = self._why_no_restart(pod, deployment)
+        if obstacle:
+            return Advice(note=unprotected(obstacle))
+        message = f"Deployment {deployment.name} is restarted, and removes it once the new pod is ready elsewhere."
+        return Advice(wait=Why(Reason.RESTARTING, message), note=too_late)
+
+    def _why_no_restart(self, pod: Pod, deployment: Deployment) -> str:
+        """Why a restart cannot stand in for the eviction of a single replica."""
+        mark = self.site.node.mark
+        restarted_at = mark.get("restarts", {}).get(pod.short_uid) if mark else None
+        # An older version means only that the watch is behind our own write.
+        if restarted_at and int(deployment.version) > restarted_at and pod.restarted == deployment.restarted:
+            return "its restart was undone, perhaps by a GitOps tool"
+        for name in pod.claims:
+            claim = self.site.reader.get(path("persistentvolumeclaims", pod.namespace, name))
+            if claim and SINGLE_NODE_MODES & set(claim["spec"].get("accessModes", ())):
+                return "it has a ReadWriteOnce volume"
+        if pod.sticky:
+            return "its replacement could land on this node"
+        return self._refused.get(pod.uid, deployment.obstacle)
+
+    def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
+        if view.rushed:
+            return  # A node with no turn counts as ahead of all, so that no other drain relies on it.
+        self._take_turn()
+        for verdict in verdicts:
+            if verdict.reason is Reason.RESTARTING:
+                self._restart(verdict.pod, self._deployments[verdict.pod.uid])
+
+    def _take_turn(self) -> None:
+        """Give the node its place in a queue of all draining nodes.
+
+        Two nodes that each hold a replica must not each count on the other's. So a drain counts only on nodes that
+        are unmarked or behind it. The place is a version of the node from after it was marked, so a node that was
+        seen unmarked is sure to get a later one.
+        """
+        site = self.site
+        site.node = nodes.amend(site.clients.cluster, site.node, lambda mark: {"turn": int(site.node.version), **mark})
+
+    def _is_ready_elsewhere(self, deployment: Deployment) -> bool:
+        """Asked just before the eviction, and of the API server itself: a watch may be behind."""
+        cluster, node = self.site.clients.cluster, self.site.node
+        turn = node.mark.get("turn") if node.mark else None
+        if turn is None:
+            return False
+        draining = nodes.scan(cluster, labelSelector=MARKED)
+        ahead = {node.name, *(each.name for each in draining if not each.mark or each.mark.get("turn", 0) <= turn)}
+        replicas = pods.scan(cluster, deployment.namespace, labelSelector=deployment.selector.to_text(), limit=50)
+        return any(pod.serving and pod.node not in ahead and name_of(pod) == deployment.name for pod in replicas)
+
+    def _restart(self, pod: Pod, deployment: Deployment) -> None:
+        site, mark = self.site, nodes.mark_of(self.site.node)
+        # If the template differs from the pod, a restart is under way: this drain's, or another node's.
+        if pod.restarted != deployment.restarted or pod.short_uid in mark.get("restarts", {}):
+            return
+        # The value is the same for the whole drain, so a repeat changes nothing.
+        annotations = {RESTARTED: f"{site.record.instance_id} at {mark['time']}"}
+        patch = {"spec": {"template": {"metadata": {"annotations": annotations}}}}
+        url = path("apps/deployments", deployment.namespace, deployment.name)
+        try:
+            patched = site.clients.cluster.request("PATCH", url, patch)
+        except ClusterError as error:
+            # That is about this Deployment alone. The others keep their protection.
+            if not error.is_refusal and error.status != 404:
+                raise
+            self._refused[pod.uid] = f"the restart was refused: {error}"
+            return
+        log.info("Restarted", deployment=f"{deployment.namespace}/{deployment.name}")
+        made = {pod.short_uid: int(patched["metadata"]["resourceVersion"])}
+        site.node = nodes.amend(
+            site.clients.cluster, site.node, lambda mark: {**mark, "restarts": mark.get("restarts", {}) | made}
+        )

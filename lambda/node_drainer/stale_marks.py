@@ -1,0 +1,46 @@
+"""Taking our marks off nodes whose instances have returned to service."""
+
+from itertools import islice
+
+from .aws import groups
+from .chore import Round
+from .clients import Clients
+from .clock import from_text
+from .kube import nodes
+from .model import timing
+from .model.mark import MARKED, Mark
+from .model.node import Node
+from .model.result import Outcome, result
+from .telemetry import log
+
+RECORDS_SEARCHED = 100
+
+
+def remove_stale_marks(clients: Clients, sweep: Round) -> None:
+    instances = {each.id: each for group in sweep.members.values() for each in group if each.state == "InService"}
+    for node in nodes.scan(clients.cluster, labelSelector=MARKED):
+        instance = instances.get(node.instance_id)
+        if instance is None or instance.id in (sweep.records or ()):
+            continue
+        mark = last_mark(clients, node)
+        if mark is None or mark["installation"] != clients.installation.name or _still_wanted(clients, mark):
+            continue
+        # Its action may have begun since the groups were read, and these be that action's marks.
+        if groups.instance(clients.aws, instance.id) == instance:
+            nodes.unmark(clients.cluster, node, mark)
+            log.info("Back in service, so uncordoned", node=node.name)
+            sweep.results.append(result(Outcome.UNCORDONED, "It is in service again.", instance.id, node.name))
+
+
+def _still_wanted(clients: Clients, mark: Mark) -> bool:
+    if mark["cause"] == "spot":
+        return clients.clock.now() - from_text(mark["time"]) < timing.SPOT_REPRIEVE
+    return mark["cause"] == "manual"
+
+
+def last_mark(clients: Clients, node: Node) -> Mark | None:
+    """The node's mark or, if someone stripped only the annotation, the copy in its last drain's record."""
+    if node.mark or not node.has_any_mark:
+        return node.mark
+    recent = islice(clients.table.history(), RECORDS_SEARCHED)
+    return next((record.mark for record in recent if record.instance_id == node.instance_id and record.mark), None)
