@@ -1,14 +1,15 @@
 """The pages that list things are held to the code."""
 
+import pkgutil
 import re
 
 import pytest
 
 from manual import REQUIRED, ROOT, codes, rows
 from node_drainer import rbac
-from node_drainer.results import Outcome
+from node_drainer.model.result import Outcome
+from node_drainer.model.verdict import Reason, State
 from node_drainer.settings import Settings
-from node_drainer.verdicts import Reason, State
 from node_drainer_cli.main import app
 
 
@@ -20,6 +21,13 @@ def test_every_code_is_listed(heading, names):
 def test_every_command_is_listed():
     documented = {each.split()[0] for row in rows("cli.md", "The command line") for each in codes(row[0])}
     assert documented == {each.callback.__name__ for each in app.registered_commands}
+
+
+def test_each_promise_names_code_and_tests_that_exist():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    for _, kept_by, tested_by in rows("how-it-works.md", "Promises"):
+        assert [pkgutil.resolve_name(f"node_drainer.{name}") for name in codes(kept_by)]
+        assert [name for name in codes(tested_by) if not re.search(rf"(?m)^(def )?{name}\b", tests)] == []
 
 
 def test_the_rbac_page_is_exact():
@@ -38,7 +46,7 @@ def test_the_rbac_page_is_exact():
 
 
 def test_every_link_leads_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
             text = (page.parent / target if target else page).read_text()
             headings = {each.lower().replace(" ", "-") for each in re.findall(r"(?m)^#+ (.*)", text)}
