@@ -2,6 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate
+# `make test KUBERNETES=1.31.4` runs the sandbox with that version.
+ifdef KUBERNETES
+export NODE_DRAINER_SANDBOX_KUBERNETES := $(KUBERNETES)
+endif
 
 .PHONY: setup demo quick test lint bench chaos picture lock
 

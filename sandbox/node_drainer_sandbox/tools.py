@@ -14,9 +14,11 @@ from node_drainer_cdk.cache import location
 
 from .processes import SandboxError
 
+# Any version of kubernetes-server that conda-forge has. Each gets a prefix of its own.
+KUBERNETES = os.environ.get("NODE_DRAINER_SANDBOX_KUBERNETES") or "1.34.3"
 CONDA_FORGE = (
-    "kubernetes-server=1.34.3",
-    "kubernetes-client=1.34.3",
+    f"kubernetes-server={KUBERNETES}",
+    f"kubernetes-client={KUBERNETES}",
     "etcd=3.4.16",
     "nodejs=24",
     f"python={bundle.PYTHON}",
@@ -34,12 +36,13 @@ def fetch(say: Callable[[str], None] = lambda _: None) -> Path:
     with prefix.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "ready").exists():
-            say("Fetching Kubernetes, etcd, Node.js, Python and the cdk CLI (once)")
+            say(f"Fetching Kubernetes {KUBERNETES}, etcd, Node.js, Python and the cdk CLI (once)")
             try:
                 _install(prefix)
             except Exception as error:
                 detail = getattr(error, "stderr", None) or error
-                raise SandboxError(f"could not fetch the sandbox's programs; check the network: {detail}") from error
+                remedy = f"check the network, and that conda-forge has Kubernetes {KUBERNETES}"
+                raise SandboxError(f"could not fetch the sandbox's programs; {remedy}: {detail}") from error
             (prefix / "ready").touch()
     return prefix
 
