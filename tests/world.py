@@ -8,6 +8,7 @@ import copy
 import itertools
 import json
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event
@@ -360,7 +361,11 @@ class World:
 
     def writes(self):
         reads = ("get", "list", "watch")
-        return [each for each in self.requests() if each["verb"] not in reads and "review" not in each["requestURI"]]
+        return [
+            each
+            for each in self.requests()
+            if each["verb"] not in reads and not re.search("review|nodes.*dryRun", each["requestURI"])
+        ]
 
     def forget(self):
         """Count calls and requests from here."""

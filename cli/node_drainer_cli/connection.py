@@ -43,7 +43,8 @@ class Connection:
 
     @cached_property
     def aws(self) -> Aws:
-        return Aws(self._session, Config(connect_timeout=5, read_timeout=30, retries={"mode": "standard"}))
+        config = Config(connect_timeout=5, read_timeout=30, retries={"mode": "standard"})
+        return Aws(self._session, config, call_seconds=120)
 
     @cached_property
     def function_name(self) -> str:

@@ -1,6 +1,8 @@
 """Following drains as they happen, from their records."""
 
+import sys
 import time
+from functools import cache
 from itertools import islice
 
 from node_drainer.clock import to_text
@@ -9,19 +11,25 @@ from node_drainer.model.wire import Json
 from . import views
 from .connection import Connection
 from .errors import Failure
-from .terminal import Terminal
+from .terminal import Terminal, printable
 
 POLL_SECONDS = 1
 SWEEP_SECONDS = 60
 
 
+@cache
+def _warn(problem: str) -> None:
+    """Once, however often a live view reads the table."""
+    print(f"node-drainer: {printable(problem)}", file=sys.stderr)
+
+
 def under_way(connection: Connection) -> Json:
-    records = sorted(connection.table.open(), key=lambda record: record.deadline)
+    records = sorted(connection.table.open(_warn), key=lambda record: record.deadline)
     return {"results": [views.entry(record, time.time()) for record in records]}
 
 
 def finished(connection: Connection, limit: int) -> Json:
-    return {"results": [views.entry(record, time.time()) for record in islice(connection.table.history(), limit)]}
+    return {"results": [views.entry(record, time.time()) for record in islice(connection.table.history(_warn), limit)]}
 
 
 def changes(answer: Json) -> object:

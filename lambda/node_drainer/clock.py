@@ -3,8 +3,9 @@
 import random
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from datetime import UTC, datetime
-from threading import Event
+from threading import Event, Thread
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -30,6 +31,21 @@ def persist(clock: Clock, seconds: float, errors: tuple[type[Exception], ...], a
                 raise
         clock.wait(random.uniform(backoff / 2, backoff))
         backoff = min(2 * backoff, 8)
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """Raise TimeoutError after that much real time. A socket's timeout starts again with each byte that arrives."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:  # noqa: BLE001
+            future.set_exception(error)
+
+    # Not a pool's thread: a call that never ends must neither take up a worker nor keep the process alive.
+    Thread(target=run, daemon=True).start()
+    return future.result(seconds)
 
 
 def to_text(moment: float) -> str:

@@ -138,7 +138,8 @@ def parse(event: Any) -> Lifecycle | Spot | Command | Foreign:
         if (name := str(event["command"]).strip().lower()) not in COMMANDS:
             raise InvalidInput(f"invalid command: {unknown(name, COMMANDS)}")
         return validated(COMMANDS[name], event, "invalid command")
-    if event.get("Event") == "autoscaling:TEST_NOTIFICATION":
+    bodies = (event, event.get("detail"))
+    if any(isinstance(body, dict) and body.get("Event") == "autoscaling:TEST_NOTIFICATION" for body in bodies):
         return Foreign("This is Auto Scaling's test notification.")
     kind = event.get("detail-type")
     if kind in (TERMINATE, LAUNCH):

@@ -37,7 +37,7 @@ def handler(event: Json, context: Any) -> None:
     identity = f"rbac/{event['ResourceProperties'].get('ClusterName')}"
     reply["PhysicalResourceId"] = event.get("PhysicalResourceId") if event["RequestType"] == "Delete" else identity
     try:
-        run(event, Installation.from_environment(os.environ), Aws(config=_CONFIG), Clock())
+        run(event, Installation.from_environment(os.environ), Aws(config=_CONFIG, call_seconds=130), Clock())
         reply["Status"] = "SUCCESS"
     except Exception as error:  # Without a reply, CloudFormation waits for an hour.
         log.exception("Could not set up cluster access")
@@ -95,7 +95,7 @@ def reconcile(cluster: Cluster, name: str, wanted: list[Json]) -> None:
 
 def _verify(aws: Aws, function_name: str) -> None:
     payload = json.dumps({"command": "check", "access_only": True})
-    answer = json.load(aws["lambda"].invoke(FunctionName=function_name, Payload=payload)["Payload"])
+    answer = json.load(aws.call("lambda", "invoke", FunctionName=function_name, Payload=payload)["Payload"])
     if not answer.get("ok"):
         failures = [each["message"] for each in answer.get("checks", ()) if not each["ok"]]
         raise NotReady(" ".join(failures) or answer.get("errorMessage", "the function's check failed"))

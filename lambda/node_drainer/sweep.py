@@ -4,11 +4,11 @@ That one path covers a lost event, a crash, a throttle, and a drain longer than 
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TypedDict
+from typing import TypedDict, TypeVar
 
 from .action import rules
 from .action.finish import close
@@ -27,6 +27,11 @@ from .model.record import Cause, Record, key_of
 from .model.result import Outcome, Result, of_record, result
 from .telemetry import log, metrics
 
+T = TypeVar("T")
+
+# No step starts later than this.
+LIMIT_SECONDS = 50
+WORKERS = 32
 # Short, so that one throttled call does not hold up the rest of the sweep.
 PATIENCE_SECONDS = 10
 
@@ -52,30 +57,34 @@ class Action:
 def sweep(wiring: Wiring, chores: Sequence[Chore], function_name: str) -> Swept:
     problems: list[str] = []
     results: list[Result] = []
+    ends = wiring.clock.now() + LIMIT_SECONDS
 
-    @contextmanager
-    def attempt(what: str = "") -> Iterator[None]:
-        """No step's failure may stop the others."""
+    def attempt(step: Callable[[], T], what: str = "") -> T | None:
+        """No step's failure may stop the others, and slow ones must not make sweeps pile up."""
+        if wiring.clock.now() > ends:
+            problems.append("The sweep ran out of time, and left the rest to the next one.")
+            return None
         try:
-            yield
+            return step()
         except FAILURES as error:
             problems.append(f"{what}{error}")
+        except Exception as error:
+            log.exception("A step of the sweep crashed")
+            problems.append(f"{what}{error!r}")
+        return None
 
     # Records first: one whose instance is seen afterwards not to wait is certainly over.
-    records = members = None
-    with attempt():
-        records = {record.key: record for record in wiring.table.open()}
-    with attempt("cannot describe the groups: "):
-        read = partial(groups.members, wiring.aws, wiring.installation.auto_scaling_groups)
-        members = persist(wiring.clock, PATIENCE_SECONDS, AWS_ERRORS, read)
-    for action in _open_actions(wiring, records or {}, members):
-        with attempt():
-            results.append(_tend(wiring, function_name, action))
+    records = attempt(lambda: {record.key: record for record in wiring.table.open(problems.append)})
+    read = partial(groups.members, wiring.aws, wiring.installation.auto_scaling_groups)
+    members = attempt(lambda: persist(wiring.clock, PATIENCE_SECONDS, AWS_ERRORS, read), "cannot describe the groups: ")
+    actions = sorted(_open_actions(wiring, records or {}, members), key=_urgency)
+    with ThreadPoolExecutor(WORKERS) as pool:
+        steps = [partial(_tend, wiring, function_name, action) for action in actions]
+        results += filter(None, pool.map(attempt, steps))
     if members is not None:
         shared = Round(members, records, Reader(wiring.cluster, wiring.clock), results, problems)
         for chore in chores:
-            with attempt():
-                chore(shared)
+            attempt(partial(chore, shared))
     problems = list(dict.fromkeys(problems))
     for problem in problems:
         log.error(f"The sweep found a problem: {problem}")
@@ -94,6 +103,11 @@ def _open_actions(clients: Clients, records: Mapping[str, Record], members: Memb
                     key = key_of(instance.id, cause)
                     actions[key] = Action(instance.id, instance.group, cause, records.get(key))
     return list(actions.values())
+
+
+def _urgency(action: Action) -> float:
+    """Deadlines come first, so that none waits behind a dispatch."""
+    return action.record.deadline if action.record else float("inf")
 
 
 def _tend(wiring: Wiring, function_name: str, action: Action) -> Result:
@@ -117,10 +131,11 @@ def _has_later_action(clients: Clients, record: Record) -> bool:
     if not record.hooked:
         return False
     read: Callable[[], float | None] = partial(groups.action_start, clients.aws, record.group, record.instance_id)
+    recent = record.is_recent(clients.clock.now())
     try:
-        return rules.is_later(record, persist(clients.clock, PATIENCE_SECONDS, AWS_ERRORS, read) or 0)
+        return rules.is_later(record, persist(clients.clock, 0 if recent else PATIENCE_SECONDS, AWS_ERRORS, read) or 0)
     except AWS_ERRORS:
-        return not record.is_recent(clients.clock.now())
+        return not recent
 
 
 def dispatch(clients: Clients, function_name: str, action: Action) -> None:

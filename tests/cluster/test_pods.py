@@ -105,9 +105,10 @@ def test_the_api_server_has_the_last_word_on_a_budget(world):
     world.stuck(instance := world.node())
     world.start(world.terminate(instance))
     world.wait_blocked("stuck")
-    assert world.evictions() == []
-    world.jump(evictor.PROBE_SECONDS)
+    world.passes()
     assert world.wait(world.evictions) == [("stuck", 429)]
+    world.jump(evictor.PROBE_SECONDS)
+    world.wait(lambda: world.evictions() == [("stuck", 429)] * 2)
 
 
 def test_two_budgets_on_one_pod_are_both_named_and_not_fatal(world):
@@ -117,7 +118,6 @@ def test_two_budgets_on_one_pod_are_both_named_and_not_fatal(world):
     drain = world.start(world.terminate(instance))
 
     assert f"{world.namespace}/first and {world.namespace}/second" in world.wait_blocked("app")
-    world.jump(evictor.PROBE_SECONDS)
     assert world.wait(world.evictions) == [("app", 500)]
     world.kube.delete("PodDisruptionBudget", world.namespace, "second")
 
@@ -170,7 +170,6 @@ def test_a_refused_pod_that_is_made_again_on_another_node_is_neither_evicted_nor
     world.stuck(instance, "db-0")
     drain = world.start(world.terminate(instance))
     world.wait_blocked("db-0")
-    world.jump(30)
     world.wait(world.evictions)
 
     world.kube.delete("Pod", world.namespace, "db-0", gracePeriodSeconds=0)

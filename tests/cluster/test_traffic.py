@@ -200,7 +200,9 @@ def test_critical_pods_outlast_the_hold_and_do_not_keep_it_from_starting(world):
 
 def test_a_missing_right_for_a_courtesy_stops_no_eviction(world):
     world.configure(keep_available=True)
-    world.pod("app", instance := world.node())
+    instance = world.node()
+    world.workload("Deployment", "app", 1)
+    world.ready(1)
     assert (world.drain(instance)["outcome"], instance.killed) == ("drained", [])
     assert [each["responseStatus"]["code"] for each in world.requests("list", "deployments")] == [403]
 

@@ -53,10 +53,10 @@ def never_complete(world, monkeypatch):
 def mark_every_node(world, monkeypatch):
     begin = Draining._begin
 
-    def mark_all(self, node):
+    def mark_all(self, node, marked):
         for each in nodes.scan(world.runtime.cluster):
             nodes.update(world.runtime.cluster, each, self._marking)
-        return begin(self, node)
+        return begin(self, node, marked)
 
     monkeypatch.setattr(Draining, "_begin", mark_all)
 

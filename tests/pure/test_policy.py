@@ -104,8 +104,7 @@ def should_stay(pod, view):
 
 
 def chosen(view):
-    """The pods for which a request is sent now."""
-    return [each.pod for each in decide(view) if each.request and each.request.when is When.NOW]
+    return [each.pod for each in decide(view) if each.state in (State.EVICT, State.DELETE)]
 
 
 @given(busy_views())
@@ -127,7 +126,7 @@ def test_a_drain_is_done_exactly_when_no_pod_remains_to_wait_for(view):
     view = replace(view, node=Node("n"))
 
     def given_up(pod):
-        return pod.finalizers and pod.deleted_at is not None and view.now >= pod.deleted_at + 60
+        return pod.deleted_at is not None and view.now >= pod.deleted_at + 60
 
     remaining = [pod for pod in view.pods if not should_stay(pod, view) and not given_up(pod)]
     assert is_empty(decide(view)) == (not remaining)
@@ -171,6 +170,15 @@ def test_advice_can_only_delay_and_lapses_at_the_last_call_under_spot_and_on_a_d
         replace(view, node=Node("n", ready="Unknown", ready_since=-1000)),
     ):
         assert requests(late) == requests(replace(late, advice={}))
+
+
+@given(views)
+def test_a_blocked_pod_gets_a_first_real_request_and_after_that_only_rationed_ones(view):
+    asked = replace(view, asked={pod.short_uid for pod in view.pods})
+    assert all(each.request.when is not When.NOW for each in decide(asked) if each.state is State.BLOCKED)
+    if not chosen(view):
+        blocked = [each.request for each in decide(view) if each.state is State.BLOCKED]
+        assert all((request.method, request.when) == (Method.EVICT, When.NOW) for request in blocked)
 
 
 @given(st.lists(budgets, max_size=8), pods)

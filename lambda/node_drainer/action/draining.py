@@ -1,7 +1,10 @@
 """The work of a drain: find the node, mark it, and run passes until there is an answer."""
 
+from contextlib import suppress
+
 from ..announce import Herald
 from ..aws import groups
+from ..clients import FAILURES
 from ..drain.fates import Fates
 from ..drain.passes import Drain, Progress
 from ..drain.safeguard import Site
@@ -9,7 +12,7 @@ from ..kube import nodes
 from ..kube.cluster import ClusterError, ClusterGone
 from ..kube.reader import Reader
 from ..model import timing
-from ..model.node import Node
+from ..model.node import Machine, Node
 from ..model.result import Ending, Outcome, Result
 from ..model.wire import Json
 from . import rules
@@ -33,7 +36,7 @@ class Draining:
         self._herald = Herald(wiring, lease.record)
         self._fates = Fates(lease.record)
         self._drain: Drain | None = None
-        self._machine = groups.Machine()
+        self._machine = Machine(lease.record.instance_id)
         self._machine_seen = float("-inf")
         # How often the node was not found, the cluster failed in a row, and our marks were lost.
         self._misses = self._failures = self._setbacks = 0
@@ -48,13 +51,18 @@ class Draining:
             step = Step(Ending(Outcome.CLUSTER_GONE, f"{error}."))
         except ClusterError as error:
             self._record.empty = False
-            self._lease.say(f"The cluster cannot be asked, so the instance is held: {error}")
+            trouble = "refuses a request" if error.is_refusal else "cannot be asked"
+            self._lease.say(f"The cluster {trouble}, so the instance is held: {error}")
             # While the cluster fails, its dying watches must not cut the back-off short.
             pause = min(2 ** min(self._failures, 10), MAX_BACKOFF_SECONDS)
             step = Step(pause=pause, backing_off=True, stalled=self._is_stalled())
             self._failures += 1
         if step.ending is None and self._wiring.clock.now() < self._record.deadline:
             self._herald.speak_up(failing=self._failures > 0 or self._setbacks > MAX_SETBACKS)
+        if self._record.announced and self._drain and not self._lease.stored:
+            with suppress(*FAILURES, nodes.Unmarked):
+                site = self._drain.site
+                site.node = nodes.amend(self._wiring.cluster, site.node, lambda mark: {**mark, "announced": True})
         return step
 
     def conclude(self) -> Ending:
@@ -71,15 +79,27 @@ class Draining:
             # On a full node, changes come faster than passes are worth making.
             wiring.clock.wait(min(record.remaining * PACE_SECONDS_PER_POD, 0.05))
             return self._after(self._drain.step(terms_of(wiring.installation, record)))
-        node = nodes.find(wiring.cluster, record.instance_id, [record.node, self._machine.dns_name])
+        node = nodes.find(wiring.cluster, self._machine, record.node)
         if node is None:
             self._misses += 1
             missing = Ending(
                 Outcome.NODE_NOT_FOUND, f"No node of cluster {wiring.cluster.name} has this instance's id."
             )
             return Step(missing if self._misses > 1 else None, SECOND_LOOK_SECONDS)
-        self._drain = self._begin(nodes.update(wiring.cluster, node, self._marking))
-        return self._after(self._drain.step(terms_of(wiring.installation, record)))
+        rules.learn_from(node.mark, record)
+        terms = terms_of(wiring.installation, record)
+        try:
+            self._drain = self._begin(nodes.update(wiring.cluster, node, self._marking), marked=True)
+        except ClusterError as error:
+            fatal = KINDS[record.cause].fatal
+            if error.is_refusal and not fatal:
+                return Step(Ending(Outcome.FAILED, f"{node.name} cannot be marked, so nothing was evicted: {error}"))
+            # Evicting from a node that may get the pods back beats letting it go with all of them.
+            if not fatal or (wiring.clock.now() < terms.half_time and not (terms.hurried and error.is_refusal)):
+                raise
+            record.without = record.without | {"our marks on the node": str(error)[:300]}
+            self._drain = self._begin(node, marked=False)
+        return self._after(self._drain.step(terms))
 
     def _marking(self, node: Node) -> Json | None:
         """Between reading the node and writing to it, make sure that the drain has not been called off."""
@@ -91,13 +111,13 @@ class Draining:
             raise nodes.Unmarked(node.name)
         return nodes.marking(node, mark)
 
-    def _begin(self, node: Node) -> Drain:
+    def _begin(self, node: Node, marked: bool) -> Drain:
         wiring, lease, record = self._wiring, self._lease, self._record
         if record.node != node.name or not record.moved:
             record.node = node.name
             record.moved = wiring.clock.now()
             self._herald.started(node)
-        site = Site(wiring, Reader(wiring.cluster, wiring.clock, lease.wake), record, node, lease.save)
+        site = Site(wiring, Reader(wiring.cluster, wiring.clock, lease.wake), record, node, lease.save, marked)
         return Drain(site, wiring.safeguards, self._fates, self._herald, lease.wake, lease.ended)
 
     def _after(self, progress: Progress) -> Step:

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from enum import Enum, auto
 
+from ..clock import from_text
 from ..model import timing
+from ..model.mark import Mark
 from ..model.record import Record
 from ..model.result import Ending, Outcome
 from ..model.verdict import Reason, State
@@ -52,6 +54,17 @@ def merge(stored: Record, news: Record) -> Record:
     if KINDS[news.cause].hurried:
         return replace(merged, cause=news.cause, deadline=min(stored.deadline, news.deadline))
     return merged
+
+
+def learn_from(mark: Mark | None, record: Record) -> None:
+    """The node's mark is the second source, for what the table has not told us."""
+    if mark is None:
+        return
+    if KINDS[record.cause].fatal and record.started <= mark.get("spot_deadline", 0):
+        record.cause = "spot"
+        record.deadline = min(record.deadline, mark["spot_deadline"])
+    if from_text(mark["time"]) >= int(record.started):
+        record.announced |= mark.get("announced", False)
 
 
 class Tending(Enum):

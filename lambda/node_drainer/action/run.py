@@ -12,6 +12,7 @@ from ..model import timing
 from ..model.record import Cause
 from ..model.result import Ending, Result
 from .finish import finish, in_hindsight
+from .kinds import KINDS
 from .lease import Lease
 
 # How long to go on asking the table and Auto Scaling to take an outcome.
@@ -65,6 +66,8 @@ def run(wiring: Wiring, lease: Lease, stop_at: float) -> Result:
 
 def _take_steps(lease: Lease, work: Work, stop_at: float) -> Ending | None:
     clock, record = lease.clients.clock, lease.record
+    if record.hooked and not lease.stored and not KINDS[record.cause].hurried:
+        stop_at = min(stop_at, clock.now() + timing.UNLEASED)
     while not record.decided:
         lease.wake.clear()
         if lease.ended.is_set():
@@ -86,7 +89,9 @@ def should_hand_over(now: float, stop_at: float, stalled: bool, due: Sequence[fl
     """After a hand-over nobody is there until the next sweep, so nothing should fall due in that gap."""
     if now >= stop_at:
         return True
-    return stalled and not any(moment <= now + timing.SWEEP for moment in due)
+    would_miss = any(stop_at < moment <= stop_at + timing.SWEEP for moment in due)
+    early = would_miss and now >= stop_at - timing.RECENT
+    return (stalled or early) and not any(moment <= now + timing.SWEEP for moment in due)
 
 
 def enforce(wiring: Wiring, lease: Lease, patience: float) -> Result:

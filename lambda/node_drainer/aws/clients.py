@@ -8,22 +8,32 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from ..clock import within
 from ..model.wire import Json
 
 AWS_ERRORS = (BotoCoreError, ClientError)
 
 # A missing VPC endpoint shows as a connection that never opens, so give up on it early. Standard
 # retries have jitter; longer outages are ridden out by the caller, which has a deadline to watch.
-_CONFIG = Config(connect_timeout=3, read_timeout=5, retries={"mode": "standard", "total_max_attempts": 2})
+_CONFIG = Config(
+    connect_timeout=3, read_timeout=5, retries={"mode": "standard", "total_max_attempts": 2}, max_pool_connections=32
+)
+# For a whole call, with both of its attempts.
+CALL_SECONDS = 15
 # A drain depends on neither the table nor EventBridge, so it should not wait long for them.
 _IMPATIENT = _CONFIG.merge(Config(connect_timeout=1, read_timeout=2))
 # STS is never called: its client only signs, and EKS accepts no host but AWS's own.
 _SIGN_ONLY = Config(ignore_configured_endpoint_urls=True, signature_version="v4")
 
 
+class BadAnswer(BotoCoreError):  # type: ignore[misc]
+    fmt = "{operation} got no usable answer: {why}"
+
+
 class Aws:
-    def __init__(self, session: Any = None, config: Any = None) -> None:
+    def __init__(self, session: Any = None, config: Any = None, call_seconds: float | None = None) -> None:
         self._config = config
+        self._call_seconds = call_seconds
         self._session = session or boto3.Session()
         self._clients: dict[str, Any] = {}
         self._lock = Lock()
@@ -37,7 +47,17 @@ class Aws:
             return self._clients[service]
 
     def call(self, service: str, operation: str, **arguments: Any) -> Json:
-        answer: Json = getattr(self[service], operation)(**arguments)
+        """Raises one of AWS_ERRORS, whatever goes wrong."""
+        method = getattr(self[service], operation)
+        try:
+            answer: Json = within(self._call_seconds or CALL_SECONDS, lambda: method(**arguments))
+        except AWS_ERRORS:
+            raise
+        except Exception as error:  # On a proxy's page, botocore's parsers raise whatever they run into.
+            raise BadAnswer(operation=operation, why=repr(error)[:200]) from error
+        # An empty answer would read as "no such item", or as a write that succeeded.
+        if not answer["ResponseMetadata"].get("RequestId"):
+            raise BadAnswer(operation=operation, why="it has no request id, so it is not from AWS")
         return answer
 
     def pages(self, service: str, operation: str, **arguments: Any) -> Iterator[Json]:

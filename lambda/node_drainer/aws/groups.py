@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
+from ..model.node import Machine
 from ..model.wire import Json
 from ..telemetry import log
 from .clients import AWS_ERRORS, Aws, error_code
@@ -17,14 +18,6 @@ class Instance:
     id: str
     group: str
     state: str
-
-
-@dataclass(frozen=True)
-class Machine:
-    """An instance as EC2 sees it. The defaults stand for not knowing."""
-
-    dns_name: str = ""
-    gone: bool = False
 
 
 Members = dict[str, list[Instance]]
@@ -88,12 +81,17 @@ def machine(aws: Aws, instance_id: str) -> Machine:
         found = aws.call("ec2", "describe_instances", InstanceIds=[instance_id])["Reservations"]
     except AWS_ERRORS as error:
         log.warning("Could not describe the instance", error=str(error))
-        return Machine()
+        return Machine(instance_id)
     if not found:
-        return Machine()
+        return Machine(instance_id)
     described = found[0]["Instances"][0]
-    gone = described["State"]["Name"] in ("shutting-down", "terminated", "stopped")
-    return Machine(described.get("PrivateDnsName", ""), gone)
+    return Machine(
+        instance_id,
+        dns_name=described.get("PrivateDnsName", ""),
+        address=described.get("PrivateIpAddress", ""),
+        launched=described["LaunchTime"].timestamp(),
+        gone=described["State"]["Name"] in ("shutting-down", "terminated", "stopped"),
+    )
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """The table of records. Open ones share one partition and finished ones another, so each is one query."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from ..clock import to_text
 from ..model.record import Record
@@ -12,6 +14,9 @@ from .clients import AWS_ERRORS, Aws, error_code
 
 FORMAT_VERSION = 1
 KEEP_SECONDS = 90 * 24 * 3600
+
+# Hears of each item that is skipped because it cannot be read.
+Report = Callable[[str], None]
 
 
 class TableError(Exception):
@@ -25,7 +30,7 @@ class Table:
 
     def get(self, key: str) -> Record | None:
         item = self._get("open", key)
-        return _parse(item) if item else None
+        return self._parse(item) if item else None
 
     def replace(self, stored: Record | None, record: Record) -> bool:
         """False if what is stored is no longer `stored`."""
@@ -46,12 +51,32 @@ class Table:
         """Unless another invocation has taken it, perhaps for a new action."""
         self._call("delete_item", Key=_key("open", record.key), **_equals("holder", record.holder))
 
-    def open(self) -> list[Record]:
-        return list(map(_parse, self._query("open")))
+    def open(self, report: Report = lambda _: None) -> list[Record]:
+        return list(self._readable(self._query("open"), report))
 
-    def history(self) -> Iterator[Record]:
+    def history(self, report: Report = lambda _: None) -> Iterator[Record]:
         """The latest to start comes first."""
-        return map(_parse, self._query("done", ScanIndexForward=False, Limit=100))
+        return self._readable(self._query("done", ScanIndexForward=False, Limit=100), report)
+
+    def _readable(self, items: Iterable[Json], report: Report) -> Iterator[Record]:
+        for item in items:
+            try:
+                yield self._parse(item)
+            except TableError as error:
+                report(str(error))
+
+    def _parse(self, item: Json) -> Record:
+        which = f"Item {item['pk']['S']} / {item['sk']['S']:.100} of table {self._name}"
+        try:
+            version = int(item["version"]["N"])
+            if version > FORMAT_VERSION:
+                raise TableError(f"{which} has format {version}, which is newer than this release. Upgrade again.")
+            record = _reader().validate_json(item["data"]["S"])
+            if item["pk"]["S"] == "open" and not _belongs_to(item, record):
+                raise ValueError
+        except (KeyError, ValueError):
+            raise TableError(f"{which} is damaged, and is skipped. Delete it.") from None
+        return record
 
     def _call(self, operation: str, **arguments: Any) -> Any:
         """The answer, or None if the call's condition did not hold."""
@@ -86,12 +111,15 @@ class Table:
             more["ExclusiveStartKey"] = page["LastEvaluatedKey"]
 
 
-def _parse(item: Json) -> Record:
-    version = int(item["version"]["N"])
-    if version > FORMAT_VERSION:
-        raise TableError(f"a record has format {version}, which is newer than this release; upgrade")
-    data = json.loads(item["data"]["S"])
-    return Record(**{each.name: data[each.name] for each in fields(Record) if each.name in data})
+@cache
+def _reader() -> TypeAdapter[Record]:
+    return TypeAdapter(Record)
+
+
+def _belongs_to(item: Json, record: Record) -> bool:
+    """Otherwise no write of that record could ever meet its condition."""
+    expected = {"sk": record.key, "holder": record.holder, "revision": record.revision}
+    return all(item[name] == {"S": value} for name, value in expected.items() if name in item)
 
 
 def _key(partition: str, key: str) -> Json:
@@ -109,7 +137,7 @@ _ABSENT = {"ConditionExpression": "attribute_not_exists(pk)"}
 
 def _equals(name: str, value: str) -> Json:
     return {
-        "ConditionExpression": "#name = :value",
+        "ConditionExpression": "attribute_exists(pk) AND (#name = :value OR attribute_not_exists(#name))",
         "ExpressionAttributeNames": {"#name": name},
         "ExpressionAttributeValues": {":value": {"S": value}},
     }

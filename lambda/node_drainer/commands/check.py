@@ -5,6 +5,7 @@ from functools import partial
 from math import ceil
 from typing import TypedDict
 
+from ..action.kinds import new_record
 from ..aws import groups
 from ..aws.clients import AWS_ERRORS, is_denial
 from ..aws.groups import Members
@@ -12,10 +13,10 @@ from ..chore import Round
 from ..clients import Clients
 from ..events import Check
 from ..kube import nodes
-from ..kube.cluster import ClusterError, ClusterGone
+from ..kube.cluster import ClusterError, ClusterGone, path
 from ..launch import fitness
 from ..launch.health import required_once
-from ..model.node import tolerates
+from ..model.node import Node, tolerates
 from . import probes
 from .access import Finding, access, finding
 
@@ -53,7 +54,7 @@ def _the_rest(clients: Clients, function_name: str, reachable: bool) -> list[Fin
     ]
     findings += [_group(clients, members, name) for name in installation.auto_scaling_groups]
     if reachable:
-        findings.append(_every_node(clients, members))
+        findings += _every_node(clients, members)
         findings += _daemon_sets(partial(fitness.required, clients.cluster, installation.required_daemon_sets))
     return findings
 
@@ -91,7 +92,7 @@ class QuickCheck:
         try:
             node = nodes.get(cluster, self._known_node) if self._known_node else None
             if node is None or node.instance_id not in ours:
-                node = nodes.by_name(cluster, instances[0], [groups.machine(self._clients.aws, instances[0]).dns_name])
+                node = nodes.by_name(cluster, groups.machine(self._clients.aws, instances[0]))
             node = node or next((each for each in nodes.scan(cluster) if each.instance_id in ours), None)
         except (ClusterError, ClusterGone) as error:
             return f"Cannot list the nodes: {error}"
@@ -138,12 +139,27 @@ def _daemon_set_problem(daemon_set: fitness.DaemonSet) -> str:
     return f"DaemonSet {name} cannot start on a node that needs it. Let it tolerate {', '.join(keys)}." if keys else ""
 
 
-def _every_node(clients: Clients, members: Members) -> Finding:
+def _every_node(clients: Clients, members: Members) -> list[Finding]:
     try:
-        joined = {node.instance_id for node in nodes.scan(clients.cluster)}
+        joined = {node.instance_id: node for node in nodes.scan(clients.cluster)}
     except (ClusterError, ClusterGone) as error:
-        return finding("nodes", f"Cannot list the nodes: {error}. Run the check again.")
+        return [finding("nodes", f"Cannot list the nodes: {error}. Run the check again.")]
     instances = groups.in_service(members)
     missing = [each for each in instances if each not in joined]
     problem = f"{len(missing)} of {len(instances)} instances match no node: {', '.join(missing[:10])}. {_NO_NODE}"
-    return finding("nodes", problem if missing else "", f"All {len(instances)} instances in service match a node.")
+    matched = finding("nodes", problem if missing else "", f"All {len(instances)} instances in service match a node.")
+    sample = [joined[each] for each in instances if each in joined][:1]
+    return [matched, *(_marking(clients, node) for node in sample)]
+
+
+def _marking(clients: Clients, node: Node) -> Finding:
+    """A dry run goes through admission like the real write, and changes nothing."""
+    now = clients.clock.now()
+    record = new_record(clients.installation, "termination", "", node.instance_id, now, now)
+    patch = nodes.marking(node, nodes.mark_for(node, record, clients.installation.name, now))
+    try:
+        clients.cluster.request("PATCH", path("nodes", name=node.name), patch, dryRun="All")
+    except (ClusterError, ClusterGone) as error:
+        remedy = "Mend what refuses it, or exempt the function's role. Until then, drains start only at half time."
+        return finding("marking", f"Node {node.name} could not be tainted and cordoned: {error}. {remedy}")
+    return finding("marking", "", "Nodes can be tainted and cordoned.")

@@ -6,6 +6,7 @@ from ..action.kinds import new_record, terms_of
 from ..action.run import Wiring
 from ..aws import groups
 from ..drain.decide import decide
+from ..drain.fates import Fates
 from ..drain.look import look
 from ..drain.safeguard import Site, guards_for
 from ..kube import nodes, pods
@@ -22,14 +23,14 @@ def first_look(wiring: Wiring, reader: Reader, instance: groups.Instance, node: 
     now = wiring.clock.now()
     record = new_record(wiring.installation, "termination", instance.group, instance.id, now, now)
     site = Site(wiring, reader, record, node)
-    return look(site, terms_of(wiring.installation, record), guards_for(site, wiring.safeguards), here, {})
+    return look(site, terms_of(wiring.installation, record), guards_for(site, wiring.safeguards), Fates(record), here)
 
 
 def no_action(wiring: Wiring, instance_id: str, why: str) -> Result:
     """The answer to a test event or a stale one."""
     untouched = f"{why}, so nothing was touched."
     try:
-        node = nodes.find(wiring.cluster, instance_id, [groups.machine(wiring.aws, instance_id).dns_name])
+        node = nodes.find(wiring.cluster, groups.machine(wiring.aws, instance_id))
         if node is None:
             return result(Outcome.NO_ACTION, f"{untouched} No node has this instance's id.", instance_id)
         instance = groups.Instance(instance_id, group="", state="")

@@ -41,8 +41,8 @@ def _instance_of(clients: Clients, name: str) -> str:
 
 
 def node(clients: Clients, command: Targeted, of: Instance) -> Node:
-    names = [command.node or groups.machine(clients.aws, of.id).dns_name]
-    if found := nodes.find(clients.cluster, of.id, names):
+    found = nodes.find(clients.cluster, groups.machine(clients.aws, of.id), command.node or "")
+    if found:
         return found
     raise Refused(Outcome.NODE_NOT_FOUND, f"No node has the id of instance {of.id}. It may not have joined yet.")
 

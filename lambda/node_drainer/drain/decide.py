@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..model.explain import by_budget, kept_by_finalizers, what_becomes_of
+from ..model.explain import by_budget, kept_by_finalizers, put_back, what_becomes_of
 from ..model.pod import Pod
 from ..model.verdict import PENDING, Method, Reason, Request, State, Verdict, When, Why
 from ..model.view import Answer, View
 
-# Past its grace period a pod has been killed. This long after that, only its finalizers are left.
+# Past its grace period a pod has been killed. This long after that, waiting for it does no good.
 OVERDUE_SECONDS = 60
 # Waits that may last, so that critical pods do not queue behind them.
 _OPEN_ENDED = (Reason.LET_FINISH, Reason.BUDGET, Reason.NAMESPACE_TERMINATING)
@@ -71,12 +71,10 @@ def stays(pod: Pod, view: View) -> Verdict | None:
         return because(Reason.FINALIZER, f"It has stopped. {kept_by_finalizers(pod)}")
     if pod.finished:
         return because(Reason.FINISHED, f"It has finished ({pod.phase}).")
-    if pod.sticky and pod.owner and pod.short_uid not in view.originals.get(pod.owner.uid, [pod.short_uid]):
-        return because(
-            Reason.SUCCESSOR,
-            f"{pod.owner.kind} {pod.owner.name} put it back on this node, and it goes with the node. "
-            "Narrow its tolerations, or drop its nodeName.",
-        )
+    if overdue and view.node.ready != "Unknown":
+        return because(Reason.STUCK, "It is stuck: its grace period is long over. Look at the node's kubelet.")
+    if view.is_successor(pod):
+        return because(Reason.SUCCESSOR, put_back(pod))
     return None
 
 
@@ -114,7 +112,7 @@ def _waits(pod: Pod, view: View, others_moving: bool) -> Verdict | None:
     """Pods whose turn has not come."""
     if not view.has_time(pod):
         return None
-    if pod.let_finish:
+    if pod.may_finish(view.now):
         message = f"{pod.let_finish} asks to let it finish. It is evicted if time runs short."
         return Verdict(pod, State.WAITING, Reason.LET_FINISH, message)
     if others_moving:
@@ -137,6 +135,8 @@ def _goes(pod: Pod, view: View, spent: Spent) -> Verdict:
     if blocked:
         if note and blocked.reason is Reason.BUDGET_NEVER_ALLOWS:
             blocked = replace(blocked, message=f"{blocked.message} {note.message}")
+        if _is_owed_a_request(blocked, view, spent):
+            return replace(blocked, request=_real_request(blocked, request, view))
         return replace(blocked, request=replace(request, when=When.PROBE if by_budgets else When.RETRY))
     if advice.rehearse:  # A dry run spends nothing of a budget.
         if view.answer_for(pod) is Answer.REHEARSED:
@@ -146,12 +146,30 @@ def _goes(pod: Pod, view: View, spent: Spent) -> Verdict:
     return Verdict(pod, State.EVICT, *(advice.confirm.why if advice.confirm else request.why), request)
 
 
+def _is_owed_a_request(blocked: Verdict, view: View, spent: Spent) -> bool:
+    """Some operators move a pod only when they see a real eviction, so each pod gets one when its turn comes."""
+    if blocked.state is not State.BLOCKED or blocked.pod.short_uid in view.asked:
+        return False
+    if blocked.reason.startswith(Reason.BUDGET):
+        # Where our own evictions are using the budget, the pod's turn has not come yet.
+        return not any(name in view.drawn_on or spent[name] for name in map(str, view.guarding(blocked.pod)))
+    return blocked.reason is Reason.WEBHOOK
+
+
+def _real_request(blocked: Verdict, request: Request, view: View) -> Request:
+    attempt = view.attempts.get(blocked.pod.uid)
+    when = When.RETRY if attempt and not attempt.was(Method.DRY_RUN) else When.NOW
+    # A budget that never allows cannot open meanwhile, so there is nothing to confirm.
+    confirm = None if blocked.reason is Reason.BUDGET_NEVER_ALLOWS else request.confirm
+    return Request(Method.EVICT, request.why, when, confirm)
+
+
 def _forced(blocked: Verdict, view: View) -> Verdict:
     """The only way to a deletion, which is the only request that a budget cannot refuse."""
     why = Why(Reason.FORCED, f"Deleted, as on_timeout is force. {blocked.message}")
     attempt = view.attempts.get(blocked.pod.uid)
-    tried = attempt and attempt.verdict.request and attempt.verdict.request.method is Method.DELETE
-    return Verdict(blocked.pod, State.DELETE, *why, Request(Method.DELETE, why, When.RETRY if tried else When.NOW))
+    when = When.RETRY if attempt and attempt.was(Method.DELETE) else When.NOW
+    return Verdict(blocked.pod, State.DELETE, *why, Request(Method.DELETE, why, when))
 
 
 def obstacle(pod: Pod, view: View) -> Verdict | None:

@@ -62,6 +62,8 @@ class Evictor:
             if taken & budgets:
                 continue
             taken |= budgets
+            if verdict.state is State.EVICT and request.method is Method.EVICT:
+                self._fates.drawn_on |= budgets
             self._credit -= repeat
             self._fates[pod].attempt = Attempt(verdict, Answer.IN_FLIGHT, view.versions(pod))
             future = self._pool.submit(self._request, pod, request, view)
@@ -109,6 +111,8 @@ class Evictor:
                 backoff = 2 ** min(fate.refusals, 10) * random.uniform(0.75, 1)
                 fate.retry_at = now + min(max(backoff, retry_after), MAX_BACKOFF)
                 fate.refusals += 1
+            if verdict.state is State.BLOCKED and verdict.request and verdict.request.method is not Method.DRY_RUN:
+                self._fates.refused(verdict)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..model.pod import Pod
 from ..model.record import Record
@@ -25,12 +25,15 @@ class Fate:
     attempt: Attempt | None = None
     refusals: int = 0
     retry_at: float = 0
+    # When it was last seen not to be terminating.
+    seen_running: float = 0
 
 
 class Fates:
     def __init__(self, record: Record) -> None:
         self._record = record
         self._fates = {(entry["namespace"], entry["name"]): Fate(entry) for entry in record.pods}
+        self.drawn_on: set[str] = set()
 
     def __getitem__(self, pod: Pod) -> Fate:
         return self._fates[pod.namespace, pod.name]
@@ -38,8 +41,11 @@ class Fates:
     def entries(self) -> list[PodEntry]:
         return [fate.entry for fate in self._fates.values() if fate.entry]
 
-    def meet(self, pods: Sequence[Pod], now: float) -> dict[str, Attempt]:
-        """Take in the pods that are on the node now, and return their attempts by UID."""
+    def attempts(self) -> dict[str, Attempt]:
+        return {fate.uid: fate.attempt for fate in self._fates.values() if fate.attempt}
+
+    def meet(self, pods: Sequence[Pod], now: float) -> list[Pod]:
+        """Take in the pods that are on the node now, and return them."""
         present = {(pod.namespace, pod.name): pod for pod in pods}
         for key, fate in self._fates.items():
             if key not in present or fate.uid not in ("", present[key].uid):
@@ -51,8 +57,25 @@ class Fates:
                 self._fates[key] = fate = Fate()
             if not fate.uid:
                 fate.uid = pod.uid
-                _recall(fate, pod, now)
-        return {fate.uid: fate.attempt for fate in self._fates.values() if fate.attempt}
+                self._recall(fate, pod, now)
+            if pod.deleted_at is None:
+                fate.seen_running = now
+            elif pod.deleted_at < fate.seen_running + pod.stop_seconds:
+                # If our clock is ahead of the cluster's, that must not cut the pod's grace period short.
+                present[key] = replace(pod, deleted_at=fate.seen_running + pod.stop_seconds)
+        return list(present.values())
+
+    def _recall(self, fate: Fate, pod: Pod, now: float) -> None:
+        """Take over an earlier invocation's refusal, so that retries stay rationed."""
+        reason = self._record.refused.get(pod.short_uid)
+        if reason in (Reason.WEBHOOK, Reason.FORBIDDEN, Reason.BUDGET):
+            message = fate.entry["message"] if fate.entry else "Its last eviction was refused."
+            answer = Answer.NOT_YET if reason == Reason.BUDGET else Answer.REFUSED
+            fate.attempt = Attempt(Verdict(pod, State.BLOCKED, Reason(reason), message), answer)
+            fate.retry_at = now - random.random()
+
+    def refused(self, verdict: Verdict) -> None:
+        self._record.refused = self._record.refused | {verdict.pod.short_uid: verdict.reason.value}
 
     def note(self, verdicts: Sequence[Verdict], now: float) -> list[Verdict]:
         """Bring the record up to date, and return the pods that are newly blocked, or for a new reason."""
@@ -82,14 +105,6 @@ class Fates:
             if entry["state"] in (State.TERMINATING, State.EVICTED):
                 self._record.moved = now
         fate.entry = entry
-
-
-def _recall(fate: Fate, pod: Pod, now: float) -> None:
-    """Take over an earlier invocation's refusal, so that retries stay rationed."""
-    if fate.entry and fate.entry["reason"] in (Reason.WEBHOOK, Reason.FORBIDDEN):
-        refusal = Verdict(pod, State.BLOCKED, Reason(fate.entry["reason"]), fate.entry["message"])
-        fate.attempt = Attempt(refusal, Answer.REFUSED)
-        fate.retry_at = now - random.random()
 
 
 def _our_removal(fate: Fate) -> PodEntry | None:

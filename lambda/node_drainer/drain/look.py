@@ -1,22 +1,27 @@
 """One look at a node: all that the decision step needs. `plan` and the drain both take it, and it writes nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..model.budget import Budget
 from ..model.pod import Pod
-from ..model.view import Attempt, Terms, View
+from ..model.view import Terms, View
 from .decide import stays
+from .fates import Fates
 from .safeguard import Guard, Site
 
 
-def look(
-    site: Site, terms: Terms, guards: Sequence[Guard], pods: Sequence[Pod], attempts: Mapping[str, Attempt]
-) -> View:
-    originals = site.node.mark.get("originals", {}) if site.node.mark else {}
-    view = View(site.clients.clock.now(), terms, site.node, pods, attempts=attempts, originals=originals)
+def look(site: Site, terms: Terms, guards: Sequence[Guard], fates: Fates, pods: Sequence[Pod]) -> View:
+    now = site.clients.clock.now()
+    pods = fates.meet(pods, now)
+    if not site.marked:  # Nothing keeps any pod's replacement off the node.
+        pods = [replace(pod, sticky=True) for pod in pods]
+    originals = site.record.originals | (site.node.mark.get("originals", {}) if site.node.mark else {})
+    view = View(now, terms, site.node, pods, originals=originals, asked=site.record.refused, drawn_on=fates.drawn_on)
     namespaces = {pod.namespace for pod in pods if not stays(pod, view)}
-    view = replace(view, budgets=site.reader.catalog("policy/poddisruptionbudgets", Budget.parse, namespaces))
+    # The API server enforces budgets. We read them only to ask at the right moment, and to explain a refusal.
+    budgets = site.reader.catalog_or_none("policy/poddisruptionbudgets", Budget.parse, namespaces)
+    view = replace(view, budgets=budgets, attempts=fates.attempts())
     if view.rushed:
         return view
     # Each safeguard sees the advice of those before it.

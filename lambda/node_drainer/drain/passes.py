@@ -1,12 +1,13 @@
 """Passes over one marked node. Each looks, decides and acts, and is safe to repeat."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import Event
 
 from ..announce import Herald
 from ..kube import nodes
-from ..kube.cluster import path
+from ..kube.cluster import ClusterError, path
 from ..model.node import Node
 from ..model.pod import Pod
 from ..model.verdict import PENDING, State, Verdict
@@ -62,8 +63,7 @@ class Drain:
         now = self.site.clients.clock.now()
         self._evictor.collect(now)
         self._check_node()
-        pods = self._pods.read(consistent)
-        view = look(self.site, terms, self._guards, pods, self._fates.meet(pods, now))
+        view = look(self.site, terms, self._guards, self._fates, self._pods.read(consistent))
         verdicts = decide(view)
         self._note(view, verdicts)
         if view.rushed:  # No safeguard's slow request may come before these evictions.
@@ -77,12 +77,12 @@ class Drain:
     def _check_node(self) -> None:
         site = self.site
         current = next(iter(self._nodes.read()), None)
-        if current is None or current.instance_id != site.node.instance_id:
+        if current is None or not nodes.is_still(current, site.node):
             raise nodes.NodeGone(site.node.name)
-        site.record.mark = site.node.mark
         if int(current.version) >= int(site.node.version):  # The watch may be behind our own last write.
             site.node = current
-        nodes.mark_of(site.node)
+        if site.marked:
+            site.record.mark = nodes.mark_of(site.node)
 
     def _note(self, view: View, verdicts: Sequence[Verdict]) -> None:
         """Write down what later invocations must know, before any request of this pass is sent."""
@@ -97,18 +97,22 @@ class Drain:
         self._note_originals(view, verdicts)
 
     def _note_originals(self, view: View, verdicts: Sequence[Verdict]) -> None:
-        """Which pods a controller has here, if it can put replacements here. Those must not be evicted in a loop."""
+        """Which pods a family has here, if its replacements can land here. Those must not be evicted in a loop."""
+        site = self.site
+        leaving = [verdict.pod for verdict in verdicts if verdict.pod.sticky and verdict.state in PENDING]
         new: dict[str, list[str]] = {}
-        for verdict in verdicts:
-            pod = verdict.pod
-            if pod.sticky and pod.owner and pod.owner.uid not in view.originals and verdict.state in PENDING:
-                new.setdefault(pod.owner.uid, []).append(pod.short_uid)
-        if new:
-            self.site.node = nodes.amend(
-                self.site.clients.cluster,
-                self.site.node,
-                lambda mark: {**mark, "originals": new | mark.get("originals", {})},
-            )
+        for pod in leaving:
+            for family in set(pod.families) - view.originals.keys():
+                new.setdefault(family, []).append(pod.short_uid)
+        if not new:
+            return
+        site.record.originals = site.record.originals | new
+        site.save()
+        if site.marked and any(pod.owner for pod in leaving):
+            with suppress(ClusterError):  # The mark's copy only matters while the table is down.
+                site.node = nodes.amend(
+                    site.clients.cluster, site.node, lambda mark: {**mark, "originals": new | mark.get("originals", {})}
+                )
 
     def _progress(self, view: View, verdicts: Sequence[Verdict], settled: bool) -> Progress:
         busy = self._evictor.busy or not settled

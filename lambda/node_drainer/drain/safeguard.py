@@ -34,6 +34,8 @@ class Site:
     node: Node
     # Stores the record now, so that what it says survives a kill.
     save: Callable[[], object] = lambda: None
+    # False in a drain that could not mark its node.
+    marked: bool = True
 
 
 class Safeguard:
@@ -108,9 +110,9 @@ class Guard:
             return None
         try:
             answer = call()
-        except (NodeGone, Unmarked, ClusterGone):
-            raise  # These are news about the drain, and no fault of the safeguard.
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
+            if isinstance(error, NodeGone | Unmarked | ClusterGone) and self._safeguard.site.marked:
+                raise  # These are news about the drain, and no fault of the safeguard.
             if _may_pass(error) and not view.rushed and view.now < self._patience_ends(view):
                 self._failing[step] = view.now + RETRY_SECONDS, str(error)
             else:

@@ -7,6 +7,7 @@ import base64
 import json
 import ssl
 from collections.abc import Iterator
+from contextlib import suppress
 from threading import Lock
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -16,15 +17,19 @@ from kubernetes.client.exceptions import ApiException
 from urllib3.exceptions import HTTPError
 
 from ..aws.clients import AWS_ERRORS, Aws, error_code
-from ..clock import Clock
+from ..clock import Clock, within
 from ..model.wire import Json
 
 # Evictions in flight at once. More only queue up in the API server.
 CONCURRENCY = 16
 # EKS honours a token for 15 minutes from its signing.
 TOKEN_SECONDS = 600
-# The API server can spend 10 s on an eviction before it answers.
-TIMEOUT = (3, 15)
+CONNECT_SECONDS = 3
+# These two are for a whole request. A write waits for admission webhooks, which may take 30 s.
+READ_SECONDS = 20
+WRITE_SECONDS = 40
+# For each page of a list, so that one refusal does not throw away all the pages before it.
+READ_ATTEMPTS = 5
 # Small pages bound memory: a node or a pod is about 50 KB once parsed.
 PAGE = 250
 # An outage fails every request. EKS need not hear of each one.
@@ -139,15 +144,9 @@ class Cluster:
         }
         return client.call_api(method, url, headers, body, _request_timeout=timeout).response
 
-    def open(
-        self,
-        method: str,
-        url: str,
-        query: Json,
-        body: Json | None = None,
-        timeout: tuple[float, float] = TIMEOUT,
-    ) -> Any:
-        """Send a request, and return the unread response if it succeeded."""
+    def open(self, method: str, url: str, query: Json, body: Json | None, silence: float) -> Any:
+        """Send a request, and return the unread response if it succeeded. It may be silent for that long."""
+        timeout = (CONNECT_SECONDS, silence)
         target = f"{url}?{urlencode(query)}" if query else url
         try:
             client = self._client
@@ -171,17 +170,49 @@ class Cluster:
             raise ClusterError(f"cannot reach cluster {self.name}: {_cause(error)}") from error
         return response
 
-    def request(self, method: str, url: str, body: Json | None = None, **query: Any) -> Json:
-        response = self.open(method, url, query, body)
+    def watch(self, url: str, query: Json, silence: float) -> Any:
         try:
-            return dict(json.loads(response.data))
+            return within(READ_SECONDS, lambda: self.open("GET", url, query, None, silence))
+        except TimeoutError:
+            raise ClusterError(f"cluster {self.name} did not answer within {READ_SECONDS} s") from None
+
+    def request(self, method: str, url: str, body: Json | None = None, **query: Any) -> Json:
+        seconds = READ_SECONDS if method == "GET" else WRITE_SECONDS
+        response: Any = None
+
+        def exchange() -> Any:
+            nonlocal response
+            response = self.open(method, url, query, body, seconds)
+            return json.loads(response.data)
+
+        try:
+            answer = within(seconds, exchange)
+        except TimeoutError:
+            with suppress(AttributeError, OSError, ValueError, RuntimeError):
+                response.shutdown()
+            raise ClusterError(f"cluster {self.name} did not answer within {seconds} s") from None
         except (HTTPError, ValueError) as error:
-            raise ClusterError(f"cluster {self.name} broke off its answer: {_cause(error)}") from error
+            raise ClusterError(f"cluster {self.name} gave a broken answer: {_cause(error)}") from error
+        if not isinstance(answer, dict) or not {"kind", "metadata"} <= set(answer):
+            raise ClusterError(f"cluster {self.name} gave an answer that is no Kubernetes object")
+        return answer
+
+    def _read(self, url: str, **query: Any) -> Json:
+        """Ask again when told to slow down, and after any passing failure in the middle of a list."""
+        for _ in range(READ_ATTEMPTS - 1):
+            try:
+                return self.request("GET", url, **query)
+            except ClusterError as error:
+                passing = error.status == 0 or error.status >= 500
+                if error.status != 429 and not (passing and query.get("continue")):
+                    raise
+                self._clock.wait(min(error.retry_after, 2) or 0.5)
+        return self.request("GET", url, **query)
 
     def get(self, url: str) -> Json | None:
         """The object, or None if the cluster says that there is none."""
         try:
-            return self.request("GET", url)
+            return self._read(url)
         except ClusterError as error:
             # A 404 that names no object is a proxy's, or a server's that is still starting.
             if error.status == 404 and error.details.get("name"):
@@ -191,7 +222,9 @@ class Cluster:
     def pages(self, url: str, **query: Any) -> Iterator[Json]:
         query = {"limit": PAGE} | query
         while True:
-            page = self.request("GET", url, **query)
+            page = self._read(url, **query)
+            if "items" not in page:
+                raise ClusterError(f"cluster {self.name} answered a list with a {page['kind']}")
             query["continue"] = page["metadata"].get("continue")
             yield page
             if not query["continue"]:
@@ -216,6 +249,6 @@ def _refusal(response: Any) -> ClusterError:
     return ClusterError(
         str(status.get("message") or f"HTTP {response.status}").strip()[:500],
         response.status,
-        status.get("details"),
+        status["details"] if isinstance(status.get("details"), dict) else None,
         int(retry_after) if retry_after.isdigit() else 0,
     )

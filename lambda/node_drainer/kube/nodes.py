@@ -6,7 +6,7 @@ from typing import Any
 
 from ..clock import from_text, to_text
 from ..model.mark import ANNOTATION, EXCLUDE, FORMAT_VERSION, MARKED, TAINT, Before, Mark
-from ..model.node import Node, Taint
+from ..model.node import Machine, Node, Taint
 from ..model.record import Record
 from ..model.wire import Json
 from .cluster import Cluster, ClusterError, path
@@ -32,15 +32,28 @@ def scan(cluster: Cluster, **query: Any) -> Iterable[Node]:
     return map(Node.parse, cluster.each(path("nodes"), **query))
 
 
-def by_name(cluster: Cluster, instance_id: str, names: Iterable[str]) -> Node | None:
-    """A name is only a guess, since addresses are reused. The providerID decides."""
-    guesses = (get(cluster, name) for name in dict.fromkeys([*names, instance_id]) if name)
-    return next((node for node in guesses if node and node.instance_id == instance_id), None)
+def by_name(cluster: Cluster, machine: Machine, known: str = "") -> Node | None:
+    """A name is only a guess, since addresses are reused."""
+    names = dict.fromkeys([known, machine.dns_name, machine.instance_id])
+    guesses = (get(cluster, name) for name in names if name)
+    return next((node for node in guesses if node and machine.runs(node)), None)
 
 
-def find(cluster: Cluster, instance_id: str, names: Iterable[str]) -> Node | None:
-    named = by_name(cluster, instance_id, names)
-    return named or next((node for node in scan(cluster) if node.instance_id == instance_id), None)
+def find(cluster: Cluster, machine: Machine, known: str = "") -> Node | None:
+    """`known` is the name that an earlier search found, or that a person gave."""
+    named = by_name(cluster, machine, known)
+    if named and (named.ready == "True" or named.name == known):
+        return named
+    # A kubelet that registers under a new name leaves a stale Node behind, and the pods run on the new one.
+    found = []
+    unidentified = False
+    for node in scan(cluster):
+        unidentified |= not node.instance_id
+        if machine.runs(node):
+            found.append(node)
+    if not found and unidentified and not machine.dns_name:
+        raise ClusterError("some nodes have no providerID, and EC2 did not say which of them is this instance")
+    return max(found, key=lambda node: (node.ready == "True", node.ready != "Unknown", node.created), default=None)
 
 
 def update(cluster: Cluster, node: Node, change: Callable[[Node], Json | None]) -> Node:
@@ -59,10 +72,14 @@ def update(cluster: Cluster, node: Node, change: Callable[[Node], Json | None]) 
             if error.status not in (404, 409) or not attempts_left:
                 raise
         current = get(cluster, node.name)
-        if current is None or current.instance_id != node.instance_id:
+        if current is None or not is_still(current, node):
             raise NodeGone(node.name)
         node = current
     return node
+
+
+def is_still(current: Node, node: Node) -> bool:
+    return current.uid == node.uid and current.instance_id in ("", node.instance_id or current.instance_id)
 
 
 def set_taint(cluster: Cluster, node: Node, taint: Taint, wanted: bool) -> Node:
@@ -78,7 +95,7 @@ def set_taint(cluster: Cluster, node: Node, taint: Taint, wanted: bool) -> Node:
 def mark_of(node: Node) -> Mark:
     """The mark of a node that should be draining. Raises Unmarked if it is not."""
     if node.mark is None or not node.draining:
-        raise Unmarked(node.name)
+        raise Unmarked(f"node {node.name} is not marked")
     return node.mark
 
 
@@ -103,11 +120,16 @@ def mark_for(node: Node, record: Record, installation: str, now: float) -> Mark:
     # What a person marked stays marked until a person undoes it.
     cause = "manual" if known and known["cause"] == "manual" else record.cause
     if known and from_text(known["time"]) >= int(record.started):
-        return {**known, "installation": installation, "cause": cause}
-    # Of an earlier drain's marks, only the state to go back to still counts.
-    before = known["before"] if known else Before(cordoned=node.cordoned and not node.has_any_mark)
-    time = to_text(max(now, record.started))
-    return {"version": FORMAT_VERSION, "time": time, "before": before, "installation": installation, "cause": cause}
+        mark: Mark = {**known, "installation": installation, "cause": cause}
+    else:  # Of an earlier drain's marks, only the state to go back to still counts.
+        before = known["before"] if known else Before(cordoned=node.cordoned and not node.has_any_mark)
+        time = to_text(max(now, record.started))
+        mark = {"version": FORMAT_VERSION, "time": time, "before": before, "installation": installation, "cause": cause}
+    if not node.provider_id:
+        mark["instance_id"] = record.instance_id
+    if record.cause == "spot":
+        mark["spot_deadline"] = record.deadline
+    return mark
 
 
 def marking(node: Node, mark: Mark) -> Json:

@@ -9,13 +9,17 @@ from typing import Any, Generic, TypeVar
 
 from urllib3.exceptions import HTTPError
 
+from ..clock import Clock
 from ..model.wire import Json
-from .cluster import Cluster
+from .cluster import Cluster, ClusterError
 
 T = TypeVar("T")
 
 # The slow timer: a watch can die without a word, so each ends after this long and the copy is listed anew.
 WATCH_SECONDS = 60
+# Where a watch cannot be had, the objects are listed this often, and a watch is tried again this often.
+POLL_SECONDS = 2
+REWATCH_SECONDS = 30
 
 
 class Mirror(Generic[T]):
@@ -26,9 +30,16 @@ class Mirror(Generic[T]):
     """
 
     def __init__(
-        self, cluster: Cluster, url: str, parse: Callable[[Json], T | None], wake: Event | None, **query: str
+        self,
+        cluster: Cluster,
+        clock: Clock,
+        url: str,
+        parse: Callable[[Json], T | None],
+        wake: Event | None,
+        **query: str,
     ) -> None:
         self._cluster = cluster
+        self._clock = clock
         self._url = url
         self._parse = parse
         self._wake = wake
@@ -36,6 +47,7 @@ class Mirror(Generic[T]):
         self._lock = Lock()
         self._objects: dict[str, T] = {}
         self._response: Any = None
+        self._listed_at = self._watch_failed_at = float("-inf")
         # Grows whenever the copy may have changed.
         self.changes = 0
 
@@ -50,11 +62,19 @@ class Mirror(Generic[T]):
 
     def refresh(self) -> None:
         """List the objects, unless a watch is keeping them current."""
-        if self._response is not None or (self._wake is None and self.changes):
-            return
-        version = self._list()
-        if self._wake:
-            self._start(version, self._wake)
+        age = self._clock.now() - self._listed_at
+        if self._wake is None:
+            if not self.changes:
+                self._list()
+        elif self._clock.now() - self._watch_failed_at < REWATCH_SECONDS:
+            if age >= POLL_SECONDS:
+                self._list()
+        elif self._response is None or age > 2 * WATCH_SECONDS:  # The server should have ended it by now.
+            version = self._list()
+            try:
+                self._start(version, self._wake)
+            except ClusterError:
+                self._watch_failed_at = self._clock.now()
 
     def _list(self) -> str:
         """Returns the version of the list."""
@@ -66,18 +86,19 @@ class Mirror(Generic[T]):
                 if parsed is not None:
                     objects[raw["metadata"]["uid"]] = parsed
         self._objects = objects
+        self._listed_at = self._clock.now()
         self.changes += 1
         return str(page["metadata"]["resourceVersion"])
 
     def _start(self, version: str, wake: Event) -> None:
         query = self._query | {"watch": "1", "resourceVersion": version, "timeoutSeconds": WATCH_SECONDS}
-        self._response = self._cluster.open("GET", self._url, query, timeout=(3, WATCH_SECONDS + 5))
+        self._response = self._cluster.watch(self._url, query, silence=WATCH_SECONDS + 5)
         Thread(target=self._follow, args=(self._response, wake), daemon=True).start()
 
     def _follow(self, response: Any, wake: Event) -> None:
         began = time.monotonic()
         try:
-            with suppress(HTTPError, OSError, ValueError):
+            with suppress(HTTPError, OSError, ValueError, KeyError, TypeError):
                 for event in map(json.loads, response):
                     if event["type"] == "ERROR":  # Such as 410, which arrives inside HTTP 200.
                         break

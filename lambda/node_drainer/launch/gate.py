@@ -8,7 +8,7 @@ from ..clients import Clients
 from ..clock import persist
 from ..kube import nodes, pods
 from ..kube.cluster import ClusterError, ClusterGone
-from ..model.node import Node
+from ..model.node import Machine, Node
 from ..model.result import Ending, Outcome, Result
 from . import fitness
 
@@ -26,7 +26,8 @@ class Gate:
         self._clients = clients
         self._lease = lease
         self._record = lease.record
-        self._state = self._dns_name = ""
+        self._state = ""
+        self._machine = Machine(lease.record.instance_id)
         self._scanned = clients.clock.now()
 
     def step(self) -> Step:
@@ -65,12 +66,13 @@ class Gate:
 
     def _find(self, thorough: bool) -> Node | None:
         clients, record = self._clients, self._record
-        self._dns_name = self._dns_name or groups.machine(clients.aws, record.instance_id).dns_name
+        if not self._machine.dns_name:
+            self._machine = groups.machine(clients.aws, record.instance_id)
         search = nodes.by_name
         if thorough or clients.clock.now() - self._scanned >= SCAN_SECONDS:
             search = nodes.find
             self._scanned = clients.clock.now()
-        node = search(clients.cluster, record.instance_id, [record.node, self._dns_name])
+        node = search(clients.cluster, self._machine, record.node)
         if node:
             record.node = node.name
         return node

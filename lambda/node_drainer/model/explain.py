@@ -18,6 +18,11 @@ def kept_by_finalizers(pod: Pod) -> str:
     return f"Finalizer {', '.join(pod.finalizers)} keeps it; look at the controller that owns that finalizer."
 
 
+def put_back(pod: Pod) -> str:
+    who = f"{pod.owner.kind} {pod.owner.name}" if pod.owner else "Something"
+    return f"{who} put it back on this node, and it goes with the node. Narrow its tolerations, or drop its nodeName."
+
+
 def by_budget(pod: Pod, budget: Budget) -> Verdict:
     name = f"Budget {budget}"
     if not budget.current:

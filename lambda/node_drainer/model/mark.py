@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Annotated, NotRequired
 
+from annotated_types import Interval
 from pydantic import AfterValidator, ConfigDict, OnErrorOmit, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
@@ -42,6 +43,11 @@ class Mark(TypedDict):
     # The node's place among the draining nodes, and the Deployment's version after each pod's restart.
     turn: NotRequired[OnErrorOmit[int]]
     restarts: NotRequired[OnErrorOmit[dict[str, int]]]
+    # Only on a node that has no providerID to say so.
+    instance_id: NotRequired[OnErrorOmit[str]]
+    # These two stand in for the record while the table is down.
+    spot_deadline: NotRequired[OnErrorOmit[Annotated[float, Interval(ge=0, lt=2**33)]]]
+    announced: NotRequired[OnErrorOmit[bool]]
 
 
 @cache

@@ -18,7 +18,9 @@ UNREACHABLE_SECONDS = 120
 class Node:
     name: str
     uid: str = ""
-    instance_id: str = ""
+    provider_id: str = ""
+    created: float = 0
+    addresses: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
     # Only ours.
     annotations: Mapping[str, str] = field(default_factory=dict)
@@ -38,7 +40,9 @@ class Node:
         return cls(
             name=metadata["name"],
             uid=metadata["uid"],
-            instance_id=spec.get("providerID", "").rpartition("/")[2],
+            provider_id=spec.get("providerID", ""),
+            created=from_text(metadata["creationTimestamp"]),
+            addresses=tuple(each["address"] for each in status.get("addresses", ()) if each["type"] == "InternalIP"),
             labels=metadata.get("labels", {}),
             annotations={key: value for key, value in annotations.items() if key.startswith("node-drainer/")},
             taints=tuple(spec.get("taints", ())),
@@ -49,6 +53,10 @@ class Node:
             volumes=tuple(volume["name"] for volume in status.get("volumesAttached", ())),
             version=metadata["resourceVersion"],
         )
+
+    @property
+    def instance_id(self) -> str:
+        return self.provider_id.rpartition("/")[2] or (self.mark.get("instance_id", "") if self.mark else "")
 
     def has_taint(self, key: str) -> bool:
         return any(taint["key"] == key for taint in self.taints)
@@ -71,6 +79,24 @@ class Node:
     @property
     def has_any_mark(self) -> bool:
         return self.mark is not None or self.has_taint(TAINT["key"]) or MARKED in self.labels
+
+
+@dataclass(frozen=True)
+class Machine:
+    """An instance as EC2 sees it. The defaults stand for not knowing."""
+
+    instance_id: str
+    dns_name: str = ""
+    address: str = ""
+    launched: float = float("inf")
+    gone: bool = False
+
+    def runs(self, node: Node) -> bool:
+        if node.instance_id or node.name == self.instance_id:
+            return node.instance_id in ("", self.instance_id)
+        # Addresses are reused, so an old node with ours may be left from another instance.
+        has_our_address = node.name == self.dns_name or self.address in node.addresses
+        return has_our_address and (node.ready == "True" or node.created >= int(self.launched))
 
 
 def tolerates(tolerations: Iterable[Json], taint: Taint) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from zlib import crc32
 
 from ..clock import from_text
 from .mark import TAINT
@@ -13,6 +14,9 @@ CRITICAL_PRIORITY = 2_000_000_000
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 # On the template of a Deployment that we restarted, and so on its new pods.
 RESTARTED = "node-drainer/restarted-for"
+# Long enough to pull a large image.
+START_SECONDS = 1800
+_STARTING = ("ContainerCreating", "PodInitializing")
 _LET_FINISH = {
     "karpenter.sh/do-not-disrupt": ("true",),
     "cluster-autoscaler.kubernetes.io/safe-to-evict": ("false", "on-completion"),
@@ -39,6 +43,8 @@ class Pod:
     grace: int = 30
     # When its grace period ends, once it is being deleted.
     deleted_at: float | None = None
+    # The grace period that its deletion gave it.
+    stop_seconds: int = 0
     finalizers: tuple[str, ...] = ()
     mirror: bool = False
     critical: bool = False
@@ -49,6 +55,11 @@ class Pod:
     empty_dir: bool = False
     claims: tuple[str, ...] = ()
     restarted: str = ""
+    generate_name: str = ""
+    # Since when it has been Pending with no container running.
+    idle_since: float | None = None
+    # A container cannot start, or keeps crashing.
+    failing: bool = False
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -57,6 +68,19 @@ class Pod:
     def short_uid(self) -> str:
         """Enough of the UID to tell a node's pods apart, and small enough for an annotation."""
         return self.uid[:13]
+
+    @property
+    def families(self) -> list[str]:
+        """What it would share with a replacement. Without a controller, that is its name or its labels."""
+        if self.owner:
+            return [self.owner.uid]
+        by_labels = [f"{self.namespace}/{crc32(repr(sorted(self.labels.items())).encode())}"] if self.labels else []
+        return [f"{self.namespace}/{self.generate_name or self.name}", *by_labels]
+
+    def may_finish(self, now: float) -> bool:
+        """It asks to be left to finish, and it runs or is on its way."""
+        never_started = self.idle_since is not None and now - self.idle_since > START_SECONDS
+        return bool(self.let_finish) and not self.failing and not never_started
 
     @property
     def serving(self) -> bool:
@@ -78,6 +102,9 @@ class Pod:
         pinned = any(
             "f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in metadata.get("managedFields", ())
         )
+        containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+        states = [each.get("state", {}) for each in containers]
+        idle = status.get("phase", "Pending") == "Pending" and not any("running" in state for state in states)
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
@@ -89,6 +116,7 @@ class Pod:
             ready=any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ())),
             grace=spec.get("terminationGracePeriodSeconds", 30),
             deleted_at=from_text(metadata["deletionTimestamp"]) if "deletionTimestamp" in metadata else None,
+            stop_seconds=metadata.get("deletionGracePeriodSeconds", 0),
             finalizers=tuple(metadata.get("finalizers", ())),
             mirror="kubernetes.io/config.mirror" in annotations,
             critical=spec.get("priority", 0) >= CRITICAL_PRIORITY,
@@ -97,4 +125,7 @@ class Pod:
             empty_dir=any("emptyDir" in each for each in volumes),
             claims=tuple(claims),
             restarted=annotations.get(RESTARTED, ""),
+            generate_name="" if owner else metadata.get("generateName", ""),
+            idle_since=from_text(status.get("startTime") or metadata["creationTimestamp"]) if idle else None,
+            failing=any(state.get("waiting", {}).get("reason") not in (None, *_STARTING) for state in states),
         )

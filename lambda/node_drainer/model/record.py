@@ -1,13 +1,17 @@
 """What is known of one action. It is kept outside the cluster, so that deadlines hold while the cluster is down."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from annotated_types import Interval
 
 from . import timing
 from .mark import Mark
 from .verdict import PodEntry
 
 Cause = Literal["termination", "spot", "manual", "launch"]
+# Seconds since 1970. The bounds keep a damaged record from holding a time that cannot be printed.
+Moment = Annotated[float, Interval(ge=0, lt=2**33)]
 
 
 def key_of(instance_id: str, cause: Cause) -> str:
@@ -25,8 +29,8 @@ class Record:
     instance_id: str
     group: str
     cause: Cause
-    started: float
-    deadline: float
+    started: Moment
+    deadline: Moment
     # When the action was first seen to be open.
     opened: float
     # Our hook holds the instance.
@@ -53,6 +57,12 @@ class Record:
     emptied: float | None = None
     # A copy of the node's mark, in case someone strips it.
     mark: Mark | None = None
+    # For each family of pods whose replacements can land on the node, the pods that it had there to begin with.
+    originals: dict[str, list[str]] = field(default_factory=dict)
+    # The reason for each pod whose eviction was refused, however many there are.
+    refused: dict[str, str] = field(default_factory=dict)
+    # The names of the node's volume attachments.
+    attachments: list[str] = field(default_factory=list)
     # The safeguards that failed, and why.
     without: dict[str, str] = field(default_factory=dict)
     # The claims of the pods that leave, as namespace/name.
@@ -64,7 +74,7 @@ class Record:
 
     @property
     def revision(self) -> str:
-        return f"{self.holder} {self.lease_until}"
+        return f"{self.holder} {float(self.lease_until)}"
 
     @property
     def decided(self) -> bool:

@@ -4,6 +4,8 @@
 SWEEP = 75
 # With a sweep each minute, work resumes within 90 s of a kill. That leaves room for a sweep that is late.
 LEASE = 30
+# With no lease in the table, each sweep starts an invocation. Each stays just under a minute, so none pile up.
+UNLEASED = 55
 # Two renewals in a row may fail before the lease is lost.
 RENEW = 10
 # Changes are saved sooner than that, so that people can follow them.

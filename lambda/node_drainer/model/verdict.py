@@ -33,6 +33,7 @@ class Reason(StrEnum):
     SKIPPED = "skipped"
     SUCCESSOR = "successor"
     FINALIZER = "finalizer"
+    STUCK = "stuck"
     NODE_UNREACHABLE = "node-unreachable"
     CRITICAL = "critical"
     LET_FINISH = "let-finish"

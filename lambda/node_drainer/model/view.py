@@ -1,6 +1,6 @@
 """What the decision step is given: the terms of the drain, and the node as one look sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -9,7 +9,7 @@ from .catalog import Catalog
 from .node import Node
 from .pod import Pod
 from .selector import Selector
-from .verdict import Confirm, State, Verdict, Why
+from .verdict import Confirm, Method, State, Verdict, Why
 
 # Time for a last-moment eviction to reach the kubelet.
 MARGIN_SECONDS = 5
@@ -53,6 +53,9 @@ class Attempt:
     answer: Answer
     # `View.versions` at the time. Until a budget's changes, it does not reflect this attempt.
     versions: tuple[str, str] = ("", "")
+
+    def was(self, method: Method) -> bool:
+        return self.verdict.request is not None and self.verdict.request.method is method
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,8 +105,11 @@ class View:
     # These two are by UID.
     attempts: Mapping[str, Attempt] = field(default_factory=dict)
     advice: Mapping[str, Advice] = field(default_factory=dict)
-    # For each controller whose replacements can land here, the pods that it had here to begin with.
+    # For each family of pods whose replacements can land here, the pods that it had here to begin with.
     originals: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # The short UIDs of the pods whose real eviction has been refused, and the budgets that our evictions have used.
+    asked: Container[str] = ()
+    drawn_on: Container[str] = ()
 
     @property
     def unreachable(self) -> bool:
@@ -123,6 +129,12 @@ class View:
         if advice is None:
             return NO_ADVICE
         return advice if self.has_time(pod) else Advice(note=advice.note)
+
+    def is_successor(self, pod: Pod) -> bool:
+        """Whether it took the place of a pod that was here when we began to evict its family."""
+        return pod.sticky and any(
+            pod.short_uid not in self.originals[family] for family in pod.families if family in self.originals
+        )
 
     def answer_for(self, pod: Pod) -> Answer | None:
         attempt = self.attempts.get(pod.uid)

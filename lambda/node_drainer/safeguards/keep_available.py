@@ -8,7 +8,6 @@ from ..drain.safeguard import Safeguard, Site
 from ..kube import nodes, pods
 from ..kube.cluster import ClusterError, path
 from ..model.deployment import Deployment, name_of
-from ..model.mark import MARKED
 from ..model.pod import RESTARTED, Pod
 from ..model.verdict import Confirm, Reason, Verdict, Why
 from ..model.view import Advice, View
@@ -97,10 +96,15 @@ class KeepAvailable(Safeguard):
         turn = node.mark.get("turn") if node.mark else None
         if turn is None:
             return False
-        draining = nodes.scan(cluster, labelSelector=MARKED)
-        ahead = {node.name, *(each.name for each in draining if not each.mark or each.mark.get("turn", 0) <= turn)}
-        replicas = pods.scan(cluster, deployment.namespace, labelSelector=deployment.selector.to_text(), limit=50)
-        return any(pod.serving and pod.node not in ahead and name_of(pod) == deployment.name for pod in replicas)
+        ahead = {node.name}
+        for pod in pods.scan(cluster, deployment.namespace, labelSelector=deployment.selector.to_text(), limit=20):
+            if pod.serving and name_of(pod) == deployment.name and pod.node not in ahead:
+                # The node is read after the pod. If it is not ahead of us now, its drain has not taken that pod.
+                home = nodes.get(cluster, pod.node)
+                if home and (not home.has_any_mark or (home.mark and home.mark.get("turn", 0) > turn)):
+                    return True
+                ahead.add(pod.node)
+        return False
 
     def _restart(self, pod: Pod, deployment: Deployment) -> None:
         site, mark = self.site, nodes.mark_of(self.site.node)

@@ -12,7 +12,7 @@ from itertools import islice
 from ..drain.decide import obstacle, stays
 from ..drain.safeguard import Safeguard
 from ..kube import nodes
-from ..kube.cluster import path
+from ..kube.cluster import ClusterError, path
 from ..model.mark import EXCLUDE, MARKED
 from ..model.node import Node
 from ..model.pod import Pod
@@ -25,6 +25,7 @@ from ..settings import Settings
 # Nodes that a load balancer could still send traffic to. Those that are draining do not count, and as each
 # drain marks its node before it asks, two cannot each rely on the other.
 OTHER_TARGETS = f"!{EXCLUDE},!{MARKED},eks.amazonaws.com/compute-type!=fargate"
+WITH_NODE_PORTS = {"fieldSelector": "spec.type!=ClusterIP"}
 LOOK_AGAIN_SECONDS = 15
 _AWS = "service.beta.kubernetes.io/aws-load-balancer-"
 _AFTER_THE_HOLD = Why(Reason.LOAD_BALANCER, "It is evicted once load balancers have let go of the node.")
@@ -111,14 +112,24 @@ class LoadBalancerHold(Safeguard):
     def _applies(self) -> bool:
         """Whether the node should leave load balancers early. The last one that can take traffic should not."""
         reader = self.site.reader
-        if not reader.once("routing", self._any_service_routes):
+        if reader.once("routing", self._routing_query) is None:
             return False
         if self._ends() is not None:
             return True
         return any(name != self.site.node.name for name in reader.once("targets", self._targets, LOOK_AGAIN_SECONDS))
 
-    def _any_service_routes(self) -> bool:
-        return any(map(routes_through_nodes, self.site.clients.cluster.each(path("services"))))
+    def _routing_query(self) -> dict[str, str] | None:
+        """How to list the Services that can route through nodes. None if there is no such Service."""
+
+        def any_routes(query: dict[str, str]) -> bool:
+            return any(map(routes_through_nodes, self.site.clients.cluster.each(path("services"), limit=20, **query)))
+
+        try:
+            return WITH_NODE_PORTS if any_routes(WITH_NODE_PORTS) else None
+        except ClusterError as error:
+            if error.status != 400:  # Kubernetes before 1.31 cannot select Services by type.
+                raise
+        return {} if any_routes({}) else None
 
     def _targets(self) -> list[str]:
         """Two are enough, since in a plan one of them may be this node."""
@@ -128,7 +139,9 @@ class LoadBalancerHold(Safeguard):
     def _local_pods(self, view: View) -> list[Pod]:
         """The pods that must not go before the node has left load balancers."""
         serving = [pod for pod in view.pods if pod.serving and not stays(pod, view)]
-        services = self.site.reader.catalog("services", LocalService.parse, {pod.namespace for pod in serving}, False)
+        reader, namespaces = self.site.reader, {pod.namespace for pod in serving}
+        query = reader.once("routing", self._routing_query) or {}
+        services = reader.catalog("services", LocalService.parse, namespaces, False, **query)
         by_service = defaultdict(list)
         for pod in serving:
             for service in services.selecting(pod):
@@ -147,7 +160,7 @@ class LoadBalancerHold(Safeguard):
 
 
 def _must_stay(pod: Pod, view: View) -> bool:
-    if pod.let_finish and view.has_time(pod):
+    if pod.may_finish(view.now) and view.has_time(pod):
         return True
     verdict = obstacle(pod, view)
     return verdict is not None and verdict.state is State.BLOCKED

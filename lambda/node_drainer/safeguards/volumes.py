@@ -3,47 +3,84 @@
 If the instance goes first, Kubernetes takes six minutes to give a volume up, and the replacement pod stalls.
 """
 
+import hashlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..drain.safeguard import Safeguard
 from ..kube.cluster import path
+from ..model.node import Node
 from ..model.verdict import PENDING, Verdict
 from ..model.view import View, Wait
 from ..model.wire import Json
 
 DETACH_SECONDS = 120
+_ATTACHMENTS = path("storage.k8s.io/volumeattachments")
+_CSI = "kubernetes.io/csi/"
+
+
+class Attachment(NamedTuple):
+    node: str
+    volume: str
+    detaching: bool
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Attachment":
+        spec, metadata = raw["spec"], raw["metadata"]
+        volume = spec["source"].get("persistentVolumeName", metadata["name"])
+        return cls(spec["nodeName"], volume, "deletionTimestamp" in metadata)
 
 
 class Volumes(Safeguard):
     name = "the wait for volumes"
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
-        """Once a pod has gone, nothing says which volumes it had."""
+        """Once a pod has gone nothing says which claims it had, and a node drops a volume before it has detached."""
         record = self.site.record
         leaving = [verdict.pod for verdict in verdicts if verdict.state in PENDING]
-        claims = {f"{pod.namespace}/{name}" for pod in leaving for name in pod.claims}
-        if not claims <= set(record.claims):
-            record.claims = sorted(claims.union(record.claims))
+        claims = sorted({f"{pod.namespace}/{name}" for pod in leaving for name in pod.claims}.union(record.claims))
+        attachments = sorted(_attachment_names(view.node).union(record.attachments))
+        if (claims, attachments) != (record.claims, record.attachments):
+            record.claims = claims
+            record.attachments = attachments
             self.site.save()
 
     def wait(self, view: View) -> Wait | None:
         record = self.site.record
         if record.emptied is None or view.now >= record.emptied + DETACH_SECONDS:
             return None
-        if not record.claims and not view.node.volumes:
+        attached = [each for each in self._attachments() if each.node == view.node.name]
+        if not attached:
             return None
-        attached = self.site.reader.mirror(path("storage.k8s.io/volumeattachments"), self._volume_here).read()
+        # A volume that a pod which stays has too is not going to detach.
         staying = [pod for pod in view.pods if not pod.finished and pod.deleted_at is None]
-        kept = {self._volume_of(pod.namespace, name) for pod in staying for name in pod.claims} if attached else set()
-        detaching = sorted(set(attached) - kept)
-        if not detaching:
-            return None
-        return Wait(f"volume {', '.join(detaching[:5])} to detach", record.emptied + DETACH_SECONDS)
+        kept = {f"{pod.namespace}/{name}" for pod in staying for name in pod.claims}
+        freed = {self._claim(name).get("volumeName") for name in record.claims if name not in kept}
+        volumes = sorted(each.volume for each in attached if each.detaching or each.volume in freed)
+        return Wait(f"volume {', '.join(volumes[:5])} to detach", record.emptied + DETACH_SECONDS) if volumes else None
 
-    def _volume_here(self, attachment: Json) -> str | None:
-        spec = attachment["spec"]
-        return spec["source"].get("persistentVolumeName") if spec["nodeName"] == self.site.node.name else None
+    def _attachments(self) -> list[Attachment]:
+        """They can be selected only by name. Only if the node named none is there a reason to list them all."""
+        record, reader = self.site.record, self.site.reader
+        mirrors = [
+            reader.mirror(_ATTACHMENTS, Attachment.parse, fieldSelector=f"metadata.name={name}")
+            for name in record.attachments
+        ]
+        if not mirrors and any(self._is_a_disk(name) for name in record.claims):
+            mirrors = [reader.mirror(_ATTACHMENTS, Attachment.parse)]
+        return [attachment for mirror in mirrors for attachment in mirror.read()]
 
-    def _volume_of(self, namespace: str, claim_name: str) -> str:
-        claim = self.site.reader.get(path("persistentvolumeclaims", namespace, claim_name))
-        return str(claim["spec"].get("volumeName", "")) if claim else ""
+    def _is_a_disk(self, claim: str) -> bool:
+        return any(mode.startswith("ReadWriteOnce") for mode in self._claim(claim).get("accessModes", ()))
+
+    def _claim(self, name: str) -> Json:
+        claim = self.site.reader.get(path("persistentvolumeclaims", *name.split("/")))
+        return dict(claim["spec"]) if claim else {}
+
+
+def _attachment_names(node: Node) -> set[str]:
+    """Kubernetes names an attachment after the volume's handle, its driver and the node."""
+    volumes = (volume.removeprefix(_CSI).partition("^") for volume in node.volumes if volume.startswith(_CSI))
+    return {
+        "csi-" + hashlib.sha256(f"{handle}{driver}{node.name}".encode()).hexdigest() for driver, _, handle in volumes
+    }

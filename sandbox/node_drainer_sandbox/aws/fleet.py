@@ -66,6 +66,10 @@ class Instance:
     # Workload pods that were running when it lost power.
     killed: list[str] = field(default_factory=list)
 
+    @property
+    def address(self) -> str:
+        return self.dns_name.partition(".")[0].removeprefix("ip-").replace("-", ".")
+
 
 @dataclass
 class Action:

@@ -171,6 +171,7 @@ class Ec2:
             {
                 "InstanceId": each.id,
                 "PrivateDnsName": "" if each.power == "terminated" else each.dns_name,
+                "PrivateIpAddress": None if each.power == "terminated" else each.address,
                 "State": {"Name": each.power},
                 "LaunchTime": moment(each.launched),
             }

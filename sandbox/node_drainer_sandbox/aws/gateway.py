@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import re
+import uuid
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -80,6 +81,7 @@ class Gateway:
         except AwsError as error:
             response = _error_response(service, error)
         if response is not None:
+            response.headers["x-amzn-RequestId"] = str(uuid.uuid4())
             return response(environ, start_response)
         with self._table_lock if service == "dynamodb" else nullcontext():
             return list(self._moto(environ, start_response))
