@@ -110,7 +110,8 @@ class World:
         self.namespace = f"test-{next(_numbers)}"
         self.kube.create({"kind": "Namespace", "metadata": {"name": self.namespace}})
         self.clock = JumpingClock(box.clock)
-        self.overrides = {}
+        # Most tests have nowhere for their pods to go. Those about these two waits turn them on.
+        self.overrides = {"replacement_wait": "0s", "recovery_timeout": "0s"}
         self._runtime, self._redeployed = None, False
         self._clocks = [self.clock]
         self._invocations, self._drains = [], []

@@ -138,7 +138,7 @@ def drain(context: typer.Context, node: Node) -> None:
     answer = session.connection.command("drain", wait=False, **_target(node))
     if answer["outcome"] == "in-progress":
         answer = follow.until_finished(session.connection, session.terminal, answer)
-    session.end(answer, "one", answer["outcome"] == "drained")
+    session.end(answer, "one", answer["outcome"] == "drained" and answer.get("recovered") is not False)
 
 
 @app.command(epilog=SHARED)
@@ -162,6 +162,18 @@ def complete(context: typer.Context, node: Node, yes: Yes = False) -> None:
     session.terminal.confirm(f"Let {node} go now? Pods still on it are killed, whatever their budgets say.", yes)
     answer = session.connection.command("complete", **_target(node))
     session.end(answer, "one", answer["outcome"] == "released")
+
+
+@app.command(epilog=SHARED)
+def extend(
+    context: typer.Context,
+    node: Node,
+    duration: Annotated[str, typer.Argument(metavar="DURATION", help="How much more time, such as 30m or 2h.")],
+) -> None:
+    """Move a drain's deadline later."""
+    session = _session(context)
+    answer = session.connection.command("extend", by=duration, **_target(node))
+    session.end(answer, "one", answer["outcome"] == "extended")
 
 
 @app.command(epilog=SHARED)
@@ -197,7 +209,8 @@ def invoke(
             raise Failure(f"--instance: {instance!r} is not an instance id like i-0123456789abcdef0.", Exit.INPUT)
         event = event_file.fill_in(event, instance, session.connection)
     answer = session.connection.invoke(event)
-    session.end(answer, "anything", answer.get("ok", answer.get("outcome") not in ("failed", "timed-out")))
+    failed = answer.get("outcome") in ("failed", "timed-out") or answer.get("recovered") is False
+    session.end(answer, "anything", answer.get("ok", not failed))
 
 
 @app.command(epilog=SHARED)

@@ -23,7 +23,7 @@ from .terminal import Terminal
 # With all of the group kept healthy, a refresh launches first. It replaces a tenth at a time.
 PREFERENCES = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 110}
 ENDED = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
-STOPPERS = (Outcome.TIMED_OUT, Outcome.REJECTED)
+STOPPERS = (Outcome.TIMED_OUT, Outcome.REJECTED, Outcome.NOT_RECOVERED)
 CLEAN = (Outcome.DRAINED, Outcome.ADMITTED)
 POLL_SECONDS = 2
 # A rollout takes hours, and one failed call should not leave it unwatched.
@@ -118,7 +118,7 @@ class Roll:
                 refresh, settled, under_way, finished = persist(
                     Clock(), PATIENCE_SECONDS, (TableError, *AWS_ERRORS), lambda: self._look(refresh_id, began)
                 )
-                if not stopper and (stopper := next((each for each in finished if each["outcome"] in STOPPERS), None)):
+                if not stopper and (stopper := next((each for each in finished if views.outcome(each) in STOPPERS), None)):
                     persist(Clock(), PATIENCE_SECONDS, AWS_ERRORS, self._cancel)
                     continue
                 if settled:
@@ -129,9 +129,9 @@ class Roll:
                 time.sleep(POLL_SECONDS)
         status = refresh["Status"]
         message = f"The instance refresh of {self._group} is {status}. {refresh.get('StatusReason', '')}".strip()
-        unclean = [each for each in finished if each["outcome"] not in CLEAN]
+        unclean = [each for each in finished if views.outcome(each) not in CLEAN]
         if first := stopper or next(iter(unclean), None):
-            message += f" {first['node'] or first['instance_id']} ended as {first['outcome']}."
+            message += f" {first['node'] or first['instance_id']} ended as {views.outcome(first)}."
         ok = status == "Successful" and not unclean
         return {"ok": ok, "message": message, "refresh_id": refresh_id, "status": status, "results": finished}
 

@@ -1,6 +1,6 @@
 """Answers, laid out for people. What comes from a cluster or a user is shown as text, never as markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -10,13 +10,14 @@ from node_drainer.clock import from_text, span, to_text
 from node_drainer.model.record import Record
 from node_drainer.model.result import of_record
 from node_drainer.model.wire import Json
+from node_drainer.model.workload import Workload, title
 
 from .terminal import printable
 
 COLOURS = {
-    "green": "ok drained evict evicted uncordoned admitted",
+    "green": "ok drained evict evicted uncordoned admitted extended",
     "yellow": "warning waiting in-progress node-unreachable node-not-found released unverified",
-    "red": "FAIL blocker blocked timed-out delete deleted failed rejected",
+    "red": "FAIL blocker blocked timed-out delete deleted failed rejected not-recovered",
     "dim": "left gone",
 }
 STYLES = {word: style for style, words in COLOURS.items() for word in words.split()}
@@ -46,12 +47,25 @@ def pods(entries: Sequence[Json]) -> list[RenderableType]:
     return [table(("POD", "STATE", "REASON", "MESSAGE"), rows)] if entries else []
 
 
+def outcome(answer: Json) -> str:
+    """An empty node is no success while a workload is down."""
+    down = answer["outcome"] == "drained" and answer.get("recovered") is False
+    return "not-recovered" if down else str(answer["outcome"])
+
+
+def workloads(entries: Sequence[Workload]) -> Iterator[RenderableType]:
+    for workload in entries:
+        yield text(f"{title(workload)} has {workload['ready']} of {workload['wanted']} pods back.", "red")
+        troubles = [f"{pod['name']}: {pod['trouble']}" for pod in workload["pods"]]
+        yield from (text(f"  {line}") for line in troubles or [workload["message"]])
+
+
 def one(answer: Json) -> RenderableType:
     subject = answer["node"] or answer["instance_id"]
     line = Text.assemble(
-        text(f"{subject}: " if subject else "", "bold"), text(answer["outcome"]), ". ", text(answer["message"])
+        text(f"{subject}: " if subject else "", "bold"), text(outcome(answer)), ". ", text(answer["message"])
     )
-    return Group(line, *pods(answer["pods"]))
+    return Group(line, *pods(answer["pods"]), *workloads(answer.get("workloads", ())))
 
 
 def checks(answer: Json) -> RenderableType:
@@ -103,6 +117,7 @@ def entry(record: Record, now: float) -> Json:
         "seconds": round((record.finished or now) - record.started, 1),
         "remaining": record.remaining,
         "evicted": record.evicted,
+        "extensions": record.extensions,
     }
 
 
@@ -130,11 +145,12 @@ def history(answer: Json) -> RenderableType:
     def name(each: Json) -> str:
         return str(each["node"] or each["instance_id"])
 
-    rows = ((e["started"], name(e), e["cause"], e["outcome"], span(e["seconds"]), e["evicted"]) for e in entries)
+    rows = ((e["started"], name(e), e["cause"], outcome(e), span(e["seconds"]), e["evicted"]) for e in entries)
     parts: list[RenderableType] = [table(("STARTED", "NODE", "CAUSE", "OUTCOME", "TOOK", "EVICTED"), rows)]
     for each in entries:
-        if each["pods"] or each["outcome"] in ("timed-out", "rejected"):
+        if each["pods"] or each["extensions"] or outcome(each) in ("timed-out", "rejected", "not-recovered"):
             parts += ["", one(each)]
+            parts += [text(f"Extended by {span(step['seconds'])} at {step['at']}.") for step in each["extensions"]]
     return Group(*parts)
 
 

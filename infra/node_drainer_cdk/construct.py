@@ -70,6 +70,10 @@ class NodeDrainer(Construct):
         vpc_subnets: ec2.SubnetSelection | None = None,
         security_groups: Sequence[ec2.ISecurityGroup] | None = None,
         alarm_topic: sns.ITopic | None = None,
+        replacement_wait: Duration | None = None,
+        recovery_timeout: Duration | None = None,
+        evict_last: str | None = None,
+        let_finish: str | None = None,
     ) -> None:
         super().__init__(scope, id)
         if vpc is None and (vpc_subnets or security_groups):
@@ -87,6 +91,10 @@ class NodeDrainer(Construct):
             launch_gate=launch_gate,
             required_daemon_sets=required_daemon_sets,
             launch_timeout=launch_timeout,
+            replacement_wait=replacement_wait,
+            recovery_timeout=recovery_timeout,
+            evict_last=evict_last,
+            let_finish=let_finish,
         )
         stack = Stack.of(self)
         stack_name = "" if Token.is_unresolved(stack.stack_name) else stack.stack_name
@@ -112,7 +120,8 @@ class NodeDrainer(Construct):
         bus = stack.format_arn(service="events", resource="event-bus", resource_name="default")
         role.add_to_policy(permissions.allow(["events:PutEvents"], [bus]))
         wiring = {"name": self.hook_name, "role_arn": role.role_arn, "table": table.table_name}
-        self._installation = settings.written() | wiring
+        self._variables = settings.variables()
+        self._variables[ENVIRONMENT_VARIABLE] |= wiring
         self.function = self._function("Function", "handler", role, log_group, Duration.minutes(15))
         self.function.configure_async_invoke(retry_attempts=0, max_event_age=Duration.minutes(2))
         # The sweep invokes the function. In the role's own policy, that right would make a cycle.
@@ -166,7 +175,7 @@ class NodeDrainer(Construct):
             timeout=timeout,
             # A drain needs a third of this. Lambda hands out CPU in proportion to memory.
             memory_size=512,
-            environment={ENVIRONMENT_VARIABLE: Stack.of(self).to_json_string(self._installation)},
+            environment={name: Stack.of(self).to_json_string(value) for name, value in self._variables.items()},
             **self._network,
         )
         reason = "The bundle is built and tested for this version, which Lambda supports until June 2029."
@@ -268,7 +277,7 @@ def _validate(
     values["cluster_name"] = stand_in(cluster_name)
     values["auto_scaling_groups"] = [*map(stand_in, groups)] if isinstance(groups, list | tuple) else stand_in(groups)
     settings = validated(Settings, values, "invalid settings")
-    if (size := len(json.dumps(settings.written()))) > MAX_SETTINGS_BYTES:
+    if (size := sum(len(json.dumps(value)) for value in settings.variables().values())) > MAX_SETTINGS_BYTES:
         raise InvalidInput(
             f"invalid settings: they take {size} bytes, and a function's environment has room for "
             f"{MAX_SETTINGS_BYTES}; split auto_scaling_groups between two installations"

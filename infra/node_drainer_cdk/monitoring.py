@@ -48,7 +48,7 @@ def add_alarms(
         "Blocked",
         metric(installation, "BlockedAtHalfTime", "Maximum"),
         "A drain has used half its time and is still held up. Run `node-drainer status` for the pod and the "
-        "reason, and fix that before the deadline.",
+        "reason. Fix that before the deadline, or buy time with `node-drainer extend`.",
     )
     alarm(
         "TimedOut",
@@ -62,6 +62,13 @@ def add_alarms(
         "The drainer's function failed. The sweep resumes its drains. Run `node-drainer check`, and read the "
         "function's logs for the cause.",
     )
+    if settings.recovery_timeout:
+        alarm(
+            "NotRecovered",
+            metric(installation, "NotRecovered", "Sum"),
+            "A workload did not come back after its node was drained. Run `node-drainer history` to see which "
+            "and why, and stop any rollout until it is ready again.",
+        )
     if settings.launch_gate:
         alarm(
             "Rejected",
@@ -111,7 +118,7 @@ def add_dashboard(
     dashboard = cloudwatch.Dashboard(scope, "Dashboard")
     dashboard.add_widgets(cloudwatch.AlarmStatusWidget(title="Alarms", alarms=list(alarms), width=24))
     dashboard.add_widgets(
-        graph("Drains", ours("DrainSeconds", "SampleCount"), ours("TimedOut", "Sum")),
+        graph("Drains", ours("DrainSeconds", "SampleCount"), ours("TimedOut", "Sum"), ours("NotRecovered", "Sum")),
         graph("Seconds to drain", ours("DrainSeconds", "Average"), ours("DrainSeconds", "Maximum")),
         graph("Trouble", *(ours(name, "Maximum") for name in trouble)),
         graph("Function", function.metric_invocations(), function.metric_errors(), function.metric_throttles()),

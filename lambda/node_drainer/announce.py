@@ -4,6 +4,7 @@ Failing to tell never fails the work.
 """
 
 import json
+from dataclasses import replace
 
 from .aws.clients import AWS_ERRORS
 from .clients import Clients
@@ -20,6 +21,8 @@ SOURCE = "node-drainer"
 MAX_PODS = 50
 # An event may be 256 KB.
 POD_BYTES = 150_000
+# Waits that the user has asked for, and that are no cause for alarm.
+BY_REQUEST = (Reason.LET_FINISH, Reason.EVICT_LAST)
 REPEAT_SECONDS = 30
 # A replacement that takes longer than this to become ready is worth a message.
 QUIET_SECONDS = 60
@@ -56,7 +59,7 @@ class Herald:
 
     def _alarm(self, failing: bool, now: float) -> None:
         record = self._record
-        held_up = any(pod["state"] in PENDING and pod["reason"] != Reason.LET_FINISH for pod in record.pods)
+        held_up = any(pod["state"] in PENDING and pod["reason"] not in BY_REQUEST for pod in record.pods)
         if (held_up or failing) and now >= (record.started + record.deadline) / 2:
             self._alarmed = now
             log.warning(f"Still held up, with {span(record.deadline - now)} left", node=record.node)
@@ -74,7 +77,7 @@ class Herald:
     def finished(self, node: Node) -> None:
         record = self._record
         if record.finished and record.outcome != Outcome.NO_ACTION:
-            warning = record.outcome != Outcome.DRAINED
+            warning = record.outcome != Outcome.DRAINED or record.recovered is False
             self._notices.post(node, "DrainFinished", f"{record.outcome}: {record.message}", record.finished, warning)
 
     def close(self) -> None:
@@ -88,8 +91,11 @@ def ended(clients: Clients, record: Record) -> None:
     log.info(f"Finished: {record.message}", extra=summary | {"cause": record.cause, "seconds": seconds})
     if record.cause != "launch":
         timed_out = {"TimedOut": 1} if record.outcome == Outcome.TIMED_OUT else {}
-        metrics(name, DrainSeconds=seconds, **timed_out)
+        not_recovered = {"NotRecovered": 1} if record.recovered is False else {}
+        metrics(name, DrainSeconds=seconds, **timed_out, **not_recovered)
         _publish(clients, "Drain Finished", record)
+        if not_recovered:  # An event of its own, since filters for trouble go by the outcome.
+            _publish(clients, "Drain Not Recovered", replace(record, outcome=Outcome.NOT_RECOVERED))
     elif record.outcome == Outcome.REJECTED:
         metrics(name, Rejected=1)
         _publish(clients, "Launch Rejected", record)

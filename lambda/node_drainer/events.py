@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from .settings import InvalidInput, group_name, text, unknown, validated
+from .settings import MAX_DRAIN_TIMEOUT, InvalidInput, duration, group_name, text, unknown, validated
 
 TERMINATE = "EC2 Instance-terminate Lifecycle Action"
 LAUNCH = "EC2 Instance-launch Lifecycle Action"
@@ -114,13 +114,17 @@ class Complete(Targeted):
     pass
 
 
+class Extend(Targeted):
+    by: Annotated[int, BeforeValidator(duration(1, MAX_DRAIN_TIMEOUT))]
+
+
 class Outgoing(_Command):
     group: Annotated[str, BeforeValidator(group_name)]
     # The group's other nodes lose the taint, so an empty list undoes it.
     instance_ids: list[InstanceId]
 
 
-Command = Sweep | Resume | Check | Plan | Drain | Uncordon | Complete | Outgoing
+Command = Sweep | Resume | Check | Plan | Drain | Uncordon | Complete | Extend | Outgoing
 COMMANDS: dict[str, type[Command]] = {each.__name__.lower(): each for each in get_args(Command)}
 
 

@@ -11,7 +11,7 @@ from .action.lease import hook_of
 from .aws.clients import Aws
 from .clients import FAILURES
 from .clock import Clock
-from .commands import check, manual, plan, preview
+from .commands import check, extend, manual, plan, preview
 from .commands.targets import Refused
 from .model import timing
 from .model.record import Cause
@@ -61,6 +61,8 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Answer:
                 return manual.uncordon(runtime, event)
             case events.Complete():
                 return manual.complete(runtime, event)
+            case events.Extend():
+                return extend.extend(runtime, event, context.function_name)
             case events.Outgoing():
                 return manual.outgoing(runtime, event)
     except Refused as refusal:

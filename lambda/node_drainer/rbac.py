@@ -18,6 +18,8 @@ def rules(settings: Settings) -> list[Rule]:
     optional = {
         Rule("", "services", ("list",)): settings.load_balancer_hold,
         Rule("apps", "deployments", ("list", "watch", "patch")): settings.keep_available,
+        Rule("apps", "replicasets", ("get",)): settings.recovery_timeout,
+        Rule("apps", "statefulsets", ("get",)): settings.recovery_timeout,
         Rule("apps", "daemonsets", ("get",)): settings.required_daemon_sets,
     }
     return [

@@ -11,7 +11,10 @@ from .commands.check import QuickCheck
 from .launch.gate import Gate
 from .launch.health import Stragglers, mind_daemon_sets
 from .safeguards.keep_available import KeepAvailable
-from .safeguards.load_balancer_hold import LoadBalancerHold
+from .safeguards.load_balancer_hold.hold import LoadBalancerHold
+from .safeguards.let_finish import LetFinish
+from .safeguards.recovery_timeout import Recovery
+from .safeguards.replacement_wait import ReplacementWait
 from .safeguards.volumes import Volumes
 from .settings import Installation
 from .stale_marks import remove_stale_marks
@@ -22,7 +25,7 @@ class Runtime(Wiring):
         super().__init__(installation, aws, clock)
         self.works = {"termination": Draining, "spot": Draining, "manual": Draining, "launch": Gate}
         # Each sees the advice of those before it.
-        self.safeguards = (KeepAvailable, Volumes, LoadBalancerHold)
+        self.safeguards = (LetFinish, ReplacementWait, KeepAvailable, Volumes, Recovery, LoadBalancerHold)
         self.chores: list[Chore] = [partial(remove_stale_marks, self)]
         if installation.launch_gate:
             self.chores += [Stragglers(self).admit, partial(mind_daemon_sets, self)]

@@ -1,6 +1,7 @@
 """The one definition of the settings, for the CDK context, the construct and the function."""
 
 import difflib
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -11,6 +12,9 @@ from .clock import span
 from .model.selector import Selector
 
 ENVIRONMENT_VARIABLE = "NODE_DRAINER_SETTINGS"
+# The first release's command line refuses keys that it does not know, so newer settings travel beside those.
+NEWER_VARIABLE = "NODE_DRAINER_MORE_SETTINGS"
+NEWER = ("replacement_wait", "recovery_timeout", "evict_last", "let_finish")
 # How the command line recognises our stack output among others.
 OUTPUT_DESCRIPTION = "The node drainer's function"
 LAUNCH_SUFFIX = "-launch"
@@ -64,7 +68,7 @@ def _cluster(value: object) -> str:
     return name
 
 
-def _duration(least: int, most: int) -> Callable[[object], int]:
+def duration(least: int, most: int) -> Callable[[object], int]:
     def seconds(value: object) -> int:
         written = "0s" if value in (0, "0") else f"{value:g}" if isinstance(value, int | float) else text(value)
         number = r"(\d+(?:\.\d+)?)"
@@ -97,7 +101,7 @@ def _word(value: object) -> object:
 
 
 _Word = BeforeValidator(_word)
-DURATIONS = ("drain_timeout", "load_balancer_hold", "launch_timeout")
+DURATIONS = ("drain_timeout", "load_balancer_hold", "launch_timeout", "replacement_wait", "recovery_timeout")
 
 
 class Settings(BaseModel):
@@ -107,16 +111,20 @@ class Settings(BaseModel):
 
     cluster_name: Annotated[str, BeforeValidator(_cluster)]
     auto_scaling_groups: Annotated[tuple[str, ...], BeforeValidator(_groups)]
-    drain_timeout: Annotated[int, BeforeValidator(_duration(30, MAX_DRAIN_TIMEOUT))] = 3600
+    drain_timeout: Annotated[int, BeforeValidator(duration(30, MAX_DRAIN_TIMEOUT))] = 3600
     on_timeout: Annotated[Literal["continue", "force", "abandon"], _Word] = "continue"
     skip_pods: Annotated[str, BeforeValidator(_selector)] = ""
     cluster_access: Annotated[Literal["automatic", "access-entry", "manual"], _Word] = "automatic"
     enabled: Annotated[bool, _Word] = True
-    load_balancer_hold: Annotated[int, BeforeValidator(_duration(0, 3600))] = 60
+    load_balancer_hold: Annotated[int, BeforeValidator(duration(0, 3600))] = 60
     keep_available: Annotated[bool, _Word] = False
     launch_gate: Annotated[bool, _Word] = False
     required_daemon_sets: Annotated[tuple[str, ...], BeforeValidator(_daemon_sets)] = ()
-    launch_timeout: Annotated[int, BeforeValidator(_duration(30, 3600))] = 600
+    launch_timeout: Annotated[int, BeforeValidator(duration(30, 3600))] = 600
+    replacement_wait: Annotated[int, BeforeValidator(duration(0, MAX_DRAIN_TIMEOUT))] = 600
+    recovery_timeout: Annotated[int, BeforeValidator(duration(0, MAX_DRAIN_TIMEOUT))] = 300
+    evict_last: Annotated[str, BeforeValidator(_selector)] = ""
+    let_finish: Annotated[str, BeforeValidator(_selector)] = ""
 
     @model_validator(mode="after")
     def _gate_is_on(self) -> Self:
@@ -128,9 +136,19 @@ class Settings(BaseModel):
         """The settings in the form in which they are read."""
         return self.model_dump(mode="json") | {name: span(getattr(self, name)) for name in DURATIONS}
 
+    def variables(self) -> dict[str, dict[str, Any]]:
+        """The content of each environment variable. Space is short, so a newer setting's default is left out."""
+        written = self.written()
+        newer = {name: written[name] for name in NEWER if getattr(self, name) != Settings.model_fields[name].default}
+        first = {name: value for name, value in written.items() if name not in NEWER}
+        return {ENVIRONMENT_VARIABLE: first, NEWER_VARIABLE: newer} if newer else {ENVIRONMENT_VARIABLE: first}
+
 
 class Installation(Settings):
     """The settings, and what the stack adds for the function."""
+
+    # The stack may be of a later release than the command line that reads it.
+    model_config = ConfigDict(extra="ignore")
 
     # Names the termination hook, the Kubernetes group and the RBAC objects.
     name: str
@@ -145,7 +163,8 @@ class Installation(Settings):
     def from_environment(cls, environment: Mapping[str, str]) -> "Installation":
         if ENVIRONMENT_VARIABLE not in environment:
             raise InvalidInput(f"{ENVIRONMENT_VARIABLE} is not set; deploy this function with its CDK stack")
-        return cls.model_validate_json(environment[ENVIRONMENT_VARIABLE])
+        newer = json.loads(environment.get(NEWER_VARIABLE, "{}"))
+        return cls.model_validate(newer | json.loads(environment[ENVIRONMENT_VARIABLE]))
 
 
 def unknown(name: str, known: Iterable[str]) -> str:

@@ -53,7 +53,9 @@ class Deployed:
 
     @property
     def settings(self) -> Json:
-        return dict(json.loads(self.function.variables["NODE_DRAINER_SETTINGS"]))
+        variables = self.function.variables
+        newer = json.loads(variables.get("NODE_DRAINER_MORE_SETTINGS", "{}"))
+        return dict(newer | json.loads(variables["NODE_DRAINER_SETTINGS"]))
 
     def invoke(self, event: Any) -> Json:
         return dict(json.loads(self.functions.invoke(self.function_name, json.dumps(event).encode())[0]))

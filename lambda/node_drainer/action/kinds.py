@@ -50,6 +50,7 @@ def new_record(settings: Settings, cause: Cause, group: str, instance_id: str, s
 def terms_of(settings: Settings, record: Record) -> Terms:
     kind = KINDS[record.cause]
     skip = Selector.from_text(settings.skip_pods) if settings.skip_pods else None
+    last = Selector.from_text(settings.evict_last) if settings.evict_last else None
     # Where the instance lives on, there is no reason to break a budget.
     force = settings.on_timeout == "force" and kind.fatal
-    return Terms(record.started, record.deadline, skip, force, kind.hurried)
+    return Terms(record.started, record.deadline, skip, force, kind.hurried, last)

@@ -65,6 +65,8 @@ def learn_from(mark: Mark | None, record: Record) -> None:
         record.deadline = min(record.deadline, mark["spot_deadline"])
     if from_text(mark["time"]) >= int(record.started):
         record.announced |= mark.get("announced", False)
+        if not KINDS[record.cause].hurried:
+            record.deadline = max(record.deadline, mark.get("extended_until", 0))
 
 
 class Tending(Enum):
@@ -92,14 +94,13 @@ def tend(record: Record | None, waiting: bool | None, now: float) -> Tending:
 
 def conclusion(record: Record) -> Ending:
     """How a drain went that ends now, because it is done or its time is up."""
-    without = "".join(f" It went without {name}: {error}" for name, error in record.without.items())
     if record.empty and not any(pod["reason"] == Reason.FORCED for pod in record.pods):
-        return Ending(Outcome.DRAINED, f"No pod is left to wait for.{without}")
+        return Ending(Outcome.DRAINED, f"No pod is left to wait for.{record.caveats}")
     settled = (State.EVICTED, State.GONE, State.STAYS)
     names = [f"{pod['namespace']}/{pod['name']}" for pod in record.pods if pod["state"] not in settled]
     more = " and more" if len(names) > 5 else ""
     held_by = f" Not drained in time: {', '.join(names[:5])}{more}." if names else ""
-    return Ending(Outcome.TIMED_OUT, f"Time ran out.{held_by} {record.message}".strip() + without)
+    return Ending(Outcome.TIMED_OUT, f"Time ran out.{held_by} {record.message}".strip() + record.caveats)
 
 
 def in_hindsight(record: Record, ended: float | None, otherwise: str) -> Ending:

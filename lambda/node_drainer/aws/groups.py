@@ -1,6 +1,7 @@
 """What Auto Scaling and EC2 know about our instances, and the calls on our own hooks."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
@@ -48,6 +49,36 @@ def describe(aws: Aws, names: Sequence[str]) -> Iterator[Json]:
         pages = aws.pages("autoscaling", "describe_auto_scaling_groups", AutoScalingGroupNames=batch, MaxRecords=100)
         for page in pages:
             yield from page["AutoScalingGroups"]
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """In the group's own units. An instance counts as one unless the group weighs them."""
+
+    in_service: Mapping[str, int]
+    # What it will have in service once its launches are done.
+    coming: int
+
+
+def capacity(aws: Aws, name: str) -> Capacity:
+    group = next(describe(aws, [name]), {"DesiredCapacity": 0})
+
+    def weights(state: str) -> dict[str, int]:
+        found = (each for each in group.get("Instances", ()) if each["LifecycleState"].startswith(state))
+        return {each["InstanceId"]: int(each.get("WeightedCapacity") or 1) for each in found}
+
+    serving = weights("InService")
+    coming = group["DesiredCapacity"]
+    if any(each["ProcessName"] == "Launch" for each in group.get("SuspendedProcesses", ())):
+        coming = min(coming, sum(serving.values()) + sum(weights("Pending").values()))
+    return Capacity(serving, coming)
+
+
+def launched_since(aws: Aws, group: str, since: float) -> list[str]:
+    """The instances that the group's recent activities name. That includes some that are leaving."""
+    recent = takewhile(lambda each: "EndTime" not in each or each["StartTime"].timestamp() >= since, _activities(aws, group))
+    descriptions = " ".join(each.get("Description", "") for each in islice(recent, ACTIVITIES_SEARCHED))
+    return list(dict.fromkeys(re.findall(r"\bi-[0-9a-f]{8,17}\b", descriptions)))
 
 
 def in_service(found: Members) -> list[str]:

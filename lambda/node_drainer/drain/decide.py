@@ -34,15 +34,19 @@ def decide(view: View) -> list[Verdict]:
     candidates.sort(key=lambda pod: (pod.ready, pod.namespace, pod.name))
     spent = _spent(view)
 
-    # A critical pod's dry run does not wait for the others, since they may be waiting for it.
+    # No pod's dry run waits for the others, since they may be waiting for it.
     for pod in candidates:
-        if not pod.critical or view.advice_for(pod).rehearse:
+        if not (pod.critical or view.goes_last(pod)) or view.advice_for(pod).rehearse:
             verdicts[pod.uid] = _waits(pod, view, others_moving=False) or _goes(pod, view, spent)
     # Critical pods serve the others (DNS, storage, admission) until those are gone or stuck.
     others_moving = any(_is_moving(verdict) for verdict in verdicts.values() if not verdict.pod.critical)
     for pod in candidates:
-        if pod.uid not in verdicts:
+        if pod.uid not in verdicts and not view.goes_last(pod):
             verdicts[pod.uid] = _waits(pod, view, others_moving) or _goes(pod, view, spent)
+    others_left = not is_empty([verdict for verdict in verdicts.values() if not view.goes_last(verdict.pod)])
+    for pod in candidates:
+        if pod.uid not in verdicts:
+            verdicts[pod.uid] = _waits_for_all(pod, view, others_left) or _goes(pod, view, spent)
     return [verdicts[pod.uid] for pod in view.pods]
 
 
@@ -62,7 +66,7 @@ def stays(pod: Pod, view: View) -> Verdict | None:
 
     if pod.mirror:
         return because(Reason.MIRROR, "The kubelet runs it from a file, so it goes with the node.")
-    if pod.owner and pod.owner.kind == "DaemonSet":
+    if pod.owner and pod.owner.kind == "DaemonSet" and (not view.goes_last(pod) or view.is_successor(pod)):
         return because(Reason.DAEMON_SET, f"DaemonSet {pod.owner.name} runs it, so it goes with the node.")
     if view.terms.skip and view.terms.skip.matches(pod.labels):
         return because(Reason.SKIPPED, "It matches skip_pods, so it runs until the node goes.")
@@ -119,6 +123,13 @@ def _waits(pod: Pod, view: View, others_moving: bool) -> Verdict | None:
         return Verdict(pod, State.WAITING, Reason.CRITICAL, "It is system-critical, so it goes after the others.")
     advice = view.advice_for(pod)
     return Verdict(pod, advice.state, *advice.wait) if advice.wait else None
+
+
+def _waits_for_all(pod: Pod, view: View, others_left: bool) -> Verdict | None:
+    """This order holds under a Spot notice too. Evicting a log agent first would be worse than leaving it."""
+    if others_left and not view.unreachable and view.now < view.terms.last_call(pod):
+        return Verdict(pod, State.WAITING, Reason.EVICT_LAST, "It matches evict_last, so it goes after all others.")
+    return _waits(pod, view, others_moving=False)
 
 
 def _goes(pod: Pod, view: View, spent: Spent) -> Verdict:

@@ -11,8 +11,8 @@ from ..model.view import Answer, Attempt
 from ..model.wire import fitting
 
 MAX_PODS = 250
-# An item may be 400 KB.
-POD_BYTES = 200_000
+# A record may be 400 KB in all.
+POD_BYTES = 120_000
 _URGENT = (State.BLOCKED, State.DELETE, State.DELETED)
 
 

@@ -99,7 +99,7 @@ class Drain:
     def _note_originals(self, view: View, verdicts: Sequence[Verdict]) -> None:
         """Which pods a family has here, if its replacements can land here. Those must not be evicted in a loop."""
         site = self.site
-        leaving = [verdict.pod for verdict in verdicts if verdict.pod.sticky and verdict.state in PENDING]
+        leaving = [verdict.pod for verdict in verdicts if verdict.pod.can_return and verdict.state in PENDING]
         new: dict[str, list[str]] = {}
         for pod in leaving:
             for family in set(pod.families) - view.originals.keys():

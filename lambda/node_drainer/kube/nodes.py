@@ -109,6 +109,16 @@ def amend(cluster: Cluster, node: Node, amended: Callable[[Mark], Mark]) -> Node
     return update(cluster, node, change)
 
 
+def take_turn(cluster: Cluster, node: Node) -> Node:
+    """Give the node its place in a queue of all draining nodes.
+
+    Two nodes that each hold a replica must not each count on the other's. So a drain counts only on nodes that
+    are unmarked or behind it. The place is a version of the node from after it was marked, so a node that was
+    seen unmarked is sure to get a later one.
+    """
+    return amend(cluster, node, lambda mark: {"turn": int(node.version), **mark})
+
+
 def annotate(mark: Mark) -> Json:
     return {"annotations": {ANNOTATION: json.dumps(mark, separators=(",", ":"))}}
 
@@ -129,6 +139,8 @@ def mark_for(node: Node, record: Record, installation: str, now: float) -> Mark:
         mark["instance_id"] = record.instance_id
     if record.cause == "spot":
         mark["spot_deadline"] = record.deadline
+    elif record.extensions:
+        mark["extended_until"] = record.deadline
     return mark
 
 

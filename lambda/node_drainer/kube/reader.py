@@ -38,7 +38,7 @@ class Reader:
         self._answers: dict[Hashable, tuple[float, Any]] = {}
 
     def mirror(self, url: str, parse: Callable[[Json], T | None], watch: bool = True, **query: str) -> Mirror[T]:
-        key = (url, parse, *query.items())
+        key = (url, parse, watch, *query.items())
         if key not in self._mirrors:
             self._mirrors[key] = Mirror(self._cluster, self._clock, url, parse, self._wake if watch else None, **query)
         return self._mirrors[key]

@@ -45,8 +45,9 @@ class Mark(TypedDict):
     restarts: NotRequired[OnErrorOmit[dict[str, int]]]
     # Only on a node that has no providerID to say so.
     instance_id: NotRequired[OnErrorOmit[str]]
-    # These two stand in for the record while the table is down.
+    # These stand in for the record while the table is down.
     spot_deadline: NotRequired[OnErrorOmit[Annotated[float, Interval(ge=0, lt=2**33)]]]
+    extended_until: NotRequired[OnErrorOmit[Annotated[float, Interval(ge=0, lt=2**33)]]]
     announced: NotRequired[OnErrorOmit[bool]]
 
 

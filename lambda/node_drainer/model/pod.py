@@ -1,6 +1,6 @@
 """A pod, cut down to what a drain needs to know."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from zlib import crc32
 
@@ -60,6 +60,12 @@ class Pod:
     idle_since: float | None = None
     # A container cannot start, or keeps crashing.
     failing: bool = False
+    unschedulable: bool = False
+    # Why it is not ready, in the cluster's own words.
+    trouble: str = ""
+    created: float = 0
+    # It is a server, and no job that ends.
+    runs_forever: bool = True
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -77,10 +83,18 @@ class Pod:
         by_labels = [f"{self.namespace}/{crc32(repr(sorted(self.labels.items())).encode())}"] if self.labels else []
         return [f"{self.namespace}/{self.generate_name or self.name}", *by_labels]
 
+    @property
+    def can_return(self) -> bool:
+        """Its replacement can land on the same node, marked or not."""
+        return self.sticky or (self.owner is not None and self.owner.kind == "DaemonSet")
+
     def may_finish(self, now: float) -> bool:
-        """It asks to be left to finish, and it runs or is on its way."""
+        return bool(self.let_finish) and self.is_working(now)
+
+    def is_working(self, now: float) -> bool:
+        """It runs, or is on its way."""
         never_started = self.idle_since is not None and now - self.idle_since > START_SECONDS
-        return bool(self.let_finish) and not self.failing and not never_started
+        return not self.failing and not never_started
 
     @property
     def serving(self) -> bool:
@@ -105,6 +119,8 @@ class Pod:
         containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
         states = [each.get("state", {}) for each in containers]
         idle = status.get("phase", "Pending") == "Pending" and not any("running" in state for state in states)
+        conditions = {each["type"]: each for each in status.get("conditions", ())}
+        ready = conditions.get("Ready", {}).get("status") == "True"
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
@@ -113,7 +129,7 @@ class Pod:
             node=spec.get("nodeName", ""),
             owner=Owner(owner["kind"], owner["name"], owner["uid"]) if owner else None,
             phase=status.get("phase", "Pending"),
-            ready=any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ())),
+            ready=ready,
             grace=spec.get("terminationGracePeriodSeconds", 30),
             deleted_at=from_text(metadata["deletionTimestamp"]) if "deletionTimestamp" in metadata else None,
             stop_seconds=metadata.get("deletionGracePeriodSeconds", 0),
@@ -128,4 +144,21 @@ class Pod:
             generate_name="" if owner else metadata.get("generateName", ""),
             idle_since=from_text(status.get("startTime") or metadata["creationTimestamp"]) if idle else None,
             failing=any(state.get("waiting", {}).get("reason") not in (None, *_STARTING) for state in states),
+            unschedulable=conditions.get("PodScheduled", {}).get("status") == "False",
+            trouble="" if ready else " ".join(_trouble(conditions, containers).split())[:400],
+            created=from_text(metadata["creationTimestamp"]),
+            runs_forever=spec.get("restartPolicy", "Always") == "Always",
         )
+
+
+def _trouble(conditions: Json, containers: Sequence[Json]) -> str:
+    scheduled = conditions.get("PodScheduled", {})
+    if scheduled.get("status") == "False":
+        return str(scheduled.get("message") or scheduled.get("reason"))
+    for container in containers:
+        state = container.get("state", {})
+        stopped = state.get("terminated", {})
+        problem = state.get("waiting") or (stopped if stopped.get("exitCode") else None)
+        if problem:
+            return f"Container {container['name']}: {problem.get('reason', 'waiting')}. {problem.get('message', '')}"
+    return str(conditions.get("Ready", {}).get("message") or "It is not ready yet.")

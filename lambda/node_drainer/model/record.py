@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from annotated_types import Interval
+from typing_extensions import TypedDict
 
 from . import timing
 from .mark import Mark
 from .verdict import PodEntry
+from .workload import Followed, Workload, title
 
 Cause = Literal["termination", "spot", "manual", "launch"]
 # Seconds since 1970. The bounds keep a damaged record from holding a time that cannot be printed.
@@ -17,6 +19,11 @@ Moment = Annotated[float, Interval(ge=0, lt=2**33)]
 def key_of(instance_id: str, cause: Cause) -> str:
     """An instance has one drain at a time, and its launch beside that."""
     return f"{instance_id}/launch" if cause == "launch" else instance_id
+
+
+class Extension(TypedDict):
+    at: str
+    seconds: int
 
 
 @dataclass
@@ -67,6 +74,15 @@ class Record:
     without: dict[str, str] = field(default_factory=dict)
     # The claims of the pods that leave, as namespace/name.
     claims: list[str] = field(default_factory=list)
+    # The group was seen to have the nodes that it wants.
+    replaced: bool = False
+    # The workloads that were moved and are not back yet, and whether there may be others that we know nothing of.
+    followed: list[Followed] | None = None
+    partly_followed: bool = False
+    # The last judgement on them, and those that it found down.
+    recovered: bool | None = None
+    workloads: list[Workload] = field(default_factory=list)
+    extensions: list[Extension] = field(default_factory=list)
 
     @property
     def key(self) -> str:
@@ -80,6 +96,13 @@ class Record:
     def decided(self) -> bool:
         """Its outcome is settled. What is left is to complete the hook, tell people, and close the record."""
         return self.outcome != "in-progress"
+
+    @property
+    def caveats(self) -> str:
+        """Sentences to add to how a drain went."""
+        more = " and more" if len(self.workloads) > 5 else ""
+        down = f" Did not come back: {', '.join(map(title, self.workloads[:5]))}{more}." if self.workloads else ""
+        return down + "".join(f" It went without {name}: {error}" for name, error in self.without.items())
 
     def held(self, now: float) -> bool:
         return now < self.lease_until

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypedDict
 from ..clock import to_text
 from .record import Record
 from .verdict import PodEntry
+from .workload import Workload
 
 
 class Outcome(StrEnum):
@@ -26,6 +27,8 @@ class Outcome(StrEnum):
     UNCORDONED = "uncordoned"
     RELEASED = "released"
     PLANNED = "planned"
+    EXTENDED = "extended"
+    NOT_RECOVERED = "not-recovered"
     FAILED = "failed"
 
 
@@ -44,6 +47,8 @@ class Result(TypedDict):
     deadline: str | None
     lifecycle_result: str | None
     pods: list[PodEntry]
+    recovered: bool | None
+    workloads: list[Workload]
 
 
 class Results(TypedDict):
@@ -61,6 +66,8 @@ def result(
         "deadline": None,
         "lifecycle_result": None,
         "pods": list(pods),
+        "recovered": None,
+        "workloads": [],
     }
 
 
@@ -68,4 +75,6 @@ def of_record(record: Record, outcome: str, message: str) -> Result:
     answer = result(outcome, message, record.instance_id, record.node, record.pods)
     answer["deadline"] = to_text(record.deadline)
     answer["lifecycle_result"] = record.lifecycle_result
+    answer["recovered"] = record.recovered if record.decided else None
+    answer["workloads"] = record.workloads
     return answer

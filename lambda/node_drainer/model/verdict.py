@@ -49,6 +49,8 @@ class Reason(StrEnum):
     LOAD_BALANCER = "load-balancer"
     LAST_REPLICA = "last-replica"
     RESTARTING = "restarting"
+    REPLACEMENT = "replacement"
+    EVICT_LAST = "evict-last"
     NO_SPARE = "no-spare"
 
 

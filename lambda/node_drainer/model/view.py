@@ -25,6 +25,7 @@ class Terms:
     force: bool = False
     # Under a Spot notice there is no time for optional waits.
     hurried: bool = False
+    last: Selector | None = None
 
     @property
     def half_time(self) -> float:
@@ -130,9 +131,12 @@ class View:
             return NO_ADVICE
         return advice if self.has_time(pod) else Advice(note=advice.note)
 
+    def goes_last(self, pod: Pod) -> bool:
+        return self.terms.last is not None and self.terms.last.matches(pod.labels)
+
     def is_successor(self, pod: Pod) -> bool:
         """Whether it took the place of a pod that was here when we began to evict its family."""
-        return pod.sticky and any(
+        return pod.can_return and any(
             pod.short_uid not in self.originals[family] for family in pod.families if family in self.originals
         )
 

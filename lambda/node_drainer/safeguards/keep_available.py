@@ -75,33 +75,20 @@ class KeepAvailable(Safeguard):
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
         if view.rushed:
             return  # A node with no turn counts as ahead of all, so that no other drain relies on it.
-        self._take_turn()
+        self.site.node = nodes.take_turn(self.site.clients.cluster, self.site.node)
         for verdict in verdicts:
             if verdict.reason is Reason.RESTARTING:
                 self._restart(verdict.pod, self._deployments[verdict.pod.uid])
 
-    def _take_turn(self) -> None:
-        """Give the node its place in a queue of all draining nodes.
-
-        Two nodes that each hold a replica must not each count on the other's. So a drain counts only on nodes that
-        are unmarked or behind it. The place is a version of the node from after it was marked, so a node that was
-        seen unmarked is sure to get a later one.
-        """
-        site = self.site
-        site.node = nodes.amend(site.clients.cluster, site.node, lambda mark: {"turn": int(site.node.version), **mark})
-
     def _is_ready_elsewhere(self, deployment: Deployment) -> bool:
         """Asked just before the eviction, and of the API server itself: a watch may be behind."""
         cluster, node = self.site.clients.cluster, self.site.node
-        turn = node.mark.get("turn") if node.mark else None
-        if turn is None:
-            return False
         ahead = {node.name}
         for pod in pods.scan(cluster, deployment.namespace, labelSelector=deployment.selector.to_text(), limit=20):
             if pod.serving and name_of(pod) == deployment.name and pod.node not in ahead:
                 # The node is read after the pod. If it is not ahead of us now, its drain has not taken that pod.
                 home = nodes.get(cluster, pod.node)
-                if home and (not home.has_any_mark or (home.mark and home.mark.get("turn", 0) > turn)):
+                if home and not home.is_ahead_of(node):
                     return True
                 ahead.add(pod.node)
         return False

@@ -1,0 +1,64 @@
+"""The `extend` command: the only way in which a deadline moves later."""
+
+from contextlib import suppress
+
+from .. import sweep
+from ..action.kinds import KINDS
+from ..action.lease import Lease, Lost, hook_of
+from ..aws.clients import AWS_ERRORS
+from ..clients import Clients
+from ..clock import span, to_text
+from ..events import Extend
+from ..model.record import Record
+from ..model.result import Outcome, Result, of_record
+from ..settings import MAX_DRAIN_TIMEOUT
+from ..telemetry import log
+from . import targets
+from .targets import Refused
+
+# The hook outlasts the deadline by this much, so that the function lets the instance go, and not a timer.
+SLACK_SECONDS = 300
+
+
+def extend(clients: Clients, command: Extend, function_name: str) -> Result:
+    instance = targets.instance(clients, command)
+    record = clients.table.get(instance.id)
+    if record is None or (record.hooked and not hook_of(clients, record.cause, record.group, instance.id).heartbeat()):
+        raise Refused(Outcome.NO_ACTION, f"No drain of {instance.id} is under way. `node-drainer status` shows them.")
+    latest = record.started + _longest(clients, record)
+    _check(record, command.by, latest)
+    lease = Lease(clients, record)
+    try:
+        lease.seize()
+        try:
+            _check(record, command.by, latest)  # A Spot notice may have come in between.
+            record.deadline += command.by
+            record.extensions = [*record.extensions, {"at": to_text(clients.clock.now()), "seconds": command.by}]
+        finally:
+            lease.write(seconds=0)
+    except Lost:
+        raise Refused(Outcome.FAILED, f"The drain of {instance.id} has just changed. Try again.") from None
+    log.info("Extended", node=record.node, deadline=to_text(record.deadline))
+    with suppress(*AWS_ERRORS):  # The next sweep would do the same.
+        sweep.dispatch(clients, function_name, sweep.Action(instance.id, instance.group, record.cause))
+    left = span(record.deadline - clients.clock.now())
+    return of_record(record, Outcome.EXTENDED, f"The deadline is now {to_text(record.deadline)}, in {left}.")
+
+
+def _check(record: Record, seconds: int, latest: float) -> None:
+    if record.decided:
+        raise Refused(Outcome.NO_ACTION, f"The drain has already ended, as {record.outcome}.")
+    if KINDS[record.cause].hurried:
+        raise Refused(Outcome.NO_ACTION, "EC2 takes a Spot instance at the end of its notice, whatever we do.")
+    if record.deadline + seconds > latest:
+        most = span(latest - record.deadline)
+        raise Refused(Outcome.NO_ACTION, f"The instance can be held until {to_text(latest)}. Extend by {most} at most.")
+
+
+def _longest(clients: Clients, record: Record) -> float:
+    """Auto Scaling ends an action after 100 times the hook's timeout, however many heartbeats it gets."""
+    if not record.hooked:
+        return MAX_DRAIN_TIMEOUT
+    hooks = clients.aws.call("autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=record.group)
+    ours = [hook for hook in hooks["LifecycleHooks"] if hook["LifecycleHookName"] == clients.installation.name]
+    return float(min([MAX_DRAIN_TIMEOUT, *(hook["GlobalTimeout"] - SLACK_SECONDS for hook in ours)]))

@@ -1,0 +1,51 @@
+"""The workloads that a drain moves, as its record and its result have them."""
+
+from typing_extensions import TypedDict
+
+from .deployment import name_of
+from .pod import Pod
+
+
+class Followed(TypedDict):
+    """A controller whose pods were moved, and how it was before."""
+
+    namespace: str
+    kind: str
+    name: str
+    uid: str
+    # As people know it, such as Deployment/web for one of its ReplicaSets.
+    known_as: str
+    # The label by which to list its pods, with the values to look for. Without one, its namespace is listed.
+    label: str
+    values: list[str]
+    ready: int
+    # When its youngest pod was made. Any that is younger is a replacement.
+    youngest: float
+
+
+class PodTrouble(TypedDict):
+    name: str
+    trouble: str
+
+
+class Workload(TypedDict):
+    """One that has not come back."""
+
+    namespace: str
+    kind: str
+    name: str
+    ready: int
+    wanted: int
+    message: str
+    pods: list[PodTrouble]
+
+
+def known_as(pod: Pod) -> tuple[str, str]:
+    """The kind and name of the pod's workload. People know a ReplicaSet by its Deployment."""
+    if name_of(pod):
+        return "Deployment", name_of(pod)
+    return (pod.owner.kind, pod.owner.name) if pod.owner else ("Pod", pod.name)
+
+
+def title(workload: Workload) -> str:
+    return f"{workload['kind']} {workload['namespace']}/{workload['name']}"

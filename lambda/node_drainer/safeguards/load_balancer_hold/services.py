@@ -1,0 +1,130 @@
+"""Which Services route through nodes, and where else a Local one has targets. Reads only."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from itertools import islice
+
+from ...clock import from_text
+from ...drain.safeguard import Site
+from ...kube import nodes, pods
+from ...kube.cluster import Cluster, ClusterError, path
+from ...model.catalog import Catalog
+from ...model.mark import EXCLUDE, MARKED
+from ...model.node import Node
+from ...model.pod import Pod
+from ...model.selector import Selector
+from ...model.wire import Json
+
+# Nodes that a load balancer could still send traffic to. Those that are draining do not count, and as each
+# drain marks its node before it asks, two cannot each rely on the other.
+OTHER_NODES = f"!{EXCLUDE},!{MARKED},eks.amazonaws.com/compute-type!=fargate"
+WITH_NODE_PORTS = {"fieldSelector": "spec.type!=ClusterIP"}
+NODES_SECONDS = 15
+# A pod that is not ready by now, or a drain that has not begun its hold by now, is not about to.
+STARTING_SECONDS = 600
+_AWS = "service.beta.kubernetes.io/aws-load-balancer-"
+
+
+@dataclass(frozen=True)
+class LocalService:
+    """With externalTrafficPolicy: Local, its pods get traffic only through their own node."""
+
+    namespace: str
+    name: str
+    selector: Selector
+
+    @classmethod
+    def parse(cls, raw: Json) -> "LocalService | None":
+        spec, metadata = raw["spec"], raw["metadata"]
+        if not (routes_through_nodes(raw) and spec.get("externalTrafficPolicy") == "Local" and spec.get("selector")):
+            return None
+        return cls(metadata["namespace"], metadata["name"], Selector.from_api({"matchLabels": spec["selector"]}))
+
+
+def routes_through_nodes(service: Json) -> bool:
+    spec, annotations = service["spec"], service["metadata"].get("annotations", {})
+    to_pods = annotations.get(f"{_AWS}nlb-target-type") == "ip" or annotations.get(f"{_AWS}type") == "nlb-ip"
+    has_node_port = any(port.get("nodePort") for port in spec.get("ports", ()))
+    return has_node_port and (spec["type"] == "NodePort" or not to_pods)
+
+
+def can_leave(site: Site) -> bool:
+    """Whether load balancers can route through the node, and have another. The last one should stay in them."""
+    cluster = site.clients.cluster
+    if _routing_query(site) is None:
+        return False
+
+    def two_others() -> list[str]:
+        """Two, since in a plan one of them may be this node."""
+        candidates = nodes.scan(cluster, labelSelector=OTHER_NODES, limit=5)
+        return list(islice((node.name for node in candidates if node.ready == "True"), 2))
+
+    return any(name != site.node.name for name in site.reader.once("other nodes", two_others, NODES_SECONDS))
+
+
+def local_services(site: Site, namespaces: set[str]) -> Catalog[LocalService]:
+    query = _routing_query(site)
+    return Catalog() if query is None else site.reader.catalog("services", LocalService.parse, namespaces, False, **query)
+
+
+def _routing_query(site: Site) -> dict[str, str] | None:
+    """How to list the Services that can route through nodes. None if there is no such Service."""
+
+    def any_routes(query: dict[str, str]) -> bool:
+        return any(map(routes_through_nodes, site.clients.cluster.each(path("services"), limit=20, **query)))
+
+    def ask() -> dict[str, str] | None:
+        try:
+            return WITH_NODE_PORTS if any_routes(WITH_NODE_PORTS) else None
+        except ClusterError as error:
+            if error.status != 400:  # Kubernetes before 1.31 cannot select Services by type.
+                raise
+        return {} if any_routes({}) else None
+
+    return site.reader.once("routing", ask)
+
+
+class Elsewhere(Enum):
+    """What a Local Service has besides its pods on this node."""
+
+    TARGET = auto()
+    # No target now, but one is on its way: a pod is starting, or an earlier drain is about to move one.
+    SOON = auto()
+    NOTHING = auto()
+
+
+def elsewhere(site: Site, service: LocalService, now: float, max_age: float) -> Elsewhere:
+    read = partial(_peers, site.clients.cluster, service)
+    peers = site.reader.once((service, site.node.turn), read, max_age)
+    others = [(pod, home) for pod, home in peers if pod.node != site.node.name]
+    # A drain that is behind ours waits for us, so its pod is one to count on.
+    if any(home and _takes_traffic(home) and not home.is_ahead_of(site.node) for _, home in others):
+        return Elsewhere.TARGET
+    return Elsewhere.SOON if any(_is_on_its_way(pod, home, now) for pod, home in others) else Elsewhere.NOTHING
+
+
+def _peers(cluster: Cluster, service: LocalService) -> list[tuple[Pod, Node | None]]:
+    """The Service's pods, each serving one with its node. It stops at two nodes that are sure to stay targets."""
+    found = []
+    homes: dict[str, Node | None] = {}
+    for pod in pods.scan(cluster, service.namespace, labelSelector=service.selector.to_text(), limit=5):
+        if pod.serving and pod.node not in homes:
+            homes[pod.node] = nodes.get(cluster, pod.node)
+        found.append((pod, homes[pod.node] if pod.serving else None))
+        if sum(bool(home and _takes_traffic(home) and not home.has_any_mark) for home in homes.values()) == 2:
+            break
+    return found
+
+
+def _takes_traffic(node: Node) -> bool:
+    return node.ready == "True" and EXCLUDE not in node.labels
+
+
+def _is_on_its_way(pod: Pod, home: Node | None, now: float) -> bool:
+    if pod.serving:
+        mark = home.mark if home else None
+        return mark is not None and ("excluded_at" in mark or now - from_text(mark["time"]) < STARTING_SECONDS)
+    if pod.deleted_at is not None:  # A StatefulSet makes its replacement only once it has gone.
+        return now - pod.deleted_at < STARTING_SECONDS
+    return not (pod.finished or pod.failing or pod.unschedulable) and now - pod.created < STARTING_SECONDS

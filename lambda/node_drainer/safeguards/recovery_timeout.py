@@ -1,0 +1,194 @@
+"""Holding the empty node until the workloads that it ran are ready elsewhere, and saying which are not.
+
+A workload is back when it has as many ready pods as before the drain, or as many as it now wants if that is
+fewer. It is judged by its pods, so any controller will do.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from ..clock import from_text
+from ..drain.safeguard import Safeguard
+from ..kube import nodes
+from ..kube.cluster import path
+from ..model.pod import Pod
+from ..model.verdict import Reason, Verdict
+from ..model.view import View, Wait
+from ..model.wire import Json, fitting
+from ..model.workload import Followed, PodTrouble, Workload, known_as, title
+from ..settings import Settings
+
+POD_NAME = "statefulset.kubernetes.io/pod-name"
+TEMPLATE_HASH = "pod-template-hash"
+READABLE = {"ReplicaSet": "apps/replicasets", "StatefulSet": "apps/statefulsets"}
+# A controller gets this long to make a replacement before we ask whether it still wants one.
+CREATE_SECONDS = 1
+LOOK_AGAIN_SECONDS = 5
+# A record may be 400 KB in all.
+FOLLOWED_BYTES = 120_000
+WORKLOAD_BYTES = 40_000
+EXAMPLES = 3
+
+
+class Recovery(Safeguard):
+    name = "the wait for recovery"
+
+    @staticmethod
+    def is_on(settings: Settings) -> bool:
+        return settings.recovery_timeout > 0
+
+    def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
+        """Write down how each workload is, before its first pod here goes."""
+        record = self.site.record
+        if view.rushed or not record.empty:
+            record.recovered = None
+            record.workloads = []
+        if record.followed is None:
+            record.followed = []
+            # An earlier invocation that had no table, or was of an earlier release, has left no such notes.
+            marked_at = from_text(view.node.mark["time"]) if view.node.mark else view.now
+            record.partly_followed = record.evicted > 0 or marked_at < int(record.opened)
+        moving = [each.pod for each in verdicts if each.request or each.reason is Reason.RESTARTING]
+        known = {each["uid"]: each for each in record.followed}
+        followed = _following(known, filter(_should_come_back, moving))
+        if followed == known or view.rushed:
+            return
+        try:
+            self._count([each for uid, each in followed.items() if uid not in known and each["label"] != POD_NAME])
+        finally:  # If the others cannot be counted, the pods on this node are the least that must come back.
+            record.followed = fitting(list(followed.values()), FOLLOWED_BYTES)
+            record.partly_followed |= len(record.followed) < len(followed)
+            self.site.save()
+
+    def _count(self, new: Sequence[Followed]) -> None:
+        pods = self._pods_of(new, watch=False)
+        for followed in new:
+            theirs = pods[followed["uid"]]
+            followed["ready"] = max(followed["ready"], sum(pod.serving for pod in theirs))
+            followed["youngest"] = max([followed["youngest"], *(pod.created for pod in theirs)])
+
+    def wait(self, view: View) -> Wait | None:
+        record = self.site.record
+        if record.emptied is None or record.followed is None:
+            return None
+        pods = self._pods_of(record.followed, watch=True)
+        settled = view.now >= record.emptied + CREATE_SECONDS
+        judged = [(each, self._shortfall(each, pods[each["uid"]], settled)) for each in record.followed]
+        down = [workload for _, workload in judged if workload]
+        # What befalls a workload once it is back is not this drain's doing.
+        record.followed = [followed for followed, workload in judged if workload]
+        record.workloads = fitting(down, WORKLOAD_BYTES)
+        record.recovered = None if record.partly_followed and not down else not down
+        ends = record.emptied + self.site.clients.installation.recovery_timeout
+        if not down or view.now >= ends:
+            return None
+        more = f", and {len(down) - 1} more," if len(down) > 1 else ""
+        return Wait(f"{title(down[0])}{more} to come back. {down[0]['message'].rstrip('.')}", ends)
+
+    def _pods_of(self, followed: Sequence[Followed], watch: bool) -> dict[str, list[Pod]]:
+        """By their controller's UID. Workloads of one namespace that have the same label share a list."""
+        wanted = {(each["namespace"], each["label"]) for each in followed}
+        found: dict[str, dict[str, Pod]] = defaultdict(dict)
+        for namespace, label in sorted(wanted):
+            alike = [each for each in followed if (each["namespace"], each["label"]) == (namespace, label)]
+            values = sorted({value for each in alike for value in each["values"]})
+            if watch:  # The first selector serves to the end, so that no watch is opened twice.
+                values = self.site.reader.once(("values", namespace, label, self.site.record.emptied), values.copy)
+            query = {"labelSelector": f"{label} in ({','.join(values)})"} if label else {}
+            mirror = self.site.reader.mirror(path("pods", namespace), Pod.parse, watch, **query)
+            for pod in mirror.read(consistent=not watch):
+                if pod.owner:
+                    found[pod.owner.uid][pod.uid] = pod
+        return {each["uid"]: list(found[each["uid"]].values()) for each in followed}
+
+    def _shortfall(self, followed: Followed, pods: Sequence[Pod], settled: bool) -> Workload | None:
+        live = [pod for pod in pods if pod.deleted_at is None and not pod.finished]
+        wanted = followed["ready"]
+        why_none = "Its controller has made no replacement."
+        if len(live) < wanted and settled and followed["kind"] in READABLE:
+            controller = self._controller(followed)
+            wanted = min(wanted, _replicas(followed, controller))
+            why_none = _failure(controller) or why_none
+        troubles: list[PodTrouble] = [{"name": pod.name, "trouble": pod.trouble} for pod in live if not pod.ready]
+        ready = [pod for pod in live if pod.ready]
+        if len(ready) >= wanted or not troubles:
+            leaving = [pod for pod in ready if self._is_on_a_leaving_node(pod, followed)]
+            ready = [pod for pod in ready if pod not in leaving]
+            troubles += [{"name": pod.name, "trouble": f"It is on {pod.node}, which is leaving."} for pod in leaving]
+        if len(ready) >= wanted:
+            return None
+        kind, _, name = followed["known_as"].partition("/")
+        return {
+            "namespace": followed["namespace"],
+            "kind": kind,
+            "name": name,
+            "ready": len(ready),
+            "wanted": wanted,
+            "message": f"Pod {troubles[0]['name']}: {troubles[0]['trouble']}" if troubles else why_none,
+            "pods": troubles[:EXAMPLES],
+        }
+
+    def _controller(self, followed: Followed) -> Json | None:
+        """None if it has been deleted."""
+        url = path(READABLE[followed["kind"]], followed["namespace"], followed["name"])
+        found = self.site.reader.once(url, partial(self.site.clients.cluster.get, url), LOOK_AGAIN_SECONDS)
+        if found is None or found["metadata"]["uid"] != followed["uid"] or "deletionTimestamp" in found["metadata"]:
+            return None
+        return found
+
+    def _is_on_a_leaving_node(self, pod: Pod, followed: Followed) -> bool:
+        """Only a replacement counts against a recovery. An older pod is for its own node's drain to follow."""
+        if pod.node == self.site.node.name:
+            return True
+        if pod.created <= followed["youngest"] and not pod.sticky:
+            return False
+        read = partial(nodes.get, self.site.clients.cluster, pod.node)
+        node = self.site.reader.once(("node", pod.node), read, LOOK_AGAIN_SECONDS)
+        return node is None or node.has_any_mark
+
+
+def _should_come_back(pod: Pod) -> bool:
+    return pod.serving and pod.runs_forever and pod.owner is not None and pod.owner.kind != "DaemonSet"
+
+
+def _following(known: dict[str, Followed], pods: Iterable[Pod]) -> dict[str, Followed]:
+    """What is followed once these pods are too."""
+    followed = dict(known)
+    for pod in pods:
+        assert pod.owner
+        # A StatefulSet's pod comes back under its own name, whatever the others do meanwhile.
+        label = next((each for each in (POD_NAME, TEMPLATE_HASH) if each in pod.labels), "")
+        entry = followed.get(pod.owner.uid)
+        if pod.owner.uid in known and (label != POD_NAME or pod.labels[label] in followed[pod.owner.uid]["values"]):
+            continue
+        values = {*(entry["values"] if entry else ()), *([pod.labels[label]] if label else ())}
+        followed[pod.owner.uid] = {
+            "namespace": pod.namespace,
+            "kind": pod.owner.kind,
+            "name": pod.owner.name,
+            "uid": pod.owner.uid,
+            "known_as": "/".join(known_as(pod)),
+            "label": label,
+            "values": sorted(values),
+            "ready": entry["ready"] + 1 if entry else 1,
+            "youngest": pod.created,
+        }
+    return followed
+
+
+def _replicas(followed: Followed, controller: Json | None) -> int:
+    """How many of the followed pods it wants now."""
+    if controller is None:
+        return 0
+    replicas = int(controller["spec"].get("replicas", 1))
+    if followed["label"] != POD_NAME:
+        return replicas
+    first = controller["spec"].get("ordinals", {}).get("start", 0)
+    return sum(first <= int(name.rpartition("-")[2]) < first + replicas for name in followed["values"])
+
+
+def _failure(controller: Json | None) -> str:
+    """Such as a quota that refuses new pods."""
+    conditions = controller.get("status", {}).get("conditions", ()) if controller else ()
+    return next((str(each.get("message", ""))[:300] for each in conditions if each["type"] == "ReplicaFailure"), "")
