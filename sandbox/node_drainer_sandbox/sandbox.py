@@ -169,9 +169,10 @@ class Sandbox:
         settings = [part for name, value in context.items() for part in ("-c", f"{name}={value}")]
         return self.run(self.tools / "path/cdk", *arguments, *settings, "--no-notices", "--no-color")
 
-    def add_group(self, name: str, size: int = 0) -> Group:
-        group = self.fleet.groups.setdefault(name, Group(name))
-        for _ in range(size):
+    def add_group(self, name: str, count: int = 0, **options: Any) -> Group:
+        """The options are fields of Group, such as `zones` and `size`."""
+        group = self.fleet.groups.setdefault(name, Group(name, **options))
+        for _ in range(count):
             self.fleet.add(name)
         return group
 
@@ -182,6 +183,8 @@ class Sandbox:
             instances = list(fleet.instances.values())
             fleet.instances, fleet.actions, fleet.activities = {}, [], []
             self.refreshes.all.clear()
+            for group in fleet.groups.values():
+                group.desired = 0
         for kind in ("Deployment", "StatefulSet", "DaemonSet", "PodDisruptionBudget", "Service"):
             kube.delete(kind, namespace)
 

@@ -11,7 +11,10 @@ import pytest
 from botocore.exceptions import ClientError
 
 from node_drainer.kube.cluster import sign_token
+from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kube import Kube, KubeError
+from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE, READY
+from node_drainer_sandbox.cluster.machine import XLARGE, ZONE_LABEL, ZONES
 from node_drainer_sandbox.processes import until
 
 
@@ -118,3 +121,57 @@ def test_the_demo_fails_without_the_drainer():
     assert demo.returncode == 1, demo.stderr
     assert "killed default/db-0" in demo.stdout
     assert "No budget was broken" not in demo.stdout
+
+
+def desired_capacity(world):
+    described = world.box.client("autoscaling").describe_auto_scaling_groups(AutoScalingGroupNames=[world.group])
+    return described["AutoScalingGroups"][0]["DesiredCapacity"]
+
+
+def test_only_a_scale_in_lowers_the_desired_capacity(world):
+    scaled_in = world.node()
+    replaced = world.node()
+    world.fleet.terminate(scaled_in)
+    assert desired_capacity(world) == 1
+    world.fleet.terminate(replaced, replace=True)
+    assert desired_capacity(world) == 1
+    world.fleet.launch(world.group)
+    assert desired_capacity(world) == 1
+    world.fleet.launch(world.group)
+    assert desired_capacity(world) == 2
+
+
+def test_a_replacement_joins_late_in_the_zone_that_lost_a_node(world, monkeypatch):
+    group = world.fleet.groups[world.group]
+    monkeypatch.setattr(group, "zones", ZONES)
+    monkeypatch.setattr(group, "size", XLARGE)
+    monkeypatch.setattr(group, "joins_after", 1)
+    instances = [world.node() for _ in ZONES]
+
+    world.fleet.terminate(instances[1], replace=True)
+    new = world.fleet.launch(world.group)
+
+    assert (new.state, world.node_of(new)) == ("InService", None)
+    node = world.wait(lambda: world.node_of(new))
+    assert node["metadata"]["labels"][ZONE_LABEL] == ZONES[1]
+    assert node["status"]["allocatable"]["cpu"] == "4"
+    assert node["status"]["addresses"] == [{"type": "InternalIP", "address": new.address}]
+
+
+def test_kubectl_tells_the_truth_about_pods(world):
+    good = world.node()
+    bad = world.node(image="v3")
+    world.kube.create(workloads.pod(world.namespace, "slow", good.node, start=600))
+    world.pod("fine", good, annotations={CRASHES_ON_IMAGE: "v3"})
+    world.pod("crashing", bad, annotations={CRASHES_ON_IMAGE: "v3"})
+    world.pod("unready", bad, annotations={READY: "false"})
+    world.wait(lambda: "containerStatuses" in world.get("slow")["status"])
+
+    table = world.box.run(world.box.tools / "bin/kubectl", "get", "pods", "--no-headers", "-n", world.namespace)
+
+    assert [line.split()[:4] for line in table.splitlines()] == [
+        ["crashing", "0/1", "CrashLoopBackOff", "1"],
+        ["fine", "1/1", "Running", "0"],
+        ["slow", "0/1", "ContainerCreating", "0"],
+        ["unready", "0/1", "Running", "0"],
+    ]

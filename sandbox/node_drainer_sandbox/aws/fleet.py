@@ -1,15 +1,18 @@
 """Auto Scaling groups as a state machine: instances, hooks, and the actions that hold instances."""
 
+import dataclasses
 import itertools
 import secrets
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import RLock
+from typing import Any
 
 from ..clock import Clock
 from ..cluster.kube import Json
 from ..cluster.kubelet import Kubelets
+from ..cluster.machine import FIRST_IMAGE, ROOMY, ZONES, Machine, Size
 from ..processes import Timers
 from .iam import AwsError, arn
 
@@ -45,9 +48,16 @@ class Group:
     hooks: dict[str, Hook] = field(default_factory=dict)
     retain_on_abandon: bool = False
     warm_pool: bool = False
-    # How its new nodes behave. One that is never Ready stands for a bad image.
-    ready_after: float | None = 0
+    desired: int = 0
+    # What its new instances get.
+    zones: tuple[str, ...] = ZONES[:1]
+    size: Size = ROOMY
+    image: str = FIRST_IMAGE
+    labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[Json, ...] = ()
+    # Seconds from a launch until the node registers, and from then until it is Ready. With None, it never is.
+    joins_after: float = 0
+    ready_after: float | None = 0
 
     @property
     def arn(self) -> str:
@@ -61,6 +71,7 @@ class Instance:
     dns_name: str
     node: str
     launched: float
+    machine: Machine
     state: str = "InService"
     power: str = "running"
     # Workload pods that were running when it lost power.
@@ -68,7 +79,12 @@ class Instance:
 
     @property
     def address(self) -> str:
-        return self.dns_name.partition(".")[0].removeprefix("ip-").replace("-", ".")
+        return self.machine.address
+
+    @property
+    def counts(self) -> bool:
+        """Whether it counts towards its group's desired capacity."""
+        return not self.state.startswith(("Terminat", "Warmed"))
 
 
 @dataclass
@@ -139,35 +155,68 @@ class Fleet:
     def open_actions(self, instance: Instance | None = None) -> list[Action]:
         return [each for each in self.actions if each.ended is None and (instance is None or each.instance is instance)]
 
-    def add(self, group: str, node: str | None = None, joins: bool = True, ready_after: float | None = 0) -> Instance:
-        """An instance that is in service from the start. `node` may use {id}."""
+    def add(
+        self, group: str, node: str | None = None, joins: bool = True, ready_after: float | None = 0, **machine: Any
+    ) -> Instance:
+        """An instance that is in service from the start. `node` may use {id}.
+
+        A `zone`, `size`, `image` or `labels` replaces the group's.
+        """
         with self.lock:
-            number, instance_id = next(self._addresses), f"i-{secrets.token_hex(9)[:17]}"
-            dns_name = f"ip-10-0-{number // 250}-{number % 250}.ec2.internal"
-            name = (node or dns_name).format(id=instance_id)
-            instance = Instance(instance_id, self.group(group), dns_name, name, self.clock.now())
-            self.instances[instance_id] = instance
+            instance = self._create(self.group(group), node, machine)
+            self._raise_desired(instance.group)
         if joins:
-            self._kubelets.power_on(name, instance_id, ready_after, instance.group.taints)
+            self._kubelets.power_on(instance.node, instance.id, ready_after, instance.group.taints, instance.machine)
         return instance
 
-    def launch(self, group: str, destination: str = GROUP) -> Instance:
-        """A new instance, through the launch hooks."""
+    def launch(self, group: str, destination: str = GROUP, surge: bool = False, **machine: Any) -> Instance:
+        """A new instance, through the launch hooks.
+
+        It makes up for one that the group lacks, or else is a scale-out. A `surge` goes above the desired capacity.
+        """
         with self.lock:
-            instance = self.add(group, joins=destination == GROUP, ready_after=self.group(group).ready_after)
+            instance = self._create(self.group(group), None, machine)
+            if destination == GROUP:
+                self._boot(instance)
             self._begin(instance, LAUNCHING, EC2, destination)
+            if not surge:
+                self._raise_desired(instance.group)
             return instance
 
     def leave_pool(self, instance: Instance) -> None:
         with self.lock:
             self._boot(instance)
             self._begin(instance, LAUNCHING, POOL, GROUP)
+            self._raise_desired(instance.group)
 
-    def terminate(self, instance: Instance, destination: str = EC2) -> None:
+    def terminate(self, instance: Instance, destination: str = EC2, replace: bool = False) -> None:
+        """A scale-in. With `replace` the group wants as many as before, and the next `launch` makes up for it."""
         with self.lock:
             if instance.state not in ("InService", "Warmed:Stopped"):
                 raise AwsError("ValidationError", f"The instance {instance.id} is not in InService.")
-            self._begin(instance, TERMINATING, GROUP if instance.state == "InService" else POOL, destination)
+            origin = GROUP if instance.state == "InService" else POOL
+            if origin == GROUP and destination != GROUP and not replace:
+                instance.group.desired = max(instance.group.desired - 1, 0)
+            self._begin(instance, TERMINATING, origin, destination)
+
+    def _create(self, group: Group, node: str | None, machine: Json) -> Instance:
+        number = next(self._addresses)
+        instance_id = f"i-{secrets.token_hex(9)[:17]}"
+        address = f"10.0.{number // 250}.{number % 250}"
+        dns_name = f"ip-{address.replace('.', '-')}.ec2.internal"
+        name = (node or dns_name).format(id=instance_id)
+        usual = Machine(self._emptiest_zone(group), group.size, group.image, address, group.labels)
+        instance = Instance(instance_id, group, dns_name, name, self.clock.now(), dataclasses.replace(usual, **machine))
+        self.instances[instance_id] = instance
+        return instance
+
+    def _emptiest_zone(self, group: Group) -> str:
+        """A group keeps its zones level, so a replacement lands in the zone that lost an instance."""
+        taken = [each.machine.zone for each in self.members(group.name) if each.counts]
+        return min(group.zones, key=taken.count)
+
+    def _raise_desired(self, group: Group) -> None:
+        group.desired = max(group.desired, sum(each.counts for each in self.members(group.name)))
 
     def power_off(self, instance: Instance, power: str = "terminated") -> None:
         """What EC2 does, whatever any hook says."""
@@ -178,7 +227,10 @@ class Fleet:
 
     def _boot(self, instance: Instance) -> None:
         instance.power = "running"
-        self._kubelets.power_on(instance.node, instance.id, instance.group.ready_after, instance.group.taints)
+        group = instance.group
+        self._kubelets.power_on(
+            instance.node, instance.id, group.ready_after, group.taints, instance.machine, group.joins_after
+        )
 
     def _begin(self, instance: Instance, transition: str, origin: str, destination: str) -> None:
         now, verb = self.clock.now(), "Terminating" if transition == TERMINATING else "Launching a new"

@@ -27,7 +27,8 @@ def _member(instance: Instance) -> Json:
         "InstanceId": instance.id,
         "AutoScalingGroupName": instance.group.name,
         "LifecycleState": instance.state,
-        "AvailabilityZone": "us-east-1a",
+        "AvailabilityZone": instance.machine.zone,
+        "InstanceType": instance.machine.size.instance_type,
         "HealthStatus": "Healthy",
         "ProtectedFromScaleIn": False,
     }
@@ -73,7 +74,8 @@ class AutoScaling:
                     {
                         "AutoScalingGroupName": name,
                         "AutoScalingGroupARN": group.arn,
-                        "DesiredCapacity": sum(not each.state.startswith("Terminating") for each in members),
+                        "DesiredCapacity": group.desired,
+                        "AvailabilityZones": list(group.zones),
                         "Instances": [_member(each) for each in members],
                         "WarmPoolConfiguration": {"MinSize": 0} if group.warm_pool else None,
                     }
@@ -154,7 +156,7 @@ class AutoScaling:
     def terminate_instance_in_auto_scaling_group(self, InstanceId: str, ShouldDecrementDesiredCapacity: bool) -> Json:
         if not (instance := self._fleet.instances.get(InstanceId)):
             raise AwsError("ValidationError", f"Instance Id not found - {InstanceId}")
-        self._fleet.terminate(instance)
+        self._fleet.terminate(instance, replace=not ShouldDecrementDesiredCapacity)
         if not ShouldDecrementDesiredCapacity:
             self._fleet.launch(instance.group.name)
         return {"Activity": {"Description": f"Terminating EC2 instance: {InstanceId}", "StatusCode": "InProgress"}}
@@ -172,6 +174,9 @@ class Ec2:
                 "InstanceId": each.id,
                 "PrivateDnsName": "" if each.power == "terminated" else each.dns_name,
                 "PrivateIpAddress": None if each.power == "terminated" else each.address,
+                "ImageId": each.machine.image,
+                "InstanceType": each.machine.size.instance_type,
+                "Placement": {"AvailabilityZone": each.machine.zone},
                 "State": {"Name": each.power},
                 "LaunchTime": moment(each.launched),
             }

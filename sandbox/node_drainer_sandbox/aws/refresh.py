@@ -64,7 +64,9 @@ class Refreshes:
         for new in [each for each in refresh.launching if each.state != "Pending:Wait"]:
             refresh.launching.remove(new)
             if new.state == "InService" and refresh.old:
-                self._fleet.terminate(refresh.old.pop(0))
+                self._fleet.terminate(refresh.old.pop(0), replace=True)
         while len(refresh.launching) < min(refresh.batch, len(refresh.old)):
-            refresh.launching.append(self._fleet.launch(refresh.group))
+            # Each new instance goes to the zone of the one that it will replace.
+            zone = refresh.old[len(refresh.launching)].machine.zone
+            refresh.launching.append(self._fleet.launch(refresh.group, surge=True, zone=zone))
         refresh.status = "InProgress" if refresh.old else "Successful"

@@ -9,12 +9,18 @@ from threading import Lock
 from typing import Any
 
 from ..processes import Timers
+from . import pod_status
 from .kube import Follower, Json, Kube, KubeError
+from .machine import Machine
 
 START_SECONDS = "sandbox/start-seconds"
 STOP_SECONDS = "sandbox/stop-seconds"
-# With "false" the pod runs but never becomes ready, as in a crash loop.
+# With "false" the pod runs but never becomes ready, as when its probe fails.
 READY = "sandbox/ready"
+# The pod crash-loops on machines with this image.
+CRASHES_ON_IMAGE = "sandbox/crashes-on-image"
+# Nobody would see ContainerCreating on a pod that starts sooner, and the write would slow large drains.
+VISIBLE_START_SECONDS = 1
 NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 
 
@@ -26,25 +32,32 @@ def ready_condition(status: str, since: float | None = None) -> Json:
     return {"type": "Ready", "status": status, "lastTransitionTime": timestamp(since or time.time())}
 
 
-def node_manifest(name: str, instance_id: str, ready: bool = True, taints: tuple[Json, ...] = ()) -> Json:
-    room = {"cpu": "96", "memory": "384Gi", "pods": "1000"}
+def node_manifest(
+    name: str, instance_id: str, ready: bool = True, taints: tuple[Json, ...] = (), machine: Machine | None = None
+) -> Json:
+    machine = machine or Machine()
     return {
         "kind": "Node",
-        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}},
+        "metadata": {"name": name, "labels": machine.node_labels(name)},
         "spec": {
-            "providerID": f"aws:///us-east-1a/{instance_id}",
+            "providerID": f"aws:///{machine.zone}/{instance_id}",
             "taints": [*taints, *([] if ready else [NOT_READY])],
         },
-        "status": {"capacity": room, "allocatable": room, "conditions": [ready_condition(str(ready))]},
+        "status": machine.node_status() | {"conditions": [ready_condition(str(ready))]},
     }
 
 
 @dataclass
 class _Host:
+    machine: Machine
     # Pods whose containers exist, by UID.
     running: dict[str, Json] = field(default_factory=dict)
     stopping: set[str] = field(default_factory=set)
     responsive: bool = True
+
+    def runs(self, pod: Json) -> bool:
+        uid = pod["metadata"]["uid"]
+        return uid in self.running and uid not in self.stopping
 
 
 class Kubelets:
@@ -70,17 +83,25 @@ class Kubelets:
 
         self._timers.after(seconds, attempt) if seconds else attempt()
 
-    def power_on(self, name: str, instance_id: str, ready_after: float | None, taints: tuple[Json, ...]) -> None:
-        """With `ready_after` None, the node registers and never becomes Ready."""
-        self._hosts[name] = _Host()
+    def power_on(
+        self,
+        name: str,
+        instance_id: str,
+        ready_after: float | None,
+        taints: tuple[Json, ...],
+        machine: Machine,
+        joins_after: float = 0,
+    ) -> None:
+        """The node registers after `joins_after`, and is Ready `ready_after` later. With None, it never is."""
+        self._hosts[name] = _Host(machine)
 
         def register() -> None:
             if name in self._hosts and not self._kube.get("Node", None, name):
-                self._kube.create(node_manifest(name, instance_id, ready_after == 0, taints))
+                self._kube.create(node_manifest(name, instance_id, ready_after == 0, taints, machine))
                 if ready_after:
                     self._persist(ready_after, lambda: self.become_ready(name))
 
-        self._persist(0, register)
+        self._persist(joins_after, register)
 
     def become_ready(self, name: str) -> None:
         node = self._kube.patch("Node", None, f"{name}/status", {"status": {"conditions": [ready_condition("True")]}})
@@ -113,6 +134,7 @@ class Kubelets:
 
         if host is None:
             return []
+        host.responsive = False
         self._persist(0.001, clear)
         return list(host.running.values())
 
@@ -145,19 +167,47 @@ class Kubelets:
                 self._persist(seconds or 0.001, lambda: self._stop(host, pod))
             elif uid not in host.running:
                 host.running[uid] = pod
-                self._persist(float(annotations.get(START_SECONDS, 0)) or 0.001, lambda: self._start(host, pod))
+                self._admit(host, pod)
 
     def _stop(self, host: _Host, pod: Json) -> None:
         with self._lock:
             host.running.pop(pod["metadata"]["uid"], None)
         self._remove(pod)
 
-    def _start(self, host: _Host, pod: Json) -> None:
-        metadata, number = pod["metadata"], next(self._addresses)
-        if metadata["uid"] not in host.running or metadata["uid"] in host.stopping:
-            return
-        ready = metadata.get("annotations", {}).get(READY) != "false"
-        address = f"10.200.{number // 250 % 250}.{number % 250 + 1}"
-        status = {"phase": "Running", "conditions": [ready_condition(str(ready))], "podIP": address}
-        patch = {"metadata": {"uid": metadata["uid"]}, "status": status}
-        self._kube.patch("Pod", metadata["namespace"], f"{metadata['name']}/status", patch)
+    def _admit(self, host: _Host, pod: Json) -> None:
+        seconds = float(pod["metadata"].get("annotations", {}).get(START_SECONDS, 0))
+        admitted = time.time()
+
+        def create() -> None:
+            self._report(host, pod, pod_status.creating(pod, timestamp(admitted)))
+            # Only now, so that a slow write cannot land on top of the next one.
+            self._persist(max(admitted + seconds - time.time(), 0.001), start)
+
+        def start() -> None:
+            self._start(host, pod, admitted)
+
+        if seconds >= VISIBLE_START_SECONDS:
+            self._persist(0.001, create)
+        else:
+            self._persist(seconds or 0.001, start)
+
+    def _start(self, host: _Host, pod: Json, admitted: float) -> None:
+        annotations = pod["metadata"].get("annotations", {})
+        number = next(self._addresses)
+        placed = {"podIP": f"10.200.{number // 250 % 250}.{number % 250 + 1}", "startTime": timestamp(admitted)}
+        if annotations.get(CRASHES_ON_IMAGE) == host.machine.image:
+            self._crash(host, pod, placed, restarts=1)
+        else:
+            ready = annotations.get(READY) != "false"
+            self._report(host, pod, placed | pod_status.running(pod, timestamp(time.time()), ready))
+
+    def _crash(self, host: _Host, pod: Json, placed: Json, restarts: int) -> None:
+        if host.runs(pod) and host.responsive:
+            self._report(host, pod, placed | pod_status.crashed(pod, timestamp(time.time()), restarts))
+            self._persist(pod_status.back_off(restarts), lambda: self._crash(host, pod, placed, restarts + 1))
+
+    def _report(self, host: _Host, pod: Json, status: Json) -> None:
+        metadata = pod["metadata"]
+        if host.runs(pod):
+            patch = {"metadata": {"uid": metadata["uid"]}, "status": status}
+            self._kube.patch("Pod", metadata["namespace"], f"{metadata['name']}/status", patch)

@@ -20,7 +20,7 @@ def rolling_update(
 
     for instance in old:
         until(lambda: at_most(batch - 1), "an instance to go", seconds, every=0.1)
-        box.fleet.terminate(instance)
+        box.fleet.terminate(instance, replace=True)
         box.fleet.launch(group)
     until(lambda: at_most(0), "the last instances to go", seconds, every=0.1)
     return old
