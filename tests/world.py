@@ -217,6 +217,12 @@ class World:
         action = self.action(instance)
         return action.event | {"time": timestamp(action.started)}
 
+    def notice(self, instance):
+        """A Spot notice that is issued now."""
+        event = sample("spot") | {"time": timestamp(self.clock.now())}
+        event["detail"]["instance-id"] = instance.id
+        return event
+
     def action(self, instance):
         return [each for each in self.fleet.actions if each.instance is instance and self.name in each.hook.name][-1]
 

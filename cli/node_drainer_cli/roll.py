@@ -118,7 +118,9 @@ class Roll:
                 refresh, settled, under_way, finished = persist(
                     Clock(), PATIENCE_SECONDS, (TableError, *AWS_ERRORS), lambda: self._look(refresh_id, began)
                 )
-                if not stopper and (stopper := next((each for each in finished if views.outcome(each) in STOPPERS), None)):
+                if not stopper and (
+                    stopper := next((each for each in finished if views.outcome(each) in STOPPERS), None)
+                ):
                     persist(Clock(), PATIENCE_SECONDS, AWS_ERRORS, self._cancel)
                     continue
                 if settled:

@@ -11,8 +11,8 @@ from .commands.check import QuickCheck
 from .launch.gate import Gate
 from .launch.health import Stragglers, mind_daemon_sets
 from .safeguards.keep_available import KeepAvailable
-from .safeguards.load_balancer_hold.hold import LoadBalancerHold
 from .safeguards.let_finish import LetFinish
+from .safeguards.load_balancer_hold.hold import LoadBalancerHold
 from .safeguards.recovery_timeout import Recovery
 from .safeguards.replacement_wait import ReplacementWait
 from .safeguards.volumes import Volumes

@@ -109,4 +109,9 @@ def test_the_deployed_alarms_watch_the_metrics_that_the_bundle_writes(world):
     watching = [
         each for each in alarms if (each["Namespace"], each["Dimensions"]) == (written["Namespace"], dimensions)
     ]
-    assert {each["MetricName"] for each in watching} == {"BlockedAtHalfTime", "TimedOut", "SweepProblems"}
+    assert {each["MetricName"] for each in watching} == {
+        "BlockedAtHalfTime",
+        "TimedOut",
+        "NotRecovered",
+        "SweepProblems",
+    }

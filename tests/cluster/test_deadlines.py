@@ -4,14 +4,7 @@ import pytest
 
 from node_drainer.clock import from_text
 from node_drainer_sandbox.cluster import workloads
-from node_drainer_sandbox.cluster.kubelet import timestamp
 from world import TAINT, by_name, sample, states
-
-
-def notice(world, instance):
-    event = sample("spot") | {"time": timestamp(world.clock.now())}
-    event["detail"]["instance-id"] = instance.id
-    return event
 
 
 def test_only_force_may_delete_pods(box, plain, complete):
@@ -84,7 +77,7 @@ def test_a_spot_notice_drains_at_once_with_no_optional_waits(world):
     instance = world.node()
     world.pod("job", instance, annotations={"karpenter.sh/do-not-disrupt": "true"}, restartPolicy="Never")
     world.pod("dns", instance, priorityClassName="system-cluster-critical")
-    event = notice(world, instance)
+    event = world.notice(instance)
 
     result = world.handle(event)
 
@@ -107,7 +100,7 @@ def test_a_spot_notice_waits_for_no_load_balancer_volume_or_spare_replica(full):
     full.kube.create(workloads.service(full.namespace, "db", type="NodePort", externalTrafficPolicy="Local"))
     full.node()
 
-    result = full.start(notice(full, instance)).result(10)
+    result = full.start(full.notice(instance)).result(10)
 
     assert (result["outcome"], len(full.evictions()), full.requests("patch", "deployments")) == ("drained", 2, [])
 
@@ -118,7 +111,7 @@ def test_a_spot_notice_hurries_a_drain_that_is_running(world):
     first = world.start(world.terminate(instance))
     world.wait_marked(instance)
 
-    result = world.handle(notice(world, instance))
+    result = world.handle(world.notice(instance))
 
     # Both invocations see the node empty, so either may be the one that lets it go.
     assert [each["lifecycle_result"] for each in (result, first.result(10))].count("CONTINUE") == 1
@@ -128,7 +121,7 @@ def test_a_spot_notice_hurries_a_drain_that_is_running(world):
 
 def test_a_hook_that_opens_during_a_spot_drain_keeps_the_two_minutes(world):
     world.stuck(instance := world.node())
-    spot = world.handle(notice(world, instance), seconds=61)
+    spot = world.handle(world.notice(instance), seconds=61)
     world.terminate(instance)
     assert world.resume(seconds=61).result(10)["deadline"] == spot["deadline"]
     world.jump(120)
@@ -137,7 +130,7 @@ def test_a_hook_that_opens_during_a_spot_drain_keeps_the_two_minutes(world):
 
 def test_force_under_spot_deletes_within_the_two_minutes(full):
     full.stuck(instance := full.node())
-    drain = full.start(notice(full, instance))
+    drain = full.start(full.notice(instance))
     full.wait_blocked("stuck")
     full.jump(85)
     assert states(drain.result(10)) == {"stuck": ("deleted", "forced")}
@@ -145,9 +138,9 @@ def test_force_under_spot_deletes_within_the_two_minutes(full):
 
 def test_a_notice_for_another_instance_or_from_yesterday_touches_nothing(world):
     world.box.add_group("unrelated")
-    assert world.handle(notice(world, world.fleet.add("unrelated")))["outcome"] == "ignored"
+    assert world.handle(world.notice(world.fleet.add("unrelated")))["outcome"] == "ignored"
     assert world.handle(sample("spot"))["outcome"] == "ignored"
-    event = notice(world, world.node())
+    event = world.notice(world.node())
     world.jump(86400)
     assert world.handle(event)["outcome"] == "no-action"
     assert world.writes() == []
@@ -156,6 +149,6 @@ def test_a_notice_for_another_instance_or_from_yesterday_touches_nothing(world):
 def test_the_deployed_rule_delivers_spot_notices(world):
     world.pod("app", instance := world.node())
     world.box.bus.delivering = True
-    world.box.bus.publish(notice(world, instance))
+    world.box.bus.publish(world.notice(instance))
     world.wait(lambda: world.history())
     assert (world.history()[0].outcome, world.pods()) == ("drained", [])

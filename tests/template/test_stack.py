@@ -148,6 +148,7 @@ def test_every_alarm_goes_to_the_topic_and_says_what_to_do():
     assert sorted((each["MetricName"], each["TreatMissingData"]) for each in alarms) == [
         ("BlockedAtHalfTime", "notBreaching"),
         ("Errors", "notBreaching"),
+        ("NotRecovered", "notBreaching"),
         ("SweepProblems", "breaching"),
         ("SweepProblems", "notBreaching"),
         ("TimedOut", "notBreaching"),
@@ -184,6 +185,7 @@ def gated():
         ({"SweepProblems": [None] * 10}, ["SweepStopped"]),
         ({"BlockedAtHalfTime": [None] * 9 + [1]}, ["Blocked"]),
         ({"TimedOut": [None] * 9 + [1]}, ["TimedOut"]),
+        ({"NotRecovered": [None] * 9 + [1]}, ["NotRecovered"]),
         ({"Rejected": [None] * 9 + [1]}, ["Rejected"]),
         ({"Errors": [0] * 9 + [1]}, ["Errors"]),
         ({"UnhealthyNodes": [3] * 10}, []),

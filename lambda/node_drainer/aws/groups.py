@@ -61,7 +61,7 @@ class Capacity:
 
 
 def capacity(aws: Aws, name: str) -> Capacity:
-    group = next(describe(aws, [name]), {"DesiredCapacity": 0})
+    group: Json = next(describe(aws, [name]), {"DesiredCapacity": 0})
 
     def weights(state: str) -> dict[str, int]:
         found = (each for each in group.get("Instances", ()) if each["LifecycleState"].startswith(state))
@@ -76,7 +76,9 @@ def capacity(aws: Aws, name: str) -> Capacity:
 
 def launched_since(aws: Aws, group: str, since: float) -> list[str]:
     """The instances that the group's recent activities name. That includes some that are leaving."""
-    recent = takewhile(lambda each: "EndTime" not in each or each["StartTime"].timestamp() >= since, _activities(aws, group))
+    recent = takewhile(
+        lambda each: "EndTime" not in each or each["StartTime"].timestamp() >= since, _activities(aws, group)
+    )
     descriptions = " ".join(each.get("Description", "") for each in islice(recent, ACTIVITIES_SEARCHED))
     return list(dict.fromkeys(re.findall(r"\bi-[0-9a-f]{8,17}\b", descriptions)))
 

@@ -65,7 +65,9 @@ def can_leave(site: Site) -> bool:
 
 def local_services(site: Site, namespaces: set[str]) -> Catalog[LocalService]:
     query = _routing_query(site)
-    return Catalog() if query is None else site.reader.catalog("services", LocalService.parse, namespaces, False, **query)
+    return (
+        Catalog() if query is None else site.reader.catalog("services", LocalService.parse, namespaces, False, **query)
+    )
 
 
 def _routing_query(site: Site) -> dict[str, str] | None:

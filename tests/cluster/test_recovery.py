@@ -1,0 +1,299 @@
+"""A drain says whether what it moved came back, and raises no false alarm."""
+
+import json
+
+import pytest
+
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.kubelet import READY, ready_condition
+from world import metrics
+
+EVERY_TAINT = [{"operator": "Exists"}]
+LARGE = {"containers": [{"name": "main", "image": "example", "resources": {"requests": {"cpu": "60"}}}]}
+
+
+@pytest.fixture
+def world(world):
+    world.configure(recovery_timeout="5m")
+    return world
+
+
+def one_node_with(world, kind="Deployment", replicas=1, **options):
+    instance = world.node()
+    world.workload(kind, "web", replicas, **options)
+    world.ready(replicas)
+    return instance
+
+
+def held_empty(world, instance, event=None):
+    """Start the drain, and return it once the node is empty and still held."""
+    drain = world.start(event or world.terminate(instance))
+    world.wait(lambda: not world.pods(instance))
+    world.passes()
+    assert not drain.done()
+    return drain
+
+
+def shown(world, words):
+    return world.wait(lambda: any(words in record.message for record in world.records()) or world.jump(0.5), words)
+
+
+def at_the_timeout(world, drain):
+    world.jump(300)
+    return drain.result(10)
+
+
+def outcomes_published(world, instance):
+    details = [each["detail"] for each in world.box.bus.events if each["source"] == "node-drainer"]
+    return [each["outcome"] for each in details if each["instance_id"] == instance.id]
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_the_empty_node_is_held_until_its_workload_is_ready_elsewhere(world, capsys, kind):
+    instance = one_node_with(world, kind, 2)
+    drain = held_empty(world, instance)
+    shown(world, f"{kind} {world.namespace}/web to come back")
+
+    world.node()
+
+    result = drain.result(20)
+    assert (result["outcome"], result["recovered"], result["workloads"]) == ("drained", True, [])
+    assert outcomes_published(world, instance) == ["drained"]
+    assert "NotRecovered" not in dict(metrics(capsys))
+    assert all(
+        f"/{world.namespace}/" in each["requestURI"] or "spec.nodeName" in each["requestURI"]
+        for each in world.requests("list", "pods")
+    )
+
+
+def test_a_replacement_with_no_room_is_reported_in_the_schedulers_words(world, capsys):
+    instance = one_node_with(world, **LARGE)
+    world.pod("filler", world.node(), **LARGE)
+    drain = held_empty(world, instance)
+    shown(world, "Insufficient cpu")
+
+    result = at_the_timeout(world, drain)
+
+    [workload] = result["workloads"]
+    assert (result["outcome"], result["recovered"], instance.state) == ("drained", False, "Terminated")
+    assert (workload["kind"], workload["name"], workload["ready"], workload["wanted"]) == ("Deployment", "web", 0, 1)
+    assert "Insufficient cpu" in workload["pods"][0]["trouble"]
+    assert f"Did not come back: Deployment {world.namespace}/web" in result["message"]
+    assert outcomes_published(world, instance) == ["drained", "not-recovered"]
+    assert ("NotRecovered", 1) in metrics(capsys)
+    assert world.history()[0].workloads == [workload]
+
+
+def test_a_replacement_that_crash_loops_is_reported_in_the_containers_words(world):
+    instance = one_node_with(world, annotations={"sandbox/crashes-on-image": "bad"})
+    world.node(image="bad")
+    drain = held_empty(world, instance)
+    shown(world, "CrashLoopBackOff")
+    assert at_the_timeout(world, drain)["recovered"] is False
+
+
+def test_a_replacement_that_a_quota_refuses_is_reported(world):
+    instance = one_node_with(world)
+    world.node()
+    world.kube.create(
+        {
+            "kind": "ResourceQuota",
+            "metadata": {"namespace": world.namespace, "name": "q"},
+            "spec": {"hard": {"pods": "0"}},
+        }
+    )
+    drain = held_empty(world, instance)
+    shown(world, "quota")
+    assert at_the_timeout(world, drain)["recovered"] is False
+
+
+def test_what_keep_available_gives_up_on_is_reported(full):
+    full.configure(recovery_timeout="5m", keep_available=True, drain_timeout="2m")
+    instance = one_node_with(full)
+    drain = full.start(full.terminate(instance))
+    full.wait(lambda: len(full.pods()) == 2)
+    full.jump(85)
+    full.wait(lambda: not full.pods(instance))
+    full.passes()
+    full.jump(35)
+    result = drain.result(10)
+    assert (result["outcome"], result["recovered"]) == ("drained", False)
+
+
+def test_a_restart_by_keep_available_is_a_recovery(full):
+    full.configure(recovery_timeout="5m", keep_available=True)
+    instance = one_node_with(full)
+    full.node()
+    assert full.drain(instance)["recovered"] is True
+
+
+def test_a_pod_on_a_node_that_is_leaving_is_no_recovery(world):
+    instances = [world.node(), world.node()]
+    apart = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    world.workload("Deployment", "web", 2, tolerations=EVERY_TAINT, affinity=affinity, start=0.3, stop=0.5)
+    world.ready(2)
+    originals = [each["metadata"]["name"] for each in world.pods()]
+    drains = [world.start(event) for event in [world.terminate(each) for each in instances]]
+    world.wait(lambda: not any(map(world.get, originals)))
+    world.ready(2)
+    world.jump(5)
+    world.passes()
+
+    results = [at_the_timeout(world, drain) for drain in drains]
+
+    assert [each["recovered"] for each in results] == [False, False]
+    assert "which is leaving" in str(results)
+
+
+@pytest.mark.parametrize("replaced", [True, False])
+def test_a_workload_of_any_controller_is_followed(world, replaced):
+    owner = world.kube.create({"kind": "ConfigMap", "metadata": {"namespace": world.namespace, "name": "kafka"}})
+    reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "kafka", "uid": owner["metadata"]["uid"]}
+    owned = {"ownerReferences": [reference | {"controller": True}]}
+    instance, other = world.node(), world.node()
+    world.pod("broker-0", instance, metadata=owned)
+    world.pod("broker-1", other, metadata=owned)
+    drain = held_empty(world, instance)
+    if replaced:
+        world.pod("broker-0", other, metadata=owned)
+    assert (drain.result(10) if replaced else at_the_timeout(world, drain))["recovered"] is replaced
+
+
+def test_the_wait_survives_a_kill_before_anything_else_was_saved_and_keeps_its_start(world):
+    instance = one_node_with(world)
+    world.kill(held_empty(world, instance))
+    world.jump(31)
+    assert world.resume(seconds=60).result(10)["outcome"] == "in-progress"
+    world.jump(300)
+    assert world.resume().result(10)["recovered"] is False
+
+
+def test_a_wait_that_the_deadline_cuts_short_is_reported_by_the_sweep(world):
+    world.configure(drain_timeout="2m")
+    instance = one_node_with(world)
+    drain = held_empty(world, instance)
+    shown(world, "to come back")
+    world.kill(drain)
+    world.jump(120)
+    [result] = world.sweep()[0]["results"]
+    assert (result["outcome"], result["recovered"]) == ("drained", False)
+
+
+def test_without_the_table_a_later_invocation_claims_no_recovery(world):
+    world.fail("dynamodb", code="Unavailable")
+    instance = one_node_with(world)
+    drain = held_empty(world, instance)
+    world.jump(60)
+    assert drain.result(10)["outcome"] == "in-progress"
+    assert world.resume().result(10)["recovered"] is None
+
+
+def test_under_a_spot_notice_nothing_is_judged(world):
+    instance = one_node_with(world)
+    drain = held_empty(world, instance)
+    shown(world, "to come back")
+    result = world.handle(world.notice(instance))
+    assert (result["outcome"], result["recovered"], result["workloads"]) == ("drained", None, [])
+    drain.result(10)
+
+
+# No false alarms
+
+
+def test_what_is_not_meant_to_come_back_is_not_waited_for(world):
+    instance = world.node()
+    world.pod("bare", instance)
+    world.workload("DaemonSet", "agent")
+    job = {"template": workloads.template("job", restartPolicy="Never")}
+    world.kube.create({"kind": "Job", "metadata": {"namespace": world.namespace, "name": "job"}, "spec": job})
+    world.ready(3)
+    assert world.start(world.terminate(instance)).result(10)["recovered"] is True
+    world.kube.delete("Job", world.namespace, "job", propagationPolicy="Background")
+
+
+def test_a_workload_that_was_not_ready_is_not_waited_for(world):
+    instance = world.node()
+    world.workload("Deployment", "web", 1, annotations={READY: "false"})
+    world.wait(lambda: world.pods(instance))
+    assert world.start(world.terminate(instance)).result(10)["recovered"] is True
+
+
+def test_a_workload_that_was_short_of_ready_pods_need_only_get_back_to_that(world):
+    instance = world.node()
+    world.workload("Deployment", "web", 2, annotations={READY: "false"})
+
+    def make_one_ready(on):
+        running = world.wait(lambda: [each for each in world.pods(on) if each["status"]["phase"] == "Running"])
+        world.set_status(running[0]["metadata"]["name"], conditions=[ready_condition("True")])
+
+    make_one_ready(instance)
+    other = world.node()
+    drain = held_empty(world, instance)
+    make_one_ready(other)
+    assert drain.result(10)["recovered"] is True
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+@pytest.mark.parametrize("change", ["scaled to zero", "deleted"])
+def test_a_workload_that_is_no_longer_wanted_is_not_waited_for(world, kind, change):
+    drain = held_empty(world, one_node_with(world, kind))
+    if change == "deleted":
+        world.kube.delete(kind, world.namespace, "web")
+    else:
+        world.kube.patch(kind, world.namespace, "web", {"spec": {"replicas": 0}})
+    world.wait(lambda: not world.pods())
+    world.jump(6)
+    assert drain.result(10)["recovered"] is True
+
+
+def test_a_workload_that_is_scaled_up_beyond_the_room_raises_no_alarm(world):
+    instance = one_node_with(world, **LARGE)
+    drain = held_empty(world, instance)
+    world.kube.patch("Deployment", world.namespace, "web", {"spec": {"replicas": 3}})
+    world.node()
+    assert drain.result(10)["recovered"] is True
+
+
+@pytest.mark.parametrize("new_version_works", ["true", "false"])
+def test_a_workload_that_is_updated_meanwhile_raises_no_alarm(world, new_version_works):
+    drain = held_empty(world, one_node_with(world))
+    update = {"metadata": {"annotations": {READY: new_version_works}}}
+    world.kube.patch("Deployment", world.namespace, "web", {"spec": {"template": update}})
+    world.node()
+    world.ready(1)
+    world.jump(6)
+    assert drain.result(10)["recovered"] is True
+
+
+def test_replicas_on_another_draining_node_are_not_ours_to_wait_for(world):
+    other = one_node_with(world)
+    world.kube.patch("Node", None, other.node, {"spec": {"unschedulable": True}})
+    instance = world.node()
+    world.kube.patch("Deployment", world.namespace, "web", {"spec": {"replicas": 2}})
+    world.ready(2)
+    mark = {"labels": {"node-drainer/marked": "true"}}
+    world.kube.patch("Node", None, other.node, {"metadata": mark})
+    world.node()
+    assert world.drain(instance)["recovered"] is True
+
+
+def test_with_the_rules_of_the_first_release_a_drain_still_recovers(world):
+    rules = world.kube.get("ClusterRole", None, world.name)["rules"]
+    old = [rule for rule in rules if rule["resources"] not in (["replicasets"], ["statefulsets"])]
+    world.kube.patch("ClusterRole", None, world.name, {"rules": old})
+    try:
+        instance = one_node_with(world)
+        world.node()
+        assert world.drain(instance)["recovered"] is True
+    finally:
+        world.kube.patch("ClusterRole", None, world.name, {"rules": rules})
+
+
+def test_the_command_line_says_plainly_what_did_not_come_back(world, cli, monkeypatch):
+    world.redeploy(monkeypatch, recovery_timeout="2s")
+    code, out, _ = cli("drain", one_node_with(world).node)
+    assert (code, "not-recovered" in out) == (1, True)
+    assert f"Deployment {world.namespace}/web has 0 of 1 pods back" in out
+    assert "nodes are available" in cli("history")[1]
+    assert json.loads(cli("history", "-o", "json")[1])["results"][0]["recovered"] is False
