@@ -83,3 +83,23 @@ def test_a_plan_of_500_nodes_lists_pods_once_and_keeps_to_its_size(world, monkey
     assert sum(len(each["pods"]) + each.get("pods_omitted", 0) for each in results) == 200
     assert len(answer["problems"]) + answer["problems_omitted"] == 200
     assert len(json.dumps(answer)) < 2 * 10_000 + 500 * 400
+
+
+def test_a_plan_of_a_small_group_finds_replicas_elsewhere_without_a_list_of_all_pods(world):
+    ours = world.node()
+    world.workload("StatefulSet", "together", 2)
+    world.workload("Deployment", "apart", 1)
+    world.workload("ReplicaSet", "bare", 1)
+    world.ready(4)
+    world.kube.patch("Node", None, ours.node, {"spec": {"unschedulable": True}})
+    for number in range(50):
+        world.box.kubelets.power_on(f"other-{number}", f"i-{number:017x}", 0, ())
+    world.kube.patch("Deployment", world.namespace, "apart", {"spec": {"replicas": 2}})
+    world.kube.patch("ReplicaSet", world.namespace, "bare", {"spec": {"replicas": 2}})
+    world.ready(6)
+
+    answer = world.handle({"command": "plan", "group": world.group})
+
+    assert problems(answer) == [("warning", "single-node", "together")]
+    lists = [each["requestURI"] for each in world.requests("list", "pods")]
+    assert all("Selector=" in each or "/namespaces/" in each for each in lists)

@@ -25,6 +25,8 @@ PROBLEM_BYTES = 2_000_000
 POD_BYTES = 2_000_000
 # Labels that all replicas of one controller share, with few others.
 FAMILY_LABELS = ("pod-template-hash", "controller-revision-hash")
+# Reading by node also fetches each pod's fellow replicas. Above this share of the nodes, one list of all pods is less.
+SMALL_SHARE = 0.02
 
 
 class NodePlan(Result):
@@ -66,27 +68,53 @@ def plan(wiring: Wiring, command: Plan) -> OnePlan | ManyPlans:
     if command.instance_id or command.node:
         instance = targets.instance(wiring, command)
         node = targets.node(wiring, command, instance)
-        placement = Placement([node])
-        placement.add(pods.on_node(cluster, node.name))
-        placement.add(_siblings(cluster, placement.pods[node.name]), keep=False)
-        summary, [only] = _judge(wiring, [instance], {instance.id: node}, placement)
+        summary, [only] = _judge(wiring, [instance], {instance.id: node}, _read_by_node(cluster, [node]))
         return {**summary, **only}
     instances = [each for each in targets.members(wiring, command.group) if each.state != "Warmed:Stopped"]
     ours = {instance.id for instance in instances}
-    joined = {node.instance_id: node for node in nodes.scan(cluster) if node.instance_id in ours}
-    placement = Placement(joined.values())
-    if joined:
-        placement.add(pods.scan(cluster))  # One paged list, rather than one for each node.
+    joined: dict[str, Node] = {}
+    cluster_size = 0
+    for node in nodes.scan(cluster):
+        cluster_size += 1
+        if node.instance_id in ours:
+            joined[node.instance_id] = node
+    read = _read_by_node if len(joined) <= SMALL_SHARE * cluster_size else _read_all
+    placement = read(cluster, list(joined.values()))
     summary, results = _judge(wiring, instances, joined, placement)
     return {**summary, "results": results}
 
 
-def _siblings(cluster: Cluster, here: Sequence[Pod]) -> Iterator[Pod]:
+def _read_all(cluster: Cluster, planned: Sequence[Node]) -> Placement:
+    placement = Placement(planned)
+    placement.add(pods.scan(cluster))
+    return placement
+
+
+def _read_by_node(cluster: Cluster, planned: Sequence[Node]) -> Placement:
+    placement = Placement(planned)
+    for node in planned:
+        placement.add(pods.on_node(cluster, node.name))
+    # Only a controller that has been seen on one node may yet turn out to have all its replicas there.
+    in_doubt = [
+        pod
+        for here in placement.pods.values()
+        for pod in here
+        if pod.owner and is_replica(pod) and len(placement.homes[pod.owner.uid]) == 1
+    ]
+    placement.add(_siblings(cluster, in_doubt), keep=False)
+    return placement
+
+
+def _siblings(cluster: Cluster, replicas: Sequence[Pod]) -> Iterator[Pod]:
     """The other replicas of these pods, without a list of all pods."""
     for label in FAMILY_LABELS:
-        values = sorted({pod.labels[label] for pod in here if label in pod.labels and is_replica(pod)})
+        values = sorted({pod.labels[label] for pod in replicas if label in pod.labels})
         for start in range(0, len(values), 50):
             yield from pods.scan(cluster, labelSelector=f"{label} in ({','.join(values[start : start + 50])})")
+    # The pods of a ReplicaSet that no Deployment made have neither label.
+    unlabelled = (pod for pod in replicas if not any(label in pod.labels for label in FAMILY_LABELS))
+    for namespace in sorted({pod.namespace for pod in unlabelled}):
+        yield from pods.scan(cluster, namespace)
 
 
 def _judge(

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
+from sys import intern
 from zlib import crc32
 
 from ..clock import from_text
@@ -28,6 +30,16 @@ class Owner:
     kind: str
     name: str
     uid: str
+
+
+# A plan keeps every pod of the cluster, so replicas share what they have in common. A list has them side by side,
+# which is why these caches can be small.
+_shared_owner = lru_cache(maxsize=256)(Owner)
+
+
+@lru_cache(maxsize=256)
+def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return {intern(key): intern(value) for key, value in labels}
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,13 +118,13 @@ class Pod:
         states = [each.get("state", {}) for each in containers]
         idle = status.get("phase", "Pending") == "Pending" and not any("running" in state for state in states)
         return cls(
-            namespace=metadata["namespace"],
+            namespace=intern(metadata["namespace"]),
             name=metadata["name"],
             uid=metadata["uid"],
-            labels=metadata.get("labels", {}),
-            node=spec.get("nodeName", ""),
-            owner=Owner(owner["kind"], owner["name"], owner["uid"]) if owner else None,
-            phase=status.get("phase", "Pending"),
+            labels=_shared_labels(tuple(metadata.get("labels", {}).items())),
+            node=intern(spec.get("nodeName", "")),
+            owner=_shared_owner(owner["kind"], owner["name"], owner["uid"]) if owner else None,
+            phase=intern(status.get("phase", "Pending")),
             ready=any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ())),
             grace=spec.get("terminationGracePeriodSeconds", 30),
             deleted_at=from_text(metadata["deletionTimestamp"]) if "deletionTimestamp" in metadata else None,
