@@ -5,10 +5,21 @@ import sys
 from rich.console import Console
 
 from ...sandbox import running
-from . import drains, rollout, scale
-from .bench import GROUP, Bench
+from . import drains, plans, reads, rollout, scale
+from .bench import GROUP, SMALL_GROUP, Bench
 
-PARTS = {"drains": drains.run, "cold-start": scale.cold_start, "rollout": rollout.run, "scale": scale.run}
+PARTS = {
+    "drains": drains.run,
+    "our-drains": drains.without_kubectl,
+    "cold-start": scale.cold_start,
+    "rollout": rollout.run,
+    "plan": plans.run,
+    "marked": reads.among_marked_nodes,
+    "scale": scale.run,
+    "reads": reads.among_objects,
+}
+# `drains` measures all that `our-drains` does.
+BY_DEFAULT = [name for name in PARTS if name != "our-drains"]
 
 
 def main(parts: list[str]) -> int:
@@ -16,10 +27,11 @@ def main(parts: list[str]) -> int:
         sys.exit(f"No part is called {', '.join(unknown)}; choose from {', '.join(PARTS)}.")
     with running(print) as box:
         box.add_group(GROUP)
+        box.add_group(SMALL_GROUP)
         box.bus.delivering = False
         bench = Bench(box, box.deploy(auto_scaling_groups=GROUP), Console(width=130, highlight=False))
         for name, run in PARTS.items():
-            if name in parts or not parts:
+            if name in (parts or BY_DEFAULT):
                 run(bench)
     for miss in bench.missed:
         print(f"MISSED: {miss}")

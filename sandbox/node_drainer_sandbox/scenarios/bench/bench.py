@@ -2,8 +2,9 @@
 
 import itertools
 import time
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rich.console import Console
@@ -14,8 +15,10 @@ from ...cluster.kube import Json
 from ...cluster.kubelet import timestamp
 from ...processes import SandboxError
 from ...sandbox import Deployed, Sandbox
+from .meter import cpu_seconds
 
 GROUP = "workers"
+SMALL_GROUP = "few-workers"
 _numbers = itertools.count()
 
 
@@ -37,6 +40,8 @@ class Run:
     ended: float
     requests: list[Json]
     megabytes: float
+    # Of the function's own process. It is not measured for kubectl.
+    cpu_seconds: float = 0
 
 
 @dataclass
@@ -50,6 +55,20 @@ class Bench:
         if not holds:
             self.missed.append(target)
         return "met" if holds else "MISSED"
+
+    def at_most(self, value: float, limit: float, unit: str, name: str) -> str:
+        """Says by how much a target is missed."""
+        target = f"{value:.3g} {unit}, at most {limit:g}"
+        if value <= limit:
+            return f"{target}: met"
+        self.missed.append(f"{name}: {target}")
+        return f"{target}: MISSED by {value - limit:.3g}"
+
+    @contextmanager
+    def deployed_with(self, **settings: str) -> Iterator[None]:
+        self.box.deploy(**{"auto_scaling_groups": GROUP} | settings)
+        yield
+        self.box.deploy(auto_scaling_groups=GROUP)
 
     def namespace(self) -> str:
         self.box.kube.create({"kind": "Namespace", "metadata": {"name": (name := f"bench-{next(_numbers)}")}})
@@ -65,14 +84,29 @@ class Bench:
         self.box.functions.cool(self.deployed.function)
         self.deployed.invoke(self.event(self.box.fleet.add(GROUP)))
 
+    def start_run(self) -> Callable[[], Run]:
+        """Start to measure the function's warm process. Calling the answer gives the run so far."""
+        pid = self.deployed.function.idle[-1].process.pid
+        position = self.box.control_plane.audit_position()
+        cpu_before = cpu_seconds(pid)
+        began = time.time()
+
+        def stop() -> Run:
+            ended = time.time()
+            requests = self.box.control_plane.requests(position)
+            return Run(ended - began, ended, requests, peak_memory(pid), cpu_seconds(pid) - cpu_before)
+
+        return stop
+
     def ours(self, instance: Instance) -> Run:
-        event, position = self.event(instance), self.box.control_plane.audit_position()
-        action, began = self.box.fleet.actions[-1], time.time()
+        event = self.event(instance)
+        action = self.box.fleet.actions[-1]
+        stop = self.start_run()
+        began = time.time()
         result = self.deployed.invoke(event)
         if result.get("outcome") != "drained" or instance.killed or action.ended is None:
             raise SandboxError(f"the drain failed: {str(result)[:500]}")
-        memory = peak_memory(self.deployed.function.idle[-1].process.pid)
-        return Run(action.ended - began, action.ended, self.box.control_plane.requests(position), memory)
+        return replace(stop(), seconds=action.ended - began, ended=action.ended)
 
     def kubectl(self, instance: Instance) -> Run:
         box, memory = self.box, 0.0

@@ -12,19 +12,11 @@ from rich.table import Table
 from ...aws.functions import Function
 from ...cluster import workloads
 from ...cluster.kube import Json
-from ...cluster.kubelet import node_manifest
 from .bench import GROUP, Bench, realistic_container
+from .crowd import realistic_node
 
 NODES, PODS, MAX_MEGABYTES, BLOCKED_SECONDS = 5000, 737, 160, 35
 BASELINE = 'import boto3\nclient = boto3.client("autoscaling")\ndef handler(event, context):\n    return {}\n'
-
-
-def _realistic_node(number: int) -> Json:
-    """About 10 KB of JSON, most of it the list of images."""
-    node = node_manifest(f"filler-{number}", f"i-{number:017x}")
-    names = [f"registry.example.com/team/service@sha256:{number:064x}", "registry.example.com/team/service:1.2.3"]
-    node["status"]["images"] = [{"names": names, "sizeBytes": 10**8}] * 50
-    return node
 
 
 def run(bench: Bench) -> None:
@@ -35,7 +27,7 @@ def run(bench: Bench) -> None:
 
     bench.console.print(f"Creating {NODES} nodes")
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(box.kube.create, map(_realistic_node, range(NODES))))
+        list(pool.map(box.kube.create, map(realistic_node, range(NODES))))
         bench.fresh_process()
         # The scan goes by name, so the unusual one comes last. A page has 250 nodes.
         for label, name, limit in (("DNS name", None, 1), ("instance id", "{id}", 2), ("other", "zz", 3 + NODES / 250)):
