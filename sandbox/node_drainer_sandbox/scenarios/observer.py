@@ -2,84 +2,232 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
-from ..aws.fleet import TERMINATING, Action
+from ..aws.fleet import LAUNCHING, TERMINATING, Action, Instance
+from ..aws.functions import Invocation
 from ..cluster.kube import Follower, Json, is_ready
 from ..sandbox import Sandbox
+from . import spot
 
 # An event's time is cut to whole seconds, and the function's deadline with it.
 ROUNDING_SECONDS = 1
 # A sweep may leave the release to an invocation that it starts.
 HAND_OVER_SECONDS = 20
+# A safeguard that fails for this long may be given up.
+PATIENCE_SECONDS = 120
+EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
+STARTUP = {"key": "startup-taint.cluster-autoscaler.kubernetes.io/node-drainer", "effect": "NoSchedule"}
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What the optional features should do in this rollout."""
+
+    # The apps that keep_available must not let fall to zero.
+    kept: Collection[str] = ()
+    # The apps behind a Service with externalTrafficPolicy: Local.
+    local: Collection[str] = ()
+    # The load balancer hold, if any Service routes through nodes.
+    hold: float = 0
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A pod stopped being ready. The times are when that was seen, so never too early."""
+
+    app: str
+    pod: str
+    node: str
+    ready_since: float
+    at: float
+    left: int
 
 
 class Observer:
     """Start it once the workloads are ready. `floors` is the fewest ready pods that each app's budget allows."""
 
-    def __init__(self, box: Sandbox, floors: dict[str, int], drain_timeout: float) -> None:
-        self._box, self._floors, self._timeout = box, floors, drain_timeout
-        self._first_action, self._first_invocation = len(box.fleet.actions), len(box.functions.finished)
+    def __init__(
+        self, box: Sandbox, floors: dict[str, int], drain_timeout: float, extras: Extras | None = None
+    ) -> None:
+        self._box = box
+        self._floors = floors
+        self._timeout = drain_timeout
+        self._extras = extras or Extras()
+        self._first_action = len(box.fleet.actions)
+        self._first_invocation = len(box.functions.finished)
+        self._first_event = len(box.bus.events)
         self._audit_position = box.control_plane.audit_position()
         self.ready: Counter[str] = Counter()
         self.fewest: dict[str, int] = {}
+        # The nodes that a person asked to drain.
+        self.asked: set[str] = set()
         # The node of each pod ever seen, by namespace and name.
         self._homes: dict[tuple[str, str], set[str]] = {}
-        self._ready: set[str] = set()
-        self._follower = Follower(box.kube, "Pod", self._changed)
+        self._ready_since: dict[str, float] = {}
+        self._losses: list[Loss] = []
+        # Nodes that were ever seen cordoned, out of load balancers, behind the gate, or past it while not Ready.
+        self._cordoned: set[str] = set()
+        self._excluded: set[str] = set()
+        self._gated: set[str] = set()
+        self._unfit: set[str] = set()
+        self._followers = [Follower(box.kube, "Pod", self._pod_changed), Follower(box.kube, "Node", self._node_changed)]
         self.fewest = dict(self.ready)
 
-    def _changed(self, pod: Json, deleted: bool) -> None:
+    def _pod_changed(self, pod: Json, deleted: bool) -> None:
         metadata = pod["metadata"]
-        app, uid = metadata.get("labels", {}).get("app", ""), metadata["uid"]
-        self._homes.setdefault((metadata["namespace"], metadata["name"]), set()).add(pod["spec"].get("nodeName", ""))
+        app = metadata.get("labels", {}).get("app", "")
+        uid = metadata["uid"]
+        node = pod["spec"].get("nodeName", "")
+        now = self._box.clock.now()
+        self._homes.setdefault((metadata["namespace"], metadata["name"]), set()).add(node)
         ready = is_ready(pod) and not deleted
-        self.ready[app] += ready - (uid in self._ready)
-        (self._ready.add if ready else self._ready.discard)(uid)
+        self.ready[app] += ready - (uid in self._ready_since)
+        if ready:
+            self._ready_since.setdefault(uid, now)
+        elif uid in self._ready_since:
+            name = f"{metadata['namespace']}/{metadata['name']}"
+            self._losses.append(Loss(app, name, node, self._ready_since.pop(uid), now, self.ready[app]))
         if app in self.fewest:
             self.fewest[app] = min(self.fewest[app], self.ready[app])
 
-    def violations(self, refusals: Sequence[float] = ()) -> list[str]:
-        """`refusals` are the times at which a fault made an AWS call fail."""
-        found = [
-            f"budget broken: {app} fell to {self.fewest[app]} ready, below {floor}"
-            for app, floor in self._floors.items()
-            if self.fewest[app] < floor
-        ]
-        actions = [
-            each for each in self._box.fleet.actions[self._first_action :] if each.hook.transition == TERMINATING
-        ]
-        for action in actions:
-            instance, deadline = action.instance, action.started + self._timeout
-            if action.ended is None or action.ended_by != "call":
-                found.append(f"not completed: {instance.id} ended by {action.ended_by or 'nothing'}")
-            elif instance.killed and action.ended < deadline - ROUNDING_SECONDS:
-                found.append(f"let go early: {instance.id} still ran {', '.join(instance.killed)}")
-            elif self._sweeps_between(deadline + ROUNDING_SECONDS, action.ended - HAND_OVER_SECONDS, refusals):
-                found.append(f"held too long: {instance.id} outlasted a sweep that came after its deadline")
-        return found + self._trespasses(actions)
+    def _node_changed(self, node: Json, deleted: bool) -> None:
+        name = node["metadata"]["name"]
+        if node["spec"].get("unschedulable"):
+            self._cordoned.add(name)
+        if EXCLUDE in node["metadata"].get("labels", {}):
+            self._excluded.add(name)
+        if STARTUP in node["spec"].get("taints", ()):
+            self._gated.add(name)
+        elif name in self._gated and not is_ready(node):
+            self._unfit.add(name)
 
-    def _sweeps_between(self, start: float, end: float, refusals: Sequence[float]) -> bool:
-        """Whether the function had its chance: a whole sweep ran, and AWS refused it nothing."""
-        return any(
-            json.loads(each.payload).get("command") == "sweep"
-            and not any(each.began <= moment <= each.ended for moment in refusals)
+    def violations(self, refusals: Sequence[float] = ()) -> list[str]:
+        """`refusals` are the times at which a fault made a call fail."""
+        found = self.broken_budgets() + self.outages()
+        for action in self._actions(TERMINATING):
+            found += self._release(action, refusals)
+            found += self._traffic(action)
+        return found + self._ignored_notices(refusals) + self._launches() + self.trespasses()
+
+    def _actions(self, transition: str) -> list[Action]:
+        return [each for each in self._box.fleet.actions[self._first_action :] if each.hook.transition == transition]
+
+    def _notices(self) -> dict[str, float]:
+        """When each Spot notice was given, by node."""
+        instances = self._box.fleet.instances
+        return {
+            instances[event["detail"]["instance-id"]].node: datetime.fromisoformat(event["time"]).timestamp()
+            for event in self._box.bus.events[self._first_event :]
+            if event["detail-type"] == spot.NOTICE
+        }
+
+    def _removals(self) -> list[Loss]:
+        """A pod that died with its instance was not removed. The release answers for that one."""
+        killed = {(each.node, pod) for each in list(self._box.fleet.instances.values()) for pod in each.killed}
+        return [each for each in self._losses if (each.node, each.pod) not in killed]
+
+    def broken_budgets(self) -> list[str]:
+        return [
+            f"budget broken: {each.app} fell to {each.left} ready, below {self._floors[each.app]}"
+            for each in self._removals()
+            if each.left < self._floors.get(each.app, 0)
+        ]
+
+    def outages(self) -> list[str]:
+        """Under a Spot notice, nothing waits for a spare replica."""
+        noticed = self._notices()
+        return [
+            f"not kept available: {each.app} had no ready pod once {each.pod} went"
+            for each in self._removals()
+            if each.app in self._extras.kept and each.left == 0 and each.node not in noticed
+        ]
+
+    def _release(self, action: Action, refusals: Sequence[float]) -> list[str]:
+        instance = action.instance
+        noticed = self._notices().get(instance.node, float("inf"))
+        # The function may go by a notice, and must if it heard the notice during this action.
+        deadline = action.started + self._timeout
+        earliest = min(deadline, noticed + spot.SECONDS)
+        if noticed > action.started and self._heard_notice(instance, refusals):
+            deadline = earliest
+        if action.ended is None or action.ended_by != "call":
+            return [f"not completed: {instance.id} ended by {action.ended_by or 'nothing'}"]
+        if instance.killed and action.ended < earliest - ROUNDING_SECONDS:
+            return [f"let go early: {instance.id} still ran {', '.join(instance.killed)}"]
+        if self._sweeps_between(deadline + ROUNDING_SECONDS, action.ended - HAND_OVER_SECONDS, refusals):
+            return [f"held too long: {instance.id} outlasted a sweep that came after its deadline"]
+        return []
+
+    def _traffic(self, action: Action) -> list[str]:
+        """The hold cannot begin before the action does, so these bounds hold however late a watch is."""
+        node = action.instance.node
+        if not self._extras.hold or action.ended is None or node in self._notices():
+            return []
+        hold_ends = action.started + self._extras.hold - ROUNDING_SECONDS
+        found = [
+            f"traffic cut: {each.pod} went before the hold of {node} could end"
+            for each in self._removals()
+            if each.app in self._extras.local and each.node == node
+            if each.ready_since <= action.started <= each.at < hold_ends
+        ]
+        if action.ended < hold_ends:
+            found.append(f"traffic cut: {node} went before its hold could end")
+        elif node not in self._excluded and action.ended < action.started + PATIENCE_SECONDS:
+            found.append(f"traffic cut: {node} never left load balancers")
+        return found
+
+    def _ignored_notices(self, refusals: Sequence[float]) -> list[str]:
+        noticed = self._notices()
+        return [
+            f"notice ignored: {each.node} was never cordoned"
+            for each in list(self._box.fleet.instances.values())
+            if each.node in noticed and each.node not in self._cordoned and self._heard_notice(each, refusals)
+        ]
+
+    def _launches(self) -> list[str]:
+        """Every node that these rollouts launch becomes fit in time."""
+        found = [f"admitted unfit: {node} lost its startup taint before it was Ready" for node in sorted(self._unfit)]
+        for action in self._actions(LAUNCHING):
+            if action.ended_by != "call":
+                found.append(f"not completed: {action.instance.id} ended by {action.ended_by or 'nothing'}")
+            elif action.result != "CONTINUE":
+                found.append(f"rejected: {action.instance.id} was fit")
+        return found
+
+    def _undisturbed(self, start: float, end: float, refusals: Sequence[float]) -> list[Invocation]:
+        """The invocations that had their chance: they ran whole in that time, and were refused nothing."""
+        return [
+            each
             for each in self._box.functions.finished[self._first_invocation :]
             if start <= each.began and each.ended <= end
-        )
+            if not any(each.began <= moment <= each.ended for moment in refusals)
+        ]
 
-    def _trespasses(self, actions: Sequence[Action]) -> list[str]:
-        """Writes by an AWS role to a node that was not yet leaving, or to a pod that was never on such a node."""
+    def _sweeps_between(self, start: float, end: float, refusals: Sequence[float]) -> bool:
+        events = [json.loads(each.payload) for each in self._undisturbed(start, end, refusals)]
+        return any(event.get("command") == "sweep" for event in events)
+
+    def _heard_notice(self, instance: Instance, refusals: Sequence[float]) -> bool:
+        """In its first half, so that there was time to act."""
+        given = self._notices().get(instance.node, float("inf"))
+        chances = self._undisturbed(given, float("inf"), refusals)
+        events = [json.loads(each.payload) for each in chances if each.began < given + spot.SECONDS / 2]
+        return any(event.get("detail", {}).get("instance-id") == instance.id for event in events)
+
+    def trespasses(self) -> list[str]:
+        """Writes by an AWS role to a node that was neither leaving nor launched, or to a pod of no leaving node."""
+        starts = [(each.instance.node, each.started) for each in self._actions(TERMINATING)]
+        starts += self._notices().items()
+        launched = {each.instance.node for each in self._actions(LAUNCHING)}
         found = set()
-        for request in self._box.control_plane.requests(self._audit_position):
+        for request in filter(_is_write, self._box.control_plane.requests(self._audit_position)):
             target = request.get("objectRef", {})
-            by_role = request["user"].get("username", "").startswith("arn:")
-            if not by_role or request["verb"] in ("get", "list", "watch") or request["responseStatus"]["code"] >= 300:
-                continue
             moment = self._box.clock.at(datetime.fromisoformat(request["requestReceivedTimestamp"]).timestamp())
-            leaving = {each.instance.node for each in actions if each.started <= moment}
-            if target.get("resource") == "nodes" and target["name"] not in leaving:
+            leaving = self.asked | {node for node, started in starts if started <= moment}
+            if target.get("resource") == "nodes" and target["name"] not in leaving | launched:
                 found.add(f"touched another node: {target['name']}")
             if target.get("resource") == "pods":
                 homes = self._homes.get((target["namespace"], target["name"]), leaving)
@@ -88,4 +236,15 @@ class Observer:
         return sorted(found)
 
     def close(self) -> None:
-        self._follower.close()
+        for follower in self._followers:
+            follower.close()
+
+
+def _is_write(request: Json) -> bool:
+    """Whether an AWS role changed something with it."""
+    return (
+        request["user"].get("username", "").startswith("arn:")
+        and request["verb"] not in ("get", "list", "watch")
+        and request["responseStatus"]["code"] < 300
+        and "dryRun=" not in request["requestURI"]
+    )
