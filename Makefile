@@ -7,7 +7,7 @@ ifdef KUBERNETES
 export NODE_DRAINER_SANDBOX_KUBERNETES := $(KUBERNETES)
 endif
 
-.PHONY: setup demo quick test lint bench chaos picture lock
+.PHONY: setup demo quick test lint bench matrix chaos picture lock
 
 setup: $(READY)
 
@@ -37,7 +37,10 @@ test: lint
 bench: $(READY)
 	$(BIN)/python -m node_drainer_sandbox.scenarios.bench $(PARTS)
 
-chaos: $(READY)
+matrix: $(READY)
+	MATRIX=all $(BIN)/pytest tests/cluster/test_matrix.py
+
+chaos: matrix
 	$(BIN)/python -m node_drainer_sandbox.scenarios.chaos $(SEEDS) $(ARGS)
 
 picture: $(READY)

@@ -50,14 +50,16 @@ def test_the_promises_hold(box, complete, calls_of, capsys, scene, mode):
     faults = chosen([Fault(mode, call) for call in calls_of(scene)])
     found = []
     for fault in faults:
-        name = str(fault)
-        found += [f"{name}\n    NOT {promise}: {evidence}" for promise, evidence in play(box, complete, scene, fault)]
-        # The logs of so many runs would bury the findings. Choose one case to see its log.
+        name = f"{scene.__name__}, {fault}"
+        broken = [f"    NOT {promise}: {evidence}" for promise, evidence in play(box, complete, scene, fault)]
+        if broken:
+            found += [name, *broken]
         if CHOICE == "all":
+            # The logs of so many runs would bury the findings. Choose one case to see its log.
             capsys.readouterr()
-    if CHOICE:
-        with capsys.disabled():
-            print(f"\n{scene.__name__}, {mode}: {len(faults)} cases, {sum(each.struck for each in faults)} struck")
+            with capsys.disabled():
+                # Some calls, such as a lease's renewal, depend on how threads happen to run.
+                print(name if fault.struck else f"{name} (not reached)", *broken, sep="\n", flush=True)
     if found:
         pytest.fail("\n".join(found), pytrace=False)
 
@@ -93,7 +95,9 @@ def never_resume(monkeypatch):
         (never_resume, runs.timeout, Mode.KILLED_BEFORE, "patch nodes", Promise.ENDS),
     ],
 )
-def test_the_matrix_catches_a_broken_drainer(box, complete, calls_of, monkeypatch, sabotage, scene, mode, kind, promise):
+def test_the_matrix_catches_a_broken_drainer(
+    box, complete, calls_of, monkeypatch, sabotage, scene, mode, kind, promise
+):
     call = next(each for each in calls_of(scene) if each.kind == kind)
     sabotage(monkeypatch)
     assert promise in dict(play(box, complete, scene, Fault(mode, call)))

@@ -10,8 +10,10 @@ from node_drainer.action.draining import Draining
 from node_drainer.aws.groups import Hook
 from node_drainer.drain import decide, passes
 from node_drainer.kube import nodes, pods
-from node_drainer_sandbox.scenarios import chaos
-from node_drainer_sandbox.scenarios.observer import Observer
+from node_drainer.launch import fitness
+from node_drainer.model.pod import Pod
+from node_drainer_sandbox.scenarios import chaos, spot
+from node_drainer_sandbox.scenarios.observer import STARTUP, Extras, Observer
 
 
 def test_a_seed_repeats_its_schedule():
@@ -20,18 +22,18 @@ def test_a_seed_repeats_its_schedule():
     assert {fault.kind for fault in first} == {*chaos.WEIGHTS, "restart"}
 
 
-def test_a_short_run_finds_no_violation(world, monkeypatch):
-    box, function, said = world.box, world.deployed.function, []
+def test_a_short_run_finds_no_violation(full, monkeypatch):
+    box, said = full.box, []
     monkeypatch.setattr(box.clock, "epoch", time.time())
     monkeypatch.setattr(box.clock, "speed", chaos.SPEED)
-    monkeypatch.setattr(box.bus, "rules", {name: rule for name, rule in box.bus.rules.items() if "sandbox" in name})
+    monkeypatch.setattr(box.bus, "rules", {name: rule for name, rule in box.bus.rules.items() if "complete" in name})
     for rule in box.bus.rules.values():
         rule.due = 0
-    box.functions.cool(function)
+    full.redeploy(monkeypatch, **chaos.SETTINGS)
     box.bus.delivering = True
 
     # This seed restarts the API server early, before so short a rollout can be over.
-    violations = chaos.run(box, world.deployed, 70, nodes=9, say=said.append, stuck=False)
+    violations = chaos.run(box, full.deployed, 70, nodes=9, say=said.append, stuck=False)
 
     assert violations == [], "\n".join(said)
     assert "API server restarts" in said[-1]
@@ -112,3 +114,55 @@ def test_the_observer_catches_an_instance_that_a_sweep_left_waiting_past_its_dea
 
     assert [each.partition(":")[0] for each in observer.violations()] == ["held too long"]
     assert observer.violations(refusals=[swept.ended]) == []
+
+
+def wait_for(world, observer, violation):
+    world.wait(lambda: any(violation in each for each in observer.violations()), violation)
+
+
+def test_the_observer_catches_a_drain_without_its_safeguards(world):
+    instance = world.node()
+    world.workload("Deployment", "solo", 1)
+    world.ready(1)
+    observer = Observer(world.box, {}, 3600, Extras(kept={"solo"}, local={"solo"}, hold=600))
+
+    world.drain(instance)
+
+    wait_for(world, observer, "not kept available: solo")
+    wait_for(world, observer, "went before the hold of")
+    wait_for(world, observer, "went before its hold")
+    observer.close()
+
+
+def test_the_observer_catches_a_node_that_is_admitted_before_it_is_ready(full, monkeypatch):
+    monkeypatch.setattr(full.fleet.groups[full.group], "taints", (STARTUP,))
+    monkeypatch.setattr(full.fleet.groups[full.group], "ready_after", None)
+    monkeypatch.setattr(fitness, "lacking", lambda *_: [])
+    observer = Observer(full.box, {}, 3600)
+
+    full.handle(full.event(full.fleet.launch(full.group)))
+
+    wait_for(full, observer, "admitted unfit")
+    observer.close()
+
+
+def test_the_observer_catches_a_spot_notice_that_is_ignored(world, monkeypatch):
+    world.redeploy(monkeypatch, auto_scaling_groups=["batch"])
+    instance = world.node()
+    observer = Observer(world.box, {}, 3600)
+
+    world.deployed.invoke(spot.give_notice(world.box, instance))
+
+    observer.close()
+    assert observer.violations() == [f"notice ignored: {instance.node} was never cordoned"]
+
+
+def test_a_dry_run_touches_nothing(world):
+    pod = Pod.parse(world.pod("app", world.node()))
+    observer = Observer(world.box, {}, 3600)
+
+    pods.evict(world.runtime.cluster, pod, dry_run=True)
+
+    world.wait(world.evictions)
+    observer.close()
+    assert observer.violations() == []

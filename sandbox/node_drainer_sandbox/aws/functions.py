@@ -16,11 +16,15 @@ from ..processes import Processes
 from .iam import REGION, AwsError, Role, arn
 
 # Runs the function's one source of time at the sandbox's speed. Only the chaos run needs it.
+# Kubernetes stamps a pod's deletion in real time, so that is translated too.
 FAST_CLOCK = """
 import runpy, time
-from node_drainer.clock import Clock
+from node_drainer.clock import Clock, from_text
+from node_drainer.model import pod
 wait = Clock.wait
-Clock.now = lambda self: {epoch} + (time.time() - {epoch}) * {speed}
+fast = lambda real: {epoch} + (real - {epoch}) * {speed}
+pod.from_text = lambda text: fast(from_text(text))
+Clock.now = lambda self: fast(time.time())
 Clock.wait = lambda self, seconds, wake=None: wait(self, seconds / {speed}, wake)
 runpy.run_module("awslambdaric", run_name="__main__", alter_sys=True)
 """

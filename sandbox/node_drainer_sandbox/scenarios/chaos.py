@@ -9,7 +9,7 @@ import sys
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -23,16 +23,32 @@ from ..cluster.kube import KubeError
 from ..cluster.kubelet import timestamp
 from ..processes import SandboxError, until
 from ..sandbox import Deployed, Sandbox, running
-from .observer import Observer
+from . import spot
+from .observer import STARTUP, Extras, Observer
 from .rollout import rolling_update
 
 SPEED = 10
 GROUP = "workers"
 DRAIN_SECONDS = 600
+HOLD_SECONDS = 20
+# In real seconds, from a node's launch until it is Ready.
+BOOT_SECONDS = 1
+SYSTEM = "kube-system"
+SETTINGS = {
+    "drain_timeout": f"{DRAIN_SECONDS}s",
+    "on_timeout": "continue",
+    "load_balancer_hold": f"{HOLD_SECONDS}s",
+    "keep_available": "true",
+    "launch_gate": "true",
+    "required_daemon_sets": f"{SYSTEM}/cni",
+}
+EXTRAS = Extras(kept=("solo-0", "solo-1", "solo-2"), local=("edge",), hold=HOLD_SECONDS)
 # As an account's limit would. It also keeps cold starts, which share this machine's cores as they would not on
 # Lambda, from slowing each other until leases lapse and the sweep starts yet more.
 CONCURRENCY = 20
-WEIGHTS = {"kill": 6, "drop": 2, "repeat": 2, "delay": 2, "throttle": 3, "table": 2}
+# Twice the nodes that leave at a time.
+SPOT_CANDIDATES = 16
+WEIGHTS = {"kill": 6, "drop": 2, "repeat": 2, "delay": 2, "throttle": 3, "table": 2, "spot": 2}
 
 
 @dataclass(frozen=True)
@@ -56,14 +72,19 @@ def schedule(seed: int) -> Iterator[Fault]:
 
 
 class Injector:
-    def __init__(self, box: Sandbox, seed: int, say: Callable[[str], None]) -> None:
+    def __init__(self, box: Sandbox, seed: int, say: Callable[[str], None], spots: Sequence[Instance]) -> None:
+        """`spots` may get a Spot notice, and are in the order in which the rollout takes them."""
         self._box, self._seed, self._say = box, seed, say
+        self._spots = spots
+        self.interrupted: list[Instance] = []
         self._random = random.Random(seed)
         self._active: dict[str, tuple[float, Fault]] = {}
         self._stop = Event()
         # What the faults hit: processes, events and calls.
         self.hits: Counter[str] = Counter()
         self.refusals: list[float] = []
+        # Each second in which the API server was away.
+        self.downtime: list[float] = []
         box.gateway.fault, box.functions.deliveries = self._on_call, self._on_event
         self._thread = Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -73,20 +94,33 @@ class Injector:
         for fault in schedule(self._seed):
             if self._stop.wait(began + fault.at - time.monotonic()):
                 return
-            self._say(
-                f"  {fault.at:5.1f}s {fault.kind}" + ("" if fault.kind == "kill" else f" for {fault.seconds:.1f}s")
-            )
+            lasting = "" if fault.kind in ("kill", "spot") else f" for {fault.seconds:.1f}s"
+            self._say(f"  {fault.at:5.1f}s {fault.kind}{lasting}")
             self._active[fault.kind] = time.monotonic() + fault.seconds, fault
             if fault.kind == "kill" and (busy := list(box.functions.busy)):
                 busy[int(fault.draw * len(busy))].process.kill()
                 self.hits["invocations killed"] += 1
+            elif fault.kind == "spot":
+                self._interrupt(fault.draw)
             elif fault.kind == "restart":
                 self.hits["API server restarts"] += 1
                 paused = time.monotonic()
+                down = box.clock.now()
                 box.control_plane.stop()
                 time.sleep(fault.seconds)
                 box.start_cluster()
                 began += time.monotonic() - paused
+                self.downtime += range(int(down), int(box.clock.now()) + 1)
+
+    def _interrupt(self, draw: float) -> None:
+        """Pick among the next to go, so that a notice comes now before a hook opens, and now after."""
+        running = [each for each in self._spots if each.power == "running" and each not in self.interrupted]
+        candidates = running[:SPOT_CANDIDATES]
+        if candidates:
+            instance = candidates[int(draw * len(candidates))]
+            self.interrupted.append(instance)
+            self.hits["Spot notices"] += 1
+            spot.interrupt(self._box, instance)
 
     def _now(self, kind: str) -> Fault | None:
         ends, fault = self._active.get(kind, (0, None))
@@ -123,7 +157,7 @@ class Injector:
 
 
 def populate(box: Sandbox, namespace: str, nodes: int, stuck: Instance | None) -> dict[str, int]:
-    """Two pods a node, most under budgets. Returns the fewest ready pods that each budget allows."""
+    """Two pods a node, most under budgets, and work for each extra. Returns the fewest ready that budgets allow."""
     floors = {}
     for number in range(nodes // 3):
         name, kind = f"app-{number}", "StatefulSet" if number % 4 == 3 else "Deployment"
@@ -131,10 +165,19 @@ def populate(box: Sandbox, namespace: str, nodes: int, stuck: Instance | None) -
         if number % 5 != 4:
             box.kube.create(workloads.budget(namespace, name, maxUnavailable=1 + number % 2))
             floors[name] = 5 - number % 2
+    for name in EXTRAS.kept:
+        box.kube.create(workloads.workload("Deployment", namespace, name, 1, start=0.2, stop=0.5))
+    for name in EXTRAS.local:
+        box.kube.create(workloads.workload("Deployment", namespace, name, 4, start=0.2, stop=0.5))
+        box.kube.create(workloads.service(namespace, name, type="LoadBalancer", externalTrafficPolicy="Local"))
+    box.kube.create(workloads.service(namespace, "app-0", type="NodePort"))
+    box.kube.create(workloads.workload("DaemonSet", SYSTEM, "cni", tolerations=[{"operator": "Exists"}]))
     if stuck:
         box.kube.create(workloads.pod(namespace, "stuck", stuck.node))
         box.kube.create(workloads.budget(namespace, "stuck", minAvailable=1))
-    workloads.wait_until_ready(box.kube, namespace, 6 * (nodes // 3) + bool(stuck))
+    extra = len(EXTRAS.kept) + 4 * len(EXTRAS.local) + bool(stuck)
+    workloads.wait_until_ready(box.kube, namespace, 6 * (nodes // 3) + extra)
+    workloads.wait_until_ready(box.kube, SYSTEM, nodes)
     return floors
 
 
@@ -150,22 +193,33 @@ def expire_disruptions(box: Sandbox) -> None:
                 box.kube.patch("PodDisruptionBudget", metadata["namespace"], f"{metadata['name']}/status", patch)
 
 
+def all_admitted(box: Sandbox) -> bool:
+    try:
+        nodes = box.kube.items("Node")
+    except KubeError:  # The API server may be restarting.
+        return False
+    return not box.fleet.open_actions() and not any(STARTUP in node["spec"].get("taints", ()) for node in nodes)
+
+
 def run(
     box: Sandbox, deployed: Deployed, seed: int | None, nodes: int, say: Callable[[str], None], stuck: bool = True
 ) -> list[str]:
     """One rollout under the seed's faults or, with no seed, one burst. Returns the violations.
 
-    With `stuck`, one pod can never go, so the run lasts until its deadline.
+    `deployed` must have SETTINGS. With `stuck`, one pod can never go, so the run lasts until its deadline.
     """
     began, namespace = time.monotonic(), f"chaos-{uuid.uuid4().hex[:8]}"
     box.kube.create({"kind": "Namespace", "metadata": {"name": namespace}})
-    old = [box.fleet.add(GROUP) for _ in range(nodes)]
+    group = box.fleet.group(deployed.settings["auto_scaling_groups"][0])
+    old = [box.fleet.add(group.name) for _ in range(nodes)]
+    group.taints = (STARTUP,)
+    group.ready_after = BOOT_SECONDS
     floors = populate(box, namespace, nodes, old[0] if stuck else None)
     # A bystander in a group that is not ours.
     box.fleet.add(box.add_group("others").name)
-    observer = Observer(box, floors, DRAIN_SECONDS)
+    observer = Observer(box, floors, DRAIN_SECONDS, EXTRAS)
     calls, errors, throttles = len(box.gateway.calls), len(box.functions.errors), box.functions.throttles
-    injector = Injector(box, seed, say) if seed is not None else None
+    injector = Injector(box, seed, say, old[1:]) if seed is not None else None
     limit, box.functions.concurrency = box.functions.concurrency, CONCURRENCY
     found, ticks = [], count()
 
@@ -173,23 +227,32 @@ def run(
         if next(ticks) % 10 == 0:
             expire_disruptions(box)
 
+    batch = max(nodes // 6, 4) if injector else nodes
+    patience = 2 * DRAIN_SECONDS / SPEED
     try:
-        rolling_update(box, GROUP, max(nodes // 6, 4) if injector else nodes, watch, seconds=2 * DRAIN_SECONDS / SPEED)
+        rolling_update(box, group.name, batch, watch, patience)
+        until(lambda: all_admitted(box), "the new nodes to be admitted", patience, every=0.2)
     except SandboxError as error:
         found.append(f"the rollout did not finish: {error}")
     finally:
         box.functions.concurrency = limit
+        group.taints = ()
+        group.ready_after = 0
         if injector:
             injector.close()
     observer.close()
-    found += observer.violations(injector.refusals if injector else ())
+    found += observer.violations(injector.refusals, injector.downtime) if injector else observer.violations()
+    interrupted = injector.interrupted if injector else []
     # Only the pod that can never go may be left at a deadline. The observer alone would excuse others.
-    found += [f"left at the deadline: {pod}" for each in old for pod in each.killed if pod != f"{namespace}/stuck"]
+    # A Spot notice may be lost, or its two minutes spent on an outage, so its pods are only counted.
+    left = [pod for each in old if each not in interrupted for pod in each.killed]
+    found += [f"left at the deadline: {pod}" for pod in left if pod != f"{namespace}/stuck"]
     found += [f"the function raised {each}" for each in box.functions.errors[errors:]]
     found += [f"IAM refused {each.action}" for each in box.gateway.denied]
     scaling = sum(each.action.startswith("autoscaling") for each in box.gateway.calls[calls:])
     held = [(each.ended or 0) - each.started - DRAIN_SECONDS for each in box.fleet.actions]
     hits = {**(injector.hits if injector else {}), "invocations throttled": box.functions.throttles - throttles}
+    hits["pods lost to Spot"] = sum(len(each.killed) for each in interrupted)
     say(
         f"{'burst' if seed is None else f'seed {seed}'}: {nodes} nodes in {time.monotonic() - began:.0f} s; "
         f"{', '.join(f'{number} {what}' for what, number in sorted(hits.items()))}; "
@@ -199,6 +262,7 @@ def run(
     for violation in found:
         say(f"  VIOLATION {violation}")
     box.clear(namespace)
+    box.clear(SYSTEM)
     until(lambda: not box.functions.busy, "the last invocations")
     box.functions.cool(deployed.function)
     return found
@@ -207,13 +271,13 @@ def run(
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", nargs="*", type=int, help="one rollout for each; a random one if none is given")
-    parser.add_argument("--nodes", type=int, default=60)
+    parser.add_argument("--nodes", type=int, default=48)
     parser.add_argument("--burst", action="store_true", help="terminate 100 instances at once, with no other faults")
     options = parser.parse_args()
     seeds = options.seeds or ([] if options.burst else [random.randrange(10**6)])
     with running(print, SPEED) as box:
         box.add_group(GROUP)
-        deployed = box.deploy(auto_scaling_groups=GROUP, drain_timeout=f"{DRAIN_SECONDS}s")
+        deployed = box.deploy(auto_scaling_groups=GROUP, **SETTINGS)
         found = [each for seed in seeds for each in run(box, deployed, seed, options.nodes, print)]
         found += run(box, deployed, None, 100, print) if options.burst else []
     print(f"{len(found)} violations in all")

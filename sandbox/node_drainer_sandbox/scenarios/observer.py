@@ -104,13 +104,14 @@ class Observer:
         elif name in self._gated and not is_ready(node):
             self._unfit.add(name)
 
-    def violations(self, refusals: Sequence[float] = ()) -> list[str]:
-        """`refusals` are the times at which a fault made a call fail."""
+    def violations(self, refusals: Sequence[float] = (), downtime: Sequence[float] = ()) -> list[str]:
+        """`refusals` are the times at which a fault made an AWS call fail, and `downtime` those with no API server."""
         found = self.broken_budgets() + self.outages()
         for action in self._actions(TERMINATING):
             found += self._release(action, refusals)
             found += self._traffic(action)
-        return found + self._ignored_notices(refusals) + self._launches() + self.trespasses()
+        found += self._ignored_notices([*refusals, *downtime])
+        return found + self._launches() + self.trespasses()
 
     def _actions(self, transition: str) -> list[Action]:
         return [each for each in self._box.fleet.actions[self._first_action :] if each.hook.transition == transition]
