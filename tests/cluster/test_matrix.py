@@ -44,7 +44,7 @@ def chosen(faults):
     return random.Random(f"{SEED} {faults[0].mode}").sample(faults, SAMPLE)
 
 
-@pytest.mark.parametrize("mode", Mode, ids=lambda mode: mode.name.lower())
+@pytest.mark.parametrize("mode", list(reversed(Mode)), ids=lambda mode: mode.name.lower())
 @pytest.mark.parametrize("scene", runs.RUNS)
 def test_the_promises_hold(box, complete, calls_of, capsys, scene, mode):
     faults = chosen([Fault(mode, call) for call in calls_of(scene)])

@@ -25,6 +25,17 @@ class Promise(StrEnum):
 IMPOSSIBLE = {
     "autoscaling complete_lifecycle_action": {Promise.ON_TIME},
     "events put_events": {Promise.TOLD},
+    # A Spot notice whose group stays unknown for its two minutes ends in an error, and so in an alarm.
+    "autoscaling describe_auto_scaling_instances": {Promise.NO_CRASH},
+    # Without these, the function cannot see or do its work. It must wait for the deadline, and say so.
+    "eks describe_cluster": {Promise.WORK},
+    "get nodes": {Promise.WORK},
+    "list nodes": {Promise.WORK},
+    "patch nodes": {Promise.WORK},
+    "list pods": {Promise.WORK},
+    "list poddisruptionbudgets": {Promise.WORK},
+    "post pods/eviction": {Promise.WORK},
+    "get daemonsets": {Promise.WORK},
 }
 # No hook stands behind a Spot notice or a command, so no sweep can find one that was never stored.
 UNHEARD = {Promise.WORK, Promise.HISTORY, Promise.TOLD}

@@ -6,11 +6,14 @@ due. So a slow machine changes how long a run takes, and not what happens in it.
 
 import json
 import time
+import traceback
 from collections import Counter
 
 from node_drainer.action import lease
 from node_drainer.clock import from_text
+from node_drainer.kube import cluster
 from node_drainer.model import pod
+from node_drainer.telemetry import log
 from node_drainer_sandbox.cluster.kube import is_ready
 from node_drainer_sandbox.processes import until
 
@@ -37,6 +40,10 @@ class Stage:
         # These two go by real time: the thread that renews a lease, and Kubernetes' timestamps.
         monkeypatch.setattr(lease, "TICK_SECONDS", 0.01)
         monkeypatch.setattr(pod, "from_text", lambda text: from_text(text) - time.time() + self.now())
+        # The time limit runs a request in a thread of its own, which would hide where it comes from.
+        monkeypatch.setattr(cluster, "within", lambda _, call: call())
+        # The sweep survives a crash of one of its steps, and only logs it.
+        monkeypatch.setattr(log, "exception", lambda *_, **__: self.crashes.append(traceback.format_exc(limit=-3)))
         self.next_sweep = self.now() + FIRST_SWEEP
 
     def now(self):
