@@ -22,7 +22,7 @@ LAUNCH_WAITS = ("Pending:Wait", "Warmed:Pending:Wait")
 class Kind:
     # The setting that gives its time, if AWS does not.
     timeout: str | None = "drain_timeout"
-    # The states in which its hook can hold an instance.
+    # The states in which its hook can hold an instance. The first belongs to this kind of hook alone.
     waits: tuple[str, ...] = TERMINATION_WAITS
     hook_suffix: str = ""
     drains: bool = True

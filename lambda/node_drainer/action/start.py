@@ -6,6 +6,7 @@ The functions for events return None if there is no such action.
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from ..aws import groups
@@ -35,8 +36,14 @@ def on_hook(wiring: Wiring, cause: Cause, hook: groups.Hook, time: float | None,
         return persist(wiring.clock, PATIENCE_SECONDS, AWS_ERRORS, call)
 
     try:
-        if not ask(hook.heartbeat):
-            return None
+        try:
+            if not ask(hook.heartbeat):
+                return None
+        except AWS_ERRORS as error:
+            # An instance that a hook holds is going either way, so it is better drained than left to the timer.
+            if is_denial(error) or not hook.holds_in(KINDS[cause].waits[0]):
+                raise
+            hook = replace(hook, token=None)
         # Only a token that Auto Scaling accepts shows that the event, and so its time, is the real one.
         started = time if time and hook.token else ask(lambda: _start_of(wiring, cause, hook))
     except AWS_ERRORS as error:
@@ -61,8 +68,9 @@ def _start_of(clients: Clients, cause: Cause, hook: groups.Hook) -> float | None
 
 def on_spot_notice(wiring: Wiring, instance_id: str, time: float, stop_at: float) -> Result | None:
     # No sweep can find a notice again, so this is worth asking for as long as the notice is.
-    instance = persist(wiring.clock, timing.SPOT, AWS_ERRORS, lambda: groups.instance(wiring.aws, instance_id))
-    if instance is None or instance.group not in wiring.installation.auto_scaling_groups:
+    find = partial(groups.member, wiring.aws, wiring.installation.auto_scaling_groups, instance_id)
+    instance = persist(wiring.clock, timing.SPOT, AWS_ERRORS, find)
+    if instance is None:
         return result(Outcome.IGNORED, "The instance is not in one of our groups.", instance_id)
     now = wiring.clock.now()
     news = new_record(wiring.installation, "spot", instance.group, instance_id, time, now)

@@ -30,6 +30,15 @@ def instance(aws: Aws, instance_id: str) -> Instance | None:
     return Instance(instance_id, found[0]["AutoScalingGroupName"], found[0]["LifecycleState"]) if found else None
 
 
+def member(aws: Aws, names: Sequence[str], instance_id: str) -> Instance | None:
+    """The instance, if it is in one of those groups. Either of two calls can say so."""
+    try:
+        found = [instance(aws, instance_id)]
+    except AWS_ERRORS:
+        found = [each for group in members(aws, names).values() for each in group]
+    return next((each for each in found if each and each.id == instance_id and each.group in names), None)
+
+
 def members(aws: Aws, names: Sequence[str]) -> Members:
     """The instances of those groups that exist, their warm pools included."""
     found = {}
@@ -140,6 +149,10 @@ class Hook:
     def heartbeat(self, sure: bool = False) -> bool:
         """`sure` is for an action that we know was open."""
         return (self._insist if sure else self._call)("record_lifecycle_action_heartbeat")
+
+    def holds_in(self, state: str) -> bool:
+        """Weaker proof than a heartbeat, since the hook that holds the instance may be another's."""
+        return instance(self.aws, self.instance_id) == Instance(self.instance_id, self.group, state)
 
     def complete(self, result: str) -> bool:
         return self._insist("complete_lifecycle_action", LifecycleActionResult=result)

@@ -42,7 +42,7 @@ def by_name(cluster: Cluster, machine: Machine, known: str = "") -> Node | None:
 def find(cluster: Cluster, machine: Machine, known: str = "") -> Node | None:
     """`known` is the name that an earlier search found, or that a person gave."""
     named = by_name(cluster, machine, known)
-    if named and (named.ready == "True" or named.name == known):
+    if named and (named.name == known or (named.provider_id and named.ready == "True")):
         return named
     # A kubelet that registers under a new name leaves a stale Node behind, and the pods run on the new one.
     found = []
@@ -53,7 +53,12 @@ def find(cluster: Cluster, machine: Machine, known: str = "") -> Node | None:
             found.append(node)
     if not found and unidentified and not machine.dns_name:
         raise ClusterError("some nodes have no providerID, and EC2 did not say which of them is this instance")
-    return max(found, key=lambda node: (node.ready == "True", node.ready != "Unknown", node.created), default=None)
+    return max(found, key=_likelihood, default=None)
+
+
+def _likelihood(node: Node) -> tuple[bool, bool, bool, float]:
+    """Of running the instance's pods: its kubelet reports, and then, it is no mere guess."""
+    return node.ready != "Unknown", bool(node.provider_id), node.ready == "True", node.created
 
 
 def update(cluster: Cluster, node: Node, change: Callable[[Node], Json | None]) -> Node:
