@@ -102,8 +102,12 @@ def test_a_replacement_that_a_quota_refuses_is_reported(world):
             "spec": {"hard": {"pods": "0"}},
         }
     )
+    # The sandbox runs no controller that would work the quota's status out.
+    world.kube.patch(
+        "ResourceQuota", world.namespace, "q/status", {"status": {"hard": {"pods": "0"}, "used": {"pods": "1"}}}
+    )
     drain = held_empty(world, instance)
-    shown(world, "quota")
+    shown(world, "exceeded quota")
     assert at_the_timeout(world, drain)["recovered"] is False
 
 

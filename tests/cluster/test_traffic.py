@@ -17,6 +17,13 @@ def serve(world, name, annotations=None, **spec):
     world.kube.create(manifest)
 
 
+def serve_locally(world, name, other):
+    """A Local Service that has a target on another node, and so can afford a hold."""
+    serve(world, name, **LOCAL, selector={"serves": name})
+    world.pod(f"{name}-elsewhere", other, metadata={"labels": {"serves": name}})
+    return {"labels": {"app": name, "serves": name}}
+
+
 def excluded(world, instance):
     return EXCLUDE in world.node_of(instance)["metadata"]["labels"]
 
@@ -82,9 +89,8 @@ def test_services_that_cannot_route_through_nodes_cause_no_hold(world):
 
 
 def test_a_local_pod_keeps_its_traffic_until_it_may_go_and_goes_after_the_hold(world):
-    instance, _ = world.node(), world.node()
-    serve(world, "stuck", **LOCAL)
-    world.stuck(instance)
+    instance, other = world.node(), world.node()
+    world.stuck(instance, metadata=serve_locally(world, "stuck", other))
     world.pod("other", instance)
     drain = world.start(world.terminate(instance))
     world.wait(lambda: world.get("other") is None)
@@ -102,9 +108,8 @@ def test_a_local_pod_keeps_its_traffic_until_it_may_go_and_goes_after_the_hold(w
 
 
 def test_a_local_pod_whose_budget_closes_during_the_hold_gets_its_traffic_back(world):
-    instance, _ = world.node(), world.node()
-    serve(world, "web", **LOCAL)
-    world.pod("web", instance)
+    instance, other = world.node(), world.node()
+    world.pod("web", instance, metadata=serve_locally(world, "web", other))
     world.start(world.terminate(instance))
     world.wait(lambda: excluded(world, instance))
     world.budget("web", minAvailable=1)
@@ -113,11 +118,9 @@ def test_a_local_pod_whose_budget_closes_during_the_hold_gets_its_traffic_back(w
 
 
 def test_a_blocked_local_pod_holds_up_only_other_local_pods_and_the_invocation_does_not_wait(world):
-    instance, _ = world.node(), world.node()
-    for name in ("stuck", "web"):
-        serve(world, name, **LOCAL)
-    world.stuck(instance)
-    world.pod("web", instance)
+    instance, other = world.node(), world.node()
+    world.stuck(instance, metadata=serve_locally(world, "stuck", other))
+    world.pod("web", instance, metadata=serve_locally(world, "web", other))
     world.pod("dns", instance, priorityClassName="system-cluster-critical")
     first = world.start(world.terminate(instance))
     assert f"waits for {world.namespace}/stuck" in world.wait_blocked("web")
@@ -174,7 +177,7 @@ def test_local_pods_that_take_turns_keep_their_traffic_until_the_last_may_go(wor
     world.start(world.terminate(instance))
     world.wait(lambda: len(world.pods(instance)) == 1)
     world.passes()
-    assert len(world.requests("patch", "nodes")) == 1
+    assert "excluded" not in str(world.node_of(instance)["metadata"]["annotations"])
 
     world.kube.patch("Node", None, other.node, {"spec": {"unschedulable": False}})
 
@@ -183,12 +186,11 @@ def test_local_pods_that_take_turns_keep_their_traffic_until_the_last_may_go(wor
 
 
 def test_critical_pods_outlast_the_hold_and_do_not_keep_it_from_starting(world):
-    instance, _ = world.node(), world.node()
-    for name in ("web", "ingress"):
-        serve(world, name, **LOCAL)
-    world.pod("web", instance, stop=0.3)
-    for name in ("ingress", "dns"):
-        world.pod(name, instance, priorityClassName="system-cluster-critical")
+    instance, other = world.node(), world.node()
+    critical = {"priorityClassName": "system-cluster-critical"}
+    world.pod("web", instance, metadata=serve_locally(world, "web", other), stop=0.3)
+    world.pod("ingress", instance, metadata=serve_locally(world, "ingress", other), **critical)
+    world.pod("dns", instance, **critical)
     drain = world.start(world.terminate(instance))
     world.wait(lambda: excluded(world, instance))
     assert not any(world.terminating(name) for name in ("web", "ingress", "dns"))
@@ -196,6 +198,25 @@ def test_critical_pods_outlast_the_hold_and_do_not_keep_it_from_starting(world):
     world.wait(lambda: world.terminating("web"))
     assert not world.terminating("ingress")
     assert drain.result(10)["outcome"] == "drained"
+
+
+def test_a_critical_last_target_and_a_held_pod_do_not_wait_for_each_other(world):
+    instance, other = world.node(), world.node()
+    world.pod("web", instance, metadata=serve_locally(world, "web", other))
+    serve(world, "ingress", **LOCAL)
+    world.pod("ingress", instance, priorityClassName="system-cluster-critical")
+    world.start(world.terminate(instance))
+    world.wait(lambda: excluded(world, instance) and world.get("ingress") is None)
+    assert not world.terminating("web")
+
+
+def test_a_node_stays_in_load_balancers_while_its_daemon_set_pod_is_the_last_target(world):
+    instance, _ = world.node(), world.node()
+    serve(world, "ingress", **LOCAL)
+    world.workload("DaemonSet", "ingress", nodeSelector={"kubernetes.io/hostname": instance.node})
+    world.ready(1)
+    assert world.start({"command": "drain", "node": instance.node}).result(10)["outcome"] == "drained"
+    assert not excluded(world, instance)
 
 
 def test_a_missing_right_for_a_courtesy_stops_no_eviction(world):
