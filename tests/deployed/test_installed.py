@@ -116,10 +116,14 @@ def test_every_command_works_through_a_running_sandbox(installed, tmp_path):
 
     try:
         until(lambda: sandbox.poll() is not None or "PATH=" in exports.read_text(), "the sandbox", 180)
-        node = shell("kubectl get nodes -o name").split()[0]
+        # The workers are too full for a drain to end well, and too slow to roll here.
+        node = shell("kubectl get nodes -l pool=system -o name").split()[0]
         instance = shell(f"kubectl get {node} -o jsonpath={{.spec.providerID}}").rpartition("/")[2]
-        assert "All 3 instances" in shell("node-drainer check")
-        assert "Nothing blocks" in shell("node-drainer plan")
+        assert "All 8 instances" in shell("node-drainer check")
+        assert "payments" in shell("node-drainer plan workers; test $? = 1")
+        assert "Nothing blocks" in shell("node-drainer plan system")
+        # With no load balancer, no node is held for a minute.
+        shell("kubectl delete service ingress -n edge")
         assert "created" in shell("node-drainer rbac | kubectl apply -f -")
         assert "no-action" in shell(f"node-drainer invoke {ROOT}/events/terminate.json --instance {instance}")
         assert "drained" in shell(f"node-drainer drain {node}")
@@ -128,7 +132,7 @@ def test_every_command_works_through_a_running_sandbox(installed, tmp_path):
         assert "does not hold" in shell(f"node-drainer complete {instance} --yes; test $? = 1")
         assert shell("timeout 3 node-drainer status --watch; test $? = 124") == "No drain is under way.\n"
         assert "bootstrapped" in shell("cdk bootstrap --no-notices aws://123456789012/us-east-1 2>&1")
-        assert "is Successful" in shell("node-drainer roll workers --yes")
+        assert "is Successful" in shell("node-drainer roll system --yes")
         folder = Path(shell("echo $KUBECONFIG").strip()).parent
     finally:
         sandbox.send_signal(signal.SIGTERM)

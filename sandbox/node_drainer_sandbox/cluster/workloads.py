@@ -5,6 +5,13 @@ from typing import Any
 from ..processes import until
 from .kube import Json, Kube, is_ready
 from .kubelet import START_SECONDS, STOP_SECONDS
+from .machine import ZONE_LABEL
+
+CLAIM: Json = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "50Gi"}}}
+
+
+def container(cpu: str) -> Json:
+    return {"name": "main", "image": "example", "resources": {"requests": {"cpu": cpu, "memory": "256Mi"}}}
 
 
 def template(app: str, start: float = 0, stop: float = 0, annotations: Json | None = None, **spec: Any) -> Json:
@@ -41,6 +48,24 @@ def service(namespace: str, name: str, **spec: Any) -> Json:
         "metadata": {"namespace": namespace, "name": name},
         "spec": {"selector": {"app": name}, "ports": [{"port": 80}]} | spec,
     }
+
+
+def zonal_volume(namespace: str, claim: str, zone: str) -> list[Json]:
+    """An EBS volume and its claim, already bound. A pod that uses it can run only in that zone."""
+    name = f"{namespace}-{claim}"
+    in_zone = {"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": [zone]}]}
+    volume = {
+        "accessModes": CLAIM["accessModes"],
+        "capacity": CLAIM["resources"]["requests"],
+        "claimRef": {"namespace": namespace, "name": claim},
+        "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": f"vol-{name}"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [in_zone]}},
+    }
+    metadata = {"namespace": namespace, "name": claim, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    return [
+        {"kind": "PersistentVolume", "metadata": {"name": name}, "spec": volume},
+        {"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": CLAIM | {"volumeName": name}},
+    ]
 
 
 def wait_until_ready(kube: Kube, namespace: str, count: int) -> None:

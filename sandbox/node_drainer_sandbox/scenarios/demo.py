@@ -1,4 +1,4 @@
-"""A sandbox with a small cluster in it: rolled by `node-drainer demo`, kept running by `node-drainer sandbox`."""
+"""`node-drainer demo` rolls a small cluster, and `node-drainer sandbox` keeps a larger one running."""
 
 import shlex
 import sys
@@ -12,18 +12,22 @@ from rich.table import Table
 from ..cluster import workloads
 from ..cluster.kube import Follower, Json
 from ..sandbox import Sandbox, running
+from . import production
 from .observer import Observer
 from .rollout import rolling_update
 
 GROUP = "workers"
 NAMESPACE = "default"
+# Long enough to see a drain wait for its replacement.
+JOIN_SECONDS = 3
+READY_SECONDS = 1
 # The fewest ready replicas that each budget allows.
 FLOORS = {"web": 5, "db": 2}
 REAL_CREDENTIALS = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS")
 
 
 def populate(box: Sandbox) -> None:
-    box.add_group(GROUP, 3)
+    box.add_group(GROUP, 3, joins_after=JOIN_SECONDS, ready_after=READY_SECONDS)
     for manifest in (
         workloads.workload("Deployment", NAMESPACE, "web", 6, start=1, stop=1),
         workloads.budget(NAMESPACE, "web", maxUnavailable=1),
@@ -41,17 +45,16 @@ def serve() -> bool:
         print(text, file=sys.stderr, flush=True)
 
     with running(say) as box:
-        populate(box)
+        say("Starting the cluster's workloads")
+        production.populate(box)
         say("Deploying with the cdk CLI")
-        box.deploy(auto_scaling_groups=GROUP)
-        workloads.wait_until_ready(box.kube, NAMESPACE, 12)
+        box.deploy(auto_scaling_groups=f"{production.WORKERS},{production.SYSTEM}")
         lines = [f"unset {' '.join(REAL_CREDENTIALS)}"]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in box.variables().items()]
         lines += [f'export PATH={shlex.quote(f"{box.tools}/path:{Path(sys.executable).parent}")}:"$PATH"']
         print("\n".join(lines), flush=True)
-        say(
-            f"Ready: cluster sandbox, group {GROUP}. Paste the lines above into another shell. Ctrl-C ends the sandbox."
-        )
+        say(f"Ready: cluster sandbox, groups {production.WORKERS} and {production.SYSTEM}.")
+        say("Paste the lines above into another shell. Ctrl-C ends the sandbox.")
         with suppress(KeyboardInterrupt):
             while True:
                 box.timers.check()
