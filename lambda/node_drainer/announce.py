@@ -13,7 +13,7 @@ from .kube.notices import Notices
 from .model.node import Node
 from .model.record import Record
 from .model.result import Outcome, of_record
-from .model.verdict import PENDING, TAKING_TURNS, Reason, State, Verdict
+from .model.verdict import TAKING_TURNS, Reason, State, Verdict
 from .model.wire import fitting
 from .telemetry import log, metrics
 
@@ -59,7 +59,9 @@ class Herald:
 
     def _alarm(self, failing: bool, now: float) -> None:
         record = self._record
-        held_up = any(pod["state"] in PENDING and pod["reason"] not in BY_REQUEST for pod in record.pods)
+        states = {pod["state"] for pod in record.pods if pod["reason"] not in BY_REQUEST}
+        slow_to_stop = State.TERMINATING in states and record.still_for(now) >= QUIET_SECONDS
+        held_up = slow_to_stop or not states.isdisjoint((State.WAITING, State.BLOCKED, State.DELETE))
         if (held_up or failing) and now >= (record.started + record.deadline) / 2:
             self._alarmed = now
             log.warning(f"Still held up, with {span(record.deadline - now)} left", node=record.node)
@@ -91,7 +93,9 @@ def ended(clients: Clients, record: Record) -> None:
     log.info(f"Finished: {record.message}", extra=summary | {"cause": record.cause, "seconds": seconds})
     if record.cause != "launch":
         timed_out = {"TimedOut": 1} if record.outcome == Outcome.TIMED_OUT else {}
-        not_recovered = {"NotRecovered": 1} if record.recovered is False else {}
+        # A person who calls a drain off has seen the trouble, and has just given the pods their node back.
+        down = record.recovered is False and record.outcome != Outcome.UNCORDONED
+        not_recovered = {"NotRecovered": 1} if down else {}
         metrics(name, DrainSeconds=seconds, **timed_out, **not_recovered)
         _publish(clients, "Drain Finished", record)
         if not_recovered:  # An event of its own, since filters for trouble go by the outcome.

@@ -208,3 +208,17 @@ def test_an_evicted_pods_volume_is_waited_for_up_to_two_minutes(world, detaches)
     world.kube.delete("VolumeAttachment", None, "db") if detaches else world.jump(10)
 
     assert drain.result(5)["outcome"] == "drained"
+
+
+def test_an_eviction_that_was_in_flight_when_the_marks_were_lost_is_sent_again(world):
+    world.pod("app", instance := world.node())
+    lost = []
+
+    @world.before_request
+    def lose_the_first_eviction(_, target):
+        if target.endswith("/eviction") and not lost:
+            lost.append(world.kube.patch("Node", None, instance.node, {"spec": {"unschedulable": False}}))
+            world.wait(lambda: world.node_of(instance)["spec"].get("unschedulable"))
+            raise ClusterError("etcd is slow", 504)
+
+    assert (world.start(world.terminate(instance)).result(10)["outcome"], instance.killed) == ("drained", [])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from world import states
+from world import metrics, states
 
 EVERY_TAINT = [{"operator": "Exists"}]
 
@@ -41,7 +41,7 @@ def test_behind_a_blocked_pod_the_last_one_goes_at_its_last_call(world):
 
 
 @pytest.mark.parametrize("finishes", [True, False])
-def test_a_runner_is_left_to_finish_until_its_last_call(world, finishes):
+def test_a_runner_is_left_to_finish_until_its_last_call(world, capsys, finishes):
     world.configure(let_finish="app=runner", drain_timeout="2m")
     world.pod("runner", instance := world.node())
     world.pod("other", instance, priorityClassName="system-cluster-critical")
@@ -54,3 +54,4 @@ def test_a_runner_is_left_to_finish_until_its_last_call(world, finishes):
     world.set_status("runner", phase="Succeeded") if finishes else world.jump(85)
 
     assert states(drain.result(10))["runner"] == (("left", "finished") if finishes else ("evicted", "no-owner"))
+    assert "BlockedAtHalfTime" not in dict(metrics(capsys))

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import READY, ready_condition
 from world import metrics
@@ -301,3 +302,36 @@ def test_the_command_line_says_plainly_what_did_not_come_back(world, cli, monkey
     assert f"Deployment {world.namespace}/web has 0 of 1 pods back" in out
     assert "nodes are available" in cli("history")[1]
     assert json.loads(cli("history", "-o", "json")[1])["results"][0]["recovered"] is False
+
+
+def test_a_workload_that_could_not_be_counted_is_not_called_recovered(world):
+    world.node()
+    instance = world.node()
+    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule"}
+    spread["labelSelector"] = {"matchLabels": {"app": "web"}}
+    world.workload("Deployment", "web", 2, topologySpreadConstraints=[spread], **LARGE)
+    world.ready(2)
+    failures = [ClusterError("etcd is slow", 504)]
+
+    @world.before_request
+    def fail_the_count(method, target):
+        if target.endswith(f"{world.namespace}/pods") and failures:
+            raise failures.pop()
+
+    assert (world.drain(instance)["recovered"], failures) == (None, [])
+
+
+def test_a_replacement_that_is_only_starting_when_the_wait_is_cut_short_raises_no_alarm(world, capsys):
+    instance = one_node_with(world)
+    world.kube.patch("Deployment", world.namespace, "web", {"spec": {"paused": True}})
+    [replicas] = world.kube.items("ReplicaSet", world.namespace)
+    slow = {"template": {"metadata": {"annotations": {"sandbox/start-seconds": "600"}}}}
+    world.kube.patch("ReplicaSet", world.namespace, replicas["metadata"]["name"], {"spec": slow})
+    world.node()
+    held_empty(world, instance)
+    shown(world, "to come back")
+
+    result = world.handle({"command": "complete", "node": instance.node})
+
+    assert (result["outcome"], result["recovered"], result["workloads"]) == ("released", None, [])
+    assert "NotRecovered" not in dict(metrics(capsys))

@@ -108,3 +108,9 @@ def test_a_group_that_cannot_be_described_delays_no_longer_than_the_wait_itself(
     assert still_waits(world, drain)
     world.jump(600)
     assert (drain.result(10)["outcome"], bool(refused)) == ("drained", True)
+
+
+def test_a_call_that_is_forbidden_ends_the_wait_at_once_and_is_named(world, monkeypatch):
+    world.revoke("autoscaling:DescribeScalingActivities", monkeypatch)
+    world.pod("app", instance := world.node())
+    assert "without the wait for a replacement" in world.start(world.terminate(instance)).result(10)["message"]

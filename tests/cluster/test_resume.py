@@ -328,3 +328,16 @@ def test_records_of_format_1_still_open(world):
     }
     world.box.client("dynamodb").put_item(TableName=world.deployed.settings["table"], Item=item)
     assert data.items() <= asdict(world.records()[0]).items()
+
+
+def test_a_claim_whose_answer_is_lost_is_still_ours(world, monkeypatch):
+    replace, repeats = world.runtime.table.replace, []
+
+    def sent_twice(stored, record):
+        """As botocore does after a timeout: the first try has taken effect, so the second fails its condition."""
+        if not repeats:
+            repeats.append(replace(stored, record))
+        return replace(stored, record)
+
+    monkeypatch.setattr(world.runtime.table, "replace", sent_twice)
+    assert (world.drain(world.node())["outcome"], repeats) == ("drained", [True])

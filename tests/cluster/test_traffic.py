@@ -219,6 +219,17 @@ def test_a_node_stays_in_load_balancers_while_its_daemon_set_pod_is_the_last_tar
     assert not excluded(world, instance)
 
 
+@pytest.mark.parametrize("setting", ["evict_last", "skip_pods"])
+def test_no_pod_waits_for_a_hold_that_cannot_start_before_it_has_gone(world, setting):
+    world.configure(**{setting: "app=ingress"})
+    instance, other = world.node(), world.node()
+    world.pod("web", instance, metadata=serve_locally(world, "web", other))
+    serve(world, "ingress", **LOCAL)
+    world.pod("ingress", instance)
+    world.start(world.terminate(instance))
+    world.wait(lambda: world.get("web") is None)
+
+
 def test_a_missing_right_for_a_courtesy_stops_no_eviction(world):
     world.configure(keep_available=True)
     instance = world.node()

@@ -82,10 +82,12 @@ class Draining:
         node = nodes.find(wiring.cluster, self._machine, record.node)
         if node is None:
             self._misses += 1
-            missing = Ending(
-                Outcome.NODE_NOT_FOUND, f"No node of cluster {wiring.cluster.name} has this instance's id."
-            )
-            return Step(missing if self._misses > 1 else None, SECOND_LOOK_SECONDS)
+            message = f"No node of cluster {wiring.cluster.name} has this instance's id."
+            return Step(Ending(Outcome.NODE_NOT_FOUND, message) if self._misses > 1 else None, SECOND_LOOK_SECONDS)
+        return self._start_on(node)
+
+    def _start_on(self, node: Node) -> Step:
+        wiring, record = self._wiring, self._record
         rules.learn_from(node.mark, record)
         terms = terms_of(wiring.installation, record)
         try:

@@ -51,14 +51,14 @@ class Lease:
         # Why it ended, if that was not our choice.
         self.lost: Lost | None = None
         self.hook_closed = False
-        self._holder = uuid.uuid4().hex
+        self.holder = uuid.uuid4().hex
         self._lock = RLock()
         self._beaten = self._saved = clients.clock.now()
         self._last_saved = record
 
     def take(self, stored: Record | None, record: Record) -> bool:
         """Store `record` as ours, unless `stored` has changed since it was read."""
-        record = replace(record, holder=self._holder, lease_until=self.clients.clock.now() + timing.LEASE)
+        record = replace(record, holder=self.holder, lease_until=self.clients.clock.now() + timing.LEASE)
         if self.clients.table.replace(stored, record):
             vars(self.record).update(vars(record))
             self._last_saved = record

@@ -119,7 +119,8 @@ def claim(clients: Clients, news: Record, token: str | None = None) -> Lease:
         for _ in range(ATTEMPTS):
             stored = clients.table.get(news.key)
             choice = rules.claim(stored, _verified(clients, news, stored, token), clients.clock.now())
-            if stored and choice is Claim.BUSY:
+            # A write whose answer was lost can leave us holding it already.
+            if stored and choice is Claim.BUSY and stored.holder != lease.holder:
                 raise Lost(stored, "Another invocation is working on it.")
             if stored and choice is Claim.SUPERSEDE:
                 with suppress(Lost):

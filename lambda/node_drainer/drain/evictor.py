@@ -116,6 +116,8 @@ class Evictor:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+        for flight in self._flights.values():  # Nobody will hear these answers, so the next evictor must ask again.
+            self._fates[flight.pod].attempt = None
 
 
 def _outcome(flight: _Flight) -> tuple[Verdict, Answer, int]:

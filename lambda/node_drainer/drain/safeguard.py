@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
+from ..aws.clients import is_denial
 from ..clients import FAILURES, Clients
 from ..kube.cluster import ClusterError, ClusterGone
 from ..kube.nodes import NodeGone, Unmarked
@@ -130,7 +131,8 @@ class Guard:
 
 def _may_pass(error: Exception) -> bool:
     """An outage may. A refusal will not, and neither will a bug of ours."""
-    return not error.is_refusal if isinstance(error, ClusterError) else isinstance(error, FAILURES)
+    refused = error.is_refusal if isinstance(error, ClusterError) else is_denial(error)
+    return isinstance(error, FAILURES) and not refused
 
 
 def guards_for(site: Site, safeguards: Sequence[type[Safeguard]]) -> list[Guard]:

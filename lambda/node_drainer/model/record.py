@@ -100,8 +100,9 @@ class Record:
     @property
     def caveats(self) -> str:
         """Sentences to add to how a drain went."""
-        more = " and more" if len(self.workloads) > 5 else ""
-        down = f" Did not come back: {', '.join(map(title, self.workloads[:5]))}{more}." if self.workloads else ""
+        names = ", ".join(map(title, self.workloads[:5])) + (" and more" if len(self.workloads) > 5 else "")
+        verdict = "Did not come back" if self.recovered is False else "Not seen to come back in the time left"
+        down = f" {verdict}: {names}." if names else ""
         return down + "".join(f" It went without {name}: {error}" for name, error in self.without.items())
 
     def held(self, now: float) -> bool:

@@ -76,5 +76,5 @@ def of_record(record: Record, outcome: str, message: str) -> Result:
     answer["deadline"] = to_text(record.deadline)
     answer["lifecycle_result"] = record.lifecycle_result
     answer["recovered"] = record.recovered if record.decided else None
-    answer["workloads"] = record.workloads
+    answer["workloads"] = record.workloads if record.recovered is False or not record.decided else []
     return answer

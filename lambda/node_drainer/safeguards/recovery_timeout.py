@@ -11,13 +11,14 @@ from functools import partial
 from ..clock import from_text
 from ..drain.safeguard import Safeguard
 from ..kube import nodes
-from ..kube.cluster import path
+from ..kube.cluster import ClusterError, path
 from ..model.pod import Pod
 from ..model.verdict import Reason, Verdict
 from ..model.view import View, Wait
 from ..model.wire import Json, fitting
 from ..model.workload import Followed, PodTrouble, Workload, known_as, title
 from ..settings import Settings
+from ..telemetry import log
 
 POD_NAME = "statefulset.kubernetes.io/pod-name"
 TEMPLATE_HASH = "pod-template-hash"
@@ -56,10 +57,13 @@ class Recovery(Safeguard):
             return
         try:
             self._count([each for uid, each in followed.items() if uid not in known and each["label"] != POD_NAME])
-        finally:  # If the others cannot be counted, the pods on this node are the least that must come back.
-            record.followed = fitting(list(followed.values()), FOLLOWED_BYTES)
-            record.partly_followed |= len(record.followed) < len(followed)
-            self.site.save()
+        except ClusterError as error:
+            # The pods on this node are the least that must come back. That is no proof of a recovery.
+            log.warning("Could not count a workload's pods", error=str(error))
+            record.partly_followed = True
+        record.followed = fitting(list(followed.values()), FOLLOWED_BYTES)
+        record.partly_followed |= len(record.followed) < len(followed)
+        self.site.save()
 
     def _count(self, new: Sequence[Followed]) -> None:
         pods = self._pods_of(new, watch=False)
@@ -79,8 +83,12 @@ class Recovery(Safeguard):
         # What befalls a workload once it is back is not this drain's doing.
         record.followed = [followed for followed, workload in judged if workload]
         record.workloads = fitting(down, WORKLOAD_BYTES)
-        record.recovered = None if record.partly_followed and not down else not down
         ends = record.emptied + self.site.clients.installation.recovery_timeout
+        if not down:
+            record.recovered = None if record.partly_followed else True
+        else:  # Something may cut the wait short. A pod that is only starting then is no cause for alarm.
+            stuck = any(pod.failing or pod.unschedulable for each in record.followed for pod in pods[each["uid"]])
+            record.recovered = False if stuck or view.now >= ends else None
         if not down or view.now >= ends:
             return None
         more = f", and {len(down) - 1} more," if len(down) > 1 else ""

@@ -19,6 +19,7 @@ from ..settings import Settings
 
 # Auto Scaling's quota is shared by every drain, so the longer the wait, the less often we ask.
 MAX_POLL_SECONDS = 15
+SCAN_SECONDS = 30
 # A node with such a taint is Ready, but takes no pods yet.
 STARTING = ("startup-taint.cluster-autoscaler.kubernetes.io/", "node.kubernetes.io/not-ready")
 
@@ -77,8 +78,14 @@ class ReplacementWait(Safeguard):
     def _node_of(self, instance_id: str) -> Node | None:
         """A group names its nodes alike. So only if ours has an unusual name is a scan of all nodes needed."""
         ours = self._machine(self.site.record.instance_id)
-        usual = self.site.node.name in (ours.dns_name, ours.instance_id)
-        return (nodes.by_name if usual else nodes.find)(self.site.clients.cluster, self._machine(instance_id))
+        cluster, machine = self.site.clients.cluster, self._machine(instance_id)
+        named = nodes.by_name(cluster, machine)
+        if named or self.site.node.name in (ours.dns_name, ours.instance_id):
+            return named
+        return next(
+            filter(machine.runs, self.site.reader.once("all nodes", lambda: list(nodes.scan(cluster)), SCAN_SECONDS)),
+            None,
+        )
 
     def _machine(self, instance_id: str) -> Machine:
         describe = partial(groups.machine, self.site.clients.aws, instance_id)

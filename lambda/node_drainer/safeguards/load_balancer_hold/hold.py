@@ -61,8 +61,8 @@ class LoadBalancerHold(Safeguard):
         if not self._is_over(view.now):
             advice = {pod.uid: _REHEARSE for pod in local.held}
             staying = [pod for pod in (*local.held, *local.last) if _must_stay(pod, view)]
-            # A pod that goes after the others would wait for those in the hold, and they for it.
-            staying += [pod for pod in local.last if pod.critical or view.goes_last(pod)]
+            # A critical pod would wait for those in the hold, and they for it.
+            staying += [pod for pod in local.last if pod.critical]
             if staying:
                 advice |= {pod.uid: _behind(min(map(str, staying))) for pod in local.held if pod not in staying}
         for uid, service in local.waiting.items():
@@ -120,7 +120,9 @@ class LoadBalancerHold(Safeguard):
             # Its other pods here may go, since their replacements become the targets that it waits for.
             if found is Elsewhere.SOON and leaving == pods:
                 local.waiting[max(leaving, key=str).uid] = f"{service.namespace}/{service.name}"
-        local.held = [pod for pod in local.held if pod not in local.last]
+        # The hold cannot start while a last target is here. If that outlasts the other pods, they go without one.
+        hopeless = any(stays(pod, view) or view.goes_last(pod) for pod in local.last)
+        local.held = [] if hopeless else [pod for pod in local.held if pod not in local.last]
         return local
 
     def _elsewhere(self, service: LocalService, view: View, urgent: bool) -> Elsewhere:
