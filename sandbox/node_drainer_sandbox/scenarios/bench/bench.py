@@ -19,6 +19,8 @@ from .meter import cpu_seconds
 
 GROUP = "workers"
 SMALL_GROUP = "few-workers"
+# kubectl waits neither for a new node nor for the pods to come back, so a race with it does not either.
+NO_WAITS = {"replacement_wait": "0s", "recovery_timeout": "0s"}
 _numbers = itertools.count()
 
 

@@ -9,7 +9,7 @@ from rich.table import Table
 from ...aws.fleet import Instance
 from ...cluster import workloads
 from ...cluster.kube import Follower, Json
-from .bench import GROUP, Bench, Run, realistic_container
+from .bench import GROUP, NO_WAITS, Bench, Run, realistic_container
 
 MAX_LAG = 0.2
 # kubectl's rate limit makes it take 149 s for 737 pods on any machine. Our own work must fit into an eighth of that.
@@ -73,12 +73,14 @@ def _measure(bench: Bench, scenario: Scenario, drain: Callable[[Instance], Run])
 
 
 def run(bench: Bench) -> None:
-    _compare(bench, with_kubectl=True)
+    with bench.deployed_with(**NO_WAITS):
+        _compare(bench, with_kubectl=True)
 
 
 def without_kubectl(bench: Bench) -> None:
     """Most of the time of `run` is kubectl's."""
-    _compare(bench, with_kubectl=False)
+    with bench.deployed_with(**NO_WAITS):
+        _compare(bench, with_kubectl=False)
 
 
 def _compare(bench: Bench, with_kubectl: bool) -> None:

@@ -1,4 +1,4 @@
-"""One rollout, three ways: with no drainer, with `kubectl drain`, and with ours fully on."""
+"""One rollout, three ways: with no drainer, with `kubectl drain`, and with our gate and safeguards."""
 
 import sys
 import time
@@ -16,7 +16,8 @@ from ...cluster import workloads
 from ...cluster.kube import Follower, Json
 from ...processes import until
 from ...sandbox import STACK, Sandbox
-from .bench import GROUP, Bench
+from . import full_cluster
+from .bench import GROUP, NO_WAITS, Bench
 
 NODES, READY_SECONDS = 6, 2
 REPLICAS = {"single-0": 1, "single-1": 1, "single-2": 1, "web": 4, "api": 2, "db": 3}
@@ -79,6 +80,11 @@ def measure(box: Sandbox, namespace: str, roll: Callable[[list[Instance]], None]
 
 
 def run(bench: Bench) -> None:
+    launch_first(bench)
+    full_cluster.run(bench)
+
+
+def launch_first(bench: Bench) -> None:
     box, group = bench.box, bench.box.fleet.groups[GROUP]
 
     def by_hand(before_termination: Callable[[Instance], object]) -> Callable[[list[Instance]], None]:
@@ -105,7 +111,7 @@ def run(bench: Bench) -> None:
         populate(box, namespace := bench.namespace())
         if roll is ours:
             gate = {"launch_gate": "true", "required_daemon_sets": f"{namespace}/cni"}
-            box.deploy(auto_scaling_groups=GROUP, keep_available="true", load_balancer_hold="2s", **gate)
+            box.deploy(auto_scaling_groups=GROUP, keep_available="true", load_balancer_hold="2s", **gate, **NO_WAITS)
             group.taints, box.bus.delivering = (STARTUP,), True
         measured = measure(box, namespace, roll)
         dark = sum(measured.dark.values()) - measured.dark["db"]
