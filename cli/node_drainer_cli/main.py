@@ -138,7 +138,7 @@ def drain(context: typer.Context, node: Node) -> None:
     answer = session.connection.command("drain", wait=False, **_target(node))
     if answer["outcome"] == "in-progress":
         answer = follow.until_finished(session.connection, session.terminal, answer)
-    session.end(answer, "one", answer["outcome"] == "drained" and answer.get("recovered") is not False)
+    session.end(answer, "manual_drain", answer["outcome"] == "drained" and answer.get("recovered") is not False)
 
 
 @app.command(epilog=SHARED)

@@ -55,7 +55,8 @@ def outcome(answer: Json) -> str:
 
 def workloads(entries: Sequence[Workload]) -> Iterator[RenderableType]:
     for workload in entries:
-        yield text(f"{title(workload)} has {workload['ready']} of {workload['wanted']} pods back.", "red")
+        short = workload["wanted"] - workload["ready"]
+        yield text(f"{title(workload)}: {short} {'pod' if short == 1 else 'pods'} did not come back.", "red")
         troubles = [f"{pod['name']}: {pod['trouble']}" for pod in workload["pods"]]
         yield from (text(f"  {line}") for line in troubles or [workload["message"]])
 
@@ -65,7 +66,16 @@ def one(answer: Json) -> RenderableType:
     line = Text.assemble(
         text(f"{subject}: " if subject else "", "bold"), text(outcome(answer)), ". ", text(answer["message"])
     )
-    return Group(line, *pods(answer["pods"]), *workloads(answer.get("workloads", ())))
+    return Group(
+        line, *pods(answer["pods"]), *workloads(answer["workloads"] if answer.get("recovered") is False else ())
+    )
+
+
+def manual_drain(answer: Json) -> RenderableType:
+    if outcome(answer) != "not-recovered":
+        return one(answer)
+    remedy = f"The node is still cordoned. To let its pods back on: node-drainer uncordon {answer['node']}"
+    return Group(one(answer), text(remedy))
 
 
 def checks(answer: Json) -> RenderableType:
@@ -130,7 +140,8 @@ def status(answer: Json, now: float) -> RenderableType:
         pod = next(iter(holding(each)), None)
         why = each["message"] or (pod["message"] if pod else "")
         left = span(from_text(each["deadline"]) - now)
-        waits = (pod_name(pod), pod["reason"]) if pod else ("", "")
+        down = (title(each["workloads"][0]), "recovery") if each["workloads"] else ("", "")
+        waits = (pod_name(pod), pod["reason"]) if pod else down
         return each["node"] or each["instance_id"], each["cause"], left, each["remaining"], *waits, why
 
     headings = ("NODE", "CAUSE", "TIME LEFT", "PODS", "WAITING FOR", "REASON", "MESSAGE")

@@ -299,7 +299,8 @@ def test_the_command_line_says_plainly_what_did_not_come_back(world, cli, monkey
     world.redeploy(monkeypatch, recovery_timeout="2s")
     code, out, _ = cli("drain", one_node_with(world).node)
     assert (code, "not-recovered" in out) == (1, True)
-    assert f"Deployment {world.namespace}/web has 0 of 1 pods back" in out
+    assert f"Deployment {world.namespace}/web: 1 pod did not come back" in out
+    assert "node-drainer uncordon" in out
     assert "nodes are available" in cli("history")[1]
     assert json.loads(cli("history", "-o", "json")[1])["results"][0]["recovered"] is False
 

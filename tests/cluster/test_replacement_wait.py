@@ -114,3 +114,8 @@ def test_a_call_that_is_forbidden_ends_the_wait_at_once_and_is_named(world, monk
     world.revoke("autoscaling:DescribeScalingActivities", monkeypatch)
     world.pod("app", instance := world.node())
     assert "without the wait for a replacement" in world.start(world.terminate(instance)).result(10)["message"]
+
+
+def test_an_instance_that_gets_a_new_root_volume_does_not_wait_for_itself(world):
+    world.pod("app", instance := world.node())
+    assert world.start(world.terminate(instance, "AutoScalingGroup")).result(10)["outcome"] == "drained"

@@ -77,7 +77,8 @@ def capacity(aws: Aws, name: str) -> Capacity:
         return {each["InstanceId"]: int(each.get("WeightedCapacity") or 1) for each in found}
 
     serving = weights("InService")
-    coming = group["DesiredCapacity"]
+    # An instance that gets a new root volume is its own replacement.
+    coming = group["DesiredCapacity"] - sum(weights("ReplacingRootVolume").values())
     if any(each["ProcessName"] == "Launch" for each in group.get("SuspendedProcesses", ())):
         coming = min(coming, sum(serving.values()) + sum(weights("Pending").values()))
     return Capacity(serving, coming)

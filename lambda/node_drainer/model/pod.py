@@ -1,5 +1,6 @@
 """A pod, cut down to what a drain needs to know."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -166,7 +167,8 @@ class Pod:
 def _trouble(conditions: Json, containers: Sequence[Json]) -> str:
     scheduled = conditions.get("PodScheduled", {})
     if scheduled.get("status") == "False":
-        return str(scheduled.get("message") or scheduled.get("reason"))
+        # What follows the reasons is about preemption, and is longer than they are.
+        return re.split(" no new claims| preemption:", str(scheduled.get("message") or scheduled.get("reason")))[0]
     for container in containers:
         state = container.get("state", {})
         stopped = state.get("terminated", {})

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from ..clock import from_text
+from ..clock import from_text, to_text
 from ..drain.safeguard import Safeguard
 from ..kube import nodes
 from ..kube.cluster import ClusterError, path
@@ -91,8 +91,9 @@ class Recovery(Safeguard):
             record.recovered = False if stuck or view.now >= ends else None
         if not down or view.now >= ends:
             return None
-        more = f", and {len(down) - 1} more," if len(down) > 1 else ""
-        return Wait(f"{title(down[0])}{more} to come back. {down[0]['message'].rstrip('.')}", ends)
+        names = ", ".join(map(title, down[:EXAMPLES])) + (" and more" if len(down) > EXAMPLES else "")
+        until = to_text(min(ends, view.terms.deadline))
+        return Wait(f"{names} to come back, until {until}. {down[0]['message'].rstrip('.')}", ends)
 
     def _pods_of(self, followed: Sequence[Followed], watch: bool) -> dict[str, list[Pod]]:
         """By their controller's UID. Workloads of one namespace that have the same label share a list."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from ..aws import groups
-from ..clock import span
+from ..clock import to_text
 from ..drain.decide import stays
 from ..drain.safeguard import Safeguard, Site
 from ..kube import nodes
@@ -49,7 +49,7 @@ class ReplacementWait(Safeguard):
         if not awaited:
             record.replaced = True  # Later shortfalls are other nodes' to wait for.
             return {}
-        message = f"It stays until {awaited}, for {span(ends - record.started)} at most."
+        message = f"It stays until {awaited}, or until {to_text(ends)}."
         return {pod.uid: Advice(wait=Why(Reason.REPLACEMENT, message)) for pod in leaving}
 
     def _awaited(self) -> str:
