@@ -95,13 +95,21 @@ def plan(
     context: typer.Context,
     node: Annotated[str | None, typer.Argument(help="A node's name, an instance id, or a group.")] = None,
     group: Annotated[str | None, typer.Option(help="An Auto Scaling group's name or ARN.")] = None,
+    scale_in: Annotated[bool, typer.Option("--scale-in", help="The node is not replaced, so no room blocks.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="List every node, pod and routine note.")] = False,
 ) -> None:
-    """Show what a drain would do. Exits with 1 on a blocker."""
+    """Show what a drain would do, and where the pods can go. Exits with 1 on a blocker."""
+    from . import plan_view
+
     session = _session(context)
     if node and not group and (node.startswith("arn:") or node in session.connection.installation.auto_scaling_groups):
         node, group = None, node
-    answer = session.connection.command("plan", group=group, **(_target(node) if node is not None else {}))
-    session.end(answer, "plan", answer["ok"])
+    fields: dict[str, Any] = _target(node) if node is not None else {}
+    if scale_in:  # An older function refuses the field, even when it is false.
+        fields["scale_in"] = True
+    answer = session.connection.command("plan", group=group, **fields)
+    session.terminal.show(answer, lambda planned: plan_view.plan(planned, everything))
+    raise typer.Exit(Exit.OK if answer["ok"] else Exit.PROBLEM)
 
 
 @app.command(epilog=SHARED)

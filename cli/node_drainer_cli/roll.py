@@ -15,7 +15,7 @@ from node_drainer.model.result import Outcome
 from node_drainer.model.wire import Json
 from node_drainer.settings import InvalidInput, group_name
 
-from . import follow, views
+from . import follow, plan_view, views
 from .connection import Connection
 from .errors import Exit, Failure
 from .terminal import Terminal
@@ -84,7 +84,7 @@ class Roll:
             self._terminal.print(views.checks(checked))
             raise Failure("The check failed, so nothing was changed.", Exit.PROBLEM)
         planned = self._connection.command("plan", group=self._group)
-        self._terminal.print(views.plan(planned))
+        self._terminal.print(plan_view.plan(planned))
         if not planned["ok"]:
             raise Failure("The plan has blockers, so nothing was changed.", Exit.PROBLEM)
         self._terminal.confirm(f"Replace all {len(planned['results'])} nodes of {self._group}?", yes)

@@ -73,33 +73,13 @@ def checks(answer: Json) -> RenderableType:
     return table(("RESULT", "CHECK", "MESSAGE"), rows)
 
 
-def plan(answer: Json) -> RenderableType:
-    parts: list[RenderableType] = []
-    for each in answer["problems"]:
-        more = f" and {each['pod_count'] - len(each['pods'])} more" if each["pod_count"] > len(each["pods"]) else ""
-        parts.append(Text.assemble(text(each["severity"]), " ", text(each["subject"], "bold"), f" ({each['reason']})"))
-        parts += [text(f"  {each['message']}"), text(f"  Pods: {', '.join(each['pods'])}{more}", "dim")]
-    if answer["problems_omitted"]:
-        parts.append(text(f"{answer['problems_omitted']} more problems did not fit. Plan one group at a time."))
-    parts += [""] if parts else []
-    if "results" in answer:
-        states = ("evict", "waiting", "blocked", "terminating", "left")
-        rows = (
-            (each["node"] or "(no node)", each["instance_id"], *(each["counts"].get(state, 0) for state in states))
-            for each in answer["results"]
-        )
-        parts.append(table(("NODE", "INSTANCE", *map(str.upper, states)), rows))
-    else:
-        parts += pods(answer["pods"]) or [text(f"{answer['node']} has no pods.")]
-    verdict = text("Nothing blocks a drain.", "green") if answer["ok"] else text("Fix the blockers first.", "red")
-    return Group(*parts, "", verdict)
-
-
 def anything(answer: Json) -> RenderableType:
     """For `invoke`, whose event may be of any kind."""
     if "checks" in answer:
         return checks(answer)
     if "problems_omitted" in answer:
+        from .plan_view import plan  # That module builds on this one.
+
         return plan(answer)
     if "results" in answer:
         lines = [*map(text, answer.get("problems", ())), *map(one, answer["results"])]

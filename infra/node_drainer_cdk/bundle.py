@@ -23,7 +23,7 @@ KEEP = {
     "kubernetes": "client utils",
     "kubernetes/client": "__init__.py api_client.py api_response.py configuration.py exceptions.py models rest.py",
     "kubernetes/client/models": "__init__.py",
-    "kubernetes/utils": "_retry_base.py keepalive.py retry.py",
+    "kubernetes/utils": "_retry_base.py keepalive.py quantity.py retry.py",
     "aws_lambda_powertools": "*.py exceptions logging metrics shared tracing utilities warnings",
     "aws_lambda_powertools/utilities": "__init__.py jmespath_utils",
 }

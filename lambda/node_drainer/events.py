@@ -93,6 +93,8 @@ class Targeted(_Command):
 
 class Plan(Targeted):
     group: Annotated[str, BeforeValidator(group_name)] | None = None
+    # No node will take the place of the one that leaves.
+    scale_in: bool = False
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:

@@ -11,7 +11,7 @@ from .action.lease import hook_of
 from .aws.clients import Aws
 from .clients import FAILURES
 from .clock import Clock
-from .commands import check, extend, manual, plan, preview
+from .commands import check, extend, manual, preview
 from .commands.targets import Refused
 from .model import timing
 from .model.record import Cause
@@ -54,6 +54,8 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Answer:
     try:
         match event:
             case events.Plan():
+                from .commands import plan  # A drain's cold start need not load the model of the scheduler.
+
                 return plan.plan(runtime, event)
             case events.Drain():
                 return manual.drain(runtime, event, context.function_name, stop_at)

@@ -28,6 +28,8 @@ def rules(settings: Settings) -> list[Rule]:
         Rule("", "pods/eviction", ("create",)),
         Rule("", "events", ("create",)),
         Rule("", "persistentvolumeclaims", ("get",)),
+        Rule("", "persistentvolumes", ("list",)),
+        Rule("batch", "jobs", ("list",)),
         Rule("policy", "poddisruptionbudgets", ("list", "watch")),
         Rule("storage.k8s.io", "volumeattachments", ("list", "watch")),
         *(rule for rule, wanted in optional.items() if wanted),

@@ -68,7 +68,7 @@ def test_a_single_replica_is_restarted_once_across_invocations(world, budget):
         world.budget("solo", minAvailable=1)
     world.ready(1)
     observer = Observer(world.box, {"solo": 1}, 3600)
-    assert world.handle({"command": "plan"})["problems"] == []
+    assert [each["reason"] for each in world.handle({"command": "plan"})["problems"]] == ["no-room"]
 
     first = world.handle(world.terminate(instance), seconds=61)
     drain = world.resume()

@@ -50,8 +50,9 @@ def test_a_budget_that_takes_turns_and_replicas_elsewhere_are_no_problem(world):
 
     answer = world.handle({"command": "plan", "node": instance.node})
 
-    assert (answer["ok"], answer["problems"], answer["counts"]["evict"]) == (True, [], 1)
-    assert all("Selector" in each["requestURI"] for each in world.requests("list", "pods"))
+    assert (answer["ok"], answer["counts"]["evict"]) == (True, 1)
+    assert problems(answer) == [("warning", "not-judged", "web")]
+    assert "topology spread" in answer["problems"][0]["message"]
 
 
 def test_the_plan_is_what_the_drain_then_does(world):

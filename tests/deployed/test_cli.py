@@ -29,7 +29,16 @@ def test_plan_gates_a_pipeline(world, cli):
     assert cli("plan", blocked.id)[0] == cli("plan", "--group", world.fleet.groups["workers"].arn)[0] == 1
     code, out, _ = cli("plan")
     assert code == 1
-    assert out.startswith(f"blocker PodDisruptionBudget {world.namespace}/stuck")
+    assert out.splitlines()[-2].startswith(f"blocker PodDisruptionBudget {world.namespace}/stuck")
+
+
+def test_plan_blocks_a_scale_in_for_which_there_is_no_room(world, cli):
+    world.node()
+    world.workload("Deployment", "web", 1)
+    world.ready(1)
+    assert cli("plan")[0] == 0
+    assert cli("plan", "--scale-in")[0] == 1
+    assert "(single-node)" in cli("plan", "--all")[1]
 
 
 def test_status_complete_and_history_tell_the_story_of_a_stuck_drain(world, cli):

@@ -22,6 +22,10 @@ class Budget:
     current: bool = True
     # Why the disruption controller cannot work it out.
     error: str = ""
+    # Its limit is relative to the replicas that the pods' controllers want.
+    relative: bool = False
+    # The custom resource that owns it, such as a database cluster.
+    operator: str = ""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -52,4 +56,14 @@ class Budget:
             always_allow_unhealthy=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
             current=bool(failures) or status.get("observedGeneration", 0) >= metadata.get("generation", 0),
             error=failures[0][:200] if failures else "",
+            relative="maxUnavailable" in spec or isinstance(spec.get("minAvailable"), str),
+            operator=_operator(metadata),
         )
+
+
+def _operator(metadata: Json) -> str:
+    for owner in metadata.get("ownerReferences", ()):
+        # The group of a custom resource has a dot. Those of the built-in workloads have none.
+        if "." in owner["apiVersion"].rpartition("/")[0]:
+            return f"{owner['kind']} {owner['name']}"
+    return ""

@@ -3,6 +3,7 @@
 from .budget import Budget
 from .pod import Pod
 from .verdict import Reason, State, Verdict, Why
+from .workload import known_as
 
 
 def what_becomes_of(pod: Pod) -> Why:
@@ -13,7 +14,11 @@ def what_becomes_of(pod: Pod) -> Why:
         return Why(Reason.EVICTABLE, "It matches evict_last, so it gets its signal before the node goes.")
     if pod.empty_dir:
         return Why(Reason.LOCAL_DATA, "Its emptyDir data will not come back.")
-    return Why(Reason.EVICTABLE, f"{pod.owner.kind} {pod.owner.name} replaces it.")
+    kind, name = known_as(pod)
+    if kind == "Job":
+        return Why(Reason.EVICTABLE, f"Its work is lost. Job {name} starts again only if it has a retry left.")
+    condition = ", if another node can reach its volumes" if pod.claims else ""
+    return Why(Reason.EVICTABLE, f"{kind} {name} replaces it{condition}.")
 
 
 def kept_by_finalizers(pod: Pod) -> str:
@@ -21,7 +26,7 @@ def kept_by_finalizers(pod: Pod) -> str:
 
 
 def put_back(pod: Pod) -> str:
-    who = f"{pod.owner.kind} {pod.owner.name}" if pod.owner else "Something"
+    who = " ".join(known_as(pod)) if pod.owner else "Something"
     return f"{who} put it back on this node, and it goes with the node. Narrow its tolerations, or drop its nodeName."
 
 
@@ -32,6 +37,9 @@ def by_budget(pod: Pod, budget: Budget) -> Verdict:
     if budget.error:
         reason = Reason.BUDGET_NEVER_ALLOWS
         message = f"{name} cannot be worked out: {budget.error}. Give it a whole number as minAvailable."
+    elif budget.relative and not budget.expected and pod.owner is None:
+        reason = Reason.BUDGET_NEVER_ALLOWS
+        message = f"{name} never allows an eviction, as its pods have no controller. Give it a number as minAvailable."
     elif not pod.ready:
         reason = Reason.BUDGET_UNHEALTHY_POD
         message = f"{name} holds it although it is not ready. Set unhealthyPodEvictionPolicy: AlwaysAllow on it."

@@ -42,6 +42,25 @@ def budget(namespace: str, name: str, app: str | None = None, **spec: Any) -> Js
     }
 
 
+def bound_claim(namespace: str, name: str, label: str, value: str) -> list[Json]:
+    """A claim and its volume, which only nodes with that label can reach."""
+    volume_name = f"{namespace}-{name}"
+    term = {"matchExpressions": [{"key": label, "operator": "In", "values": [value]}]}
+    volume = {
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "1Gi"},
+        "claimRef": {"namespace": namespace, "name": name},
+        "csi": {"driver": "disks.example.com", "volumeHandle": volume_name},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    }
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": volume_name}
+    metadata = {"namespace": namespace, "name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    return [
+        {"kind": "PersistentVolume", "metadata": {"name": volume_name}, "spec": volume},
+        {"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim},
+    ]
+
+
 def service(namespace: str, name: str, **spec: Any) -> Json:
     return {
         "kind": "Service",

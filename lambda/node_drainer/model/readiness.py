@@ -1,0 +1,45 @@
+"""How each workload stands before a drain: where its replicas are, and which are not ready."""
+
+from dataclasses import dataclass, field
+
+from .pod import Pod
+from .workload import known_as
+
+REPLICATED = ("ReplicaSet", "StatefulSet")
+
+
+@dataclass(slots=True)
+class Standing:
+    pods: int = 0
+    ready: int = 0
+    # The first node that it was seen on, and whether it runs on another too.
+    home: str = ""
+    spread: bool = False
+    # The names of its pods that are not ready, and the trouble of the first.
+    unready: list[str] = field(default_factory=list)
+    trouble: str = ""
+
+    def add(self, pod: Pod) -> None:
+        self.pods += 1
+        self.ready += pod.ready
+        self.home = self.home or pod.node
+        self.spread = self.spread or pod.node not in ("", self.home)
+        if not pod.ready:
+            self.unready.append(str(pod))
+            self.trouble = self.trouble or pod.trouble
+
+
+def subject(pod: Pod) -> str:
+    kind, name = known_as(pod)
+    return f"{kind} {pod.namespace}/{name}"
+
+
+def is_replica(pod: Pod) -> bool:
+    return bool(pod.owner and pod.owner.kind in REPLICATED)
+
+
+def should_serve(pod: Pod) -> bool:
+    """It is one of a workload's pods that a drain would move, and that should be ready."""
+    if pod.owner is None or pod.owner.kind == "DaemonSet" or pod.mirror:
+        return False
+    return pod.runs_forever and not pod.finished and pod.deleted_at is None
