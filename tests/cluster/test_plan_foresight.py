@@ -78,6 +78,20 @@ def test_pods_that_each_fit_but_not_together_are_a_problem_of_the_node(world):
     assert "3 pods need 3 cpu, with 2.5 free" in problem["message"]
 
 
+def test_a_small_plan_reads_all_nodes_before_it_says_that_there_is_no_room(world):
+    instance = node(world)
+    world.kube.patch("Node", None, instance.node, {"metadata": {"labels": {"disk": "ssd"}}})
+    world.workload("Deployment", "web", 1, nodeSelector={"disk": "ssd"})
+    world.ready(1)
+    for number in range(50):
+        world.box.kubelets.power_on(f"other-{number:02}", f"i-{number:017x}", 0, ())
+    assert plan(world, instance)["room"] == {"after-replacement": 1}
+
+    # The sample of nodes does not reach the last one.
+    world.kube.patch("Node", None, "other-49", {"metadata": {"labels": {"disk": "ssd"}}})
+    assert plan(world, instance)["room"] == {"elsewhere": 1}
+
+
 def test_a_volume_in_a_zone_with_no_other_node_leaves_no_room(world):
     instance = node(world, zone="us-east-1c")
     node(world)

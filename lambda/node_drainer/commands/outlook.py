@@ -52,6 +52,8 @@ class Outlooks:
         self._census = census
         self._hosts = Hosts(census.hosts.values())
         self._scale_in = scale_in
+        # Some judgement so far could change with nodes and pods that the census has not read.
+        self.depend_on_all_nodes = False
 
     def of(self, view: View, verdicts: Sequence[Verdict], demands: Sequence[Demand]) -> dict[str, Outlook]:
         """By UID, for each pod that a drain would remove, as if this node alone left."""
@@ -75,6 +77,7 @@ class Outlooks:
             outlook = outlooks[pod.uid]
             outlook.place = self._place(mover, judged[pod.uid], names)
             outlook.why = judged[pod.uid].why
+            self.depend_on_all_nodes |= _depends_on_all_nodes(mover.demand, judged[pod.uid])
             if is_restarted(pod, view) and room.has_no_place_beside_itself(mover):
                 own = [term for term in mover.demand.avoids if repels_its_successor(pod, term)]
                 outlook.no_spare = True
@@ -102,6 +105,12 @@ class Outlooks:
         if not all(key in self._census.volumes for key in keys):
             return demand._replace(rules=rules, unmodelled="the zone of its volume is not known")
         return demand._replace(rules=rules)
+
+
+def _depends_on_all_nodes(demand: Demand, judgement: Judgement) -> bool:
+    if demand.unscheduled:
+        return False
+    return not judgement.placed or any(term.topology != HOSTNAME for term in demand.avoids)
 
 
 def _lasting_claims(pod: Pod, demand: Demand) -> list[str]:

@@ -15,13 +15,15 @@ from ..model.result import Outcome, Result, result
 from ..model.verdict import PodEntry, Verdict
 from ..model.wire import fitting
 from . import preview, targets
-from .census import Census
+from .census import Census, Listed, list_nodes
 from .outlook import Outlook, Outlooks
 from .problems import ProblemEntry, Problems, correction
 
 # Lambda answers with 6 MB at most. These two leave room for the summaries of 5,000 nodes.
 PROBLEM_BYTES = 2_000_000
 POD_BYTES = 1_800_000
+# Reading by node also fetches each pod's fellow replicas. Above this share of the nodes, one list of all pods is less.
+SMALL_SHARE = 0.02
 
 
 class PlannedPod(PodEntry):
@@ -49,26 +51,46 @@ class ManyPlans(Summary):
 
 
 def plan(wiring: Wiring, command: Plan) -> OnePlan | ManyPlans:
-    census = Census(wiring.cluster)
     if command.instance_id or command.node:
         instance = targets.instance(wiring, command)
         node = targets.node(wiring, command, instance)
-        census.read_nodes(())
-        summary, [only] = _judge(wiring, command, census, [instance], {instance.id: node})
+        summary, [only] = _read_and_judge(wiring, command, list_nodes(wiring.cluster), [instance], {instance.id: node})
         return {**summary, **only}
     instances = [each for each in targets.members(wiring, command.group) if each.state != "Warmed:Stopped"]
-    joined = census.read_nodes({instance.id for instance in instances})
-    summary, results = _judge(wiring, command, census, instances, joined)
+    ours = {instance.id for instance in instances}
+    listed = list_nodes(wiring.cluster)
+    joined = {each.node.instance_id: each.node for each in listed if each.node.instance_id in ours}
+    summary, results = _read_and_judge(wiring, command, listed, instances, joined)
     return {**summary, "results": results}
 
 
-def _judge(
-    wiring: Wiring, command: Plan, census: Census, instances: Sequence[Instance], joined: Mapping[str, Node]
+def _read_and_judge(
+    wiring: Wiring, command: Plan, listed: Sequence[Listed], instances: Sequence[Instance], joined: Mapping[str, Node]
 ) -> tuple[Summary, list[NodePlan]]:
-    if joined:
-        census.read_pods([node.name for node in joined.values()])
+    """A few nodes can show that there is room. Only all of them can show that there is none."""
+    names = [node.name for node in joined.values()]
+    if len(names) <= SMALL_SHARE * len(listed):
+        census = Census(wiring.cluster, listed, names)
+        if names:
+            census.read_sample()
+        outlooks = Outlooks(census, command.scale_in)
+        answer = _judge(wiring, command, census, outlooks, instances, joined)
+        if not outlooks.depend_on_all_nodes:
+            return answer
+    census = Census(wiring.cluster, listed, names)
+    census.read_all()
+    return _judge(wiring, command, census, Outlooks(census, command.scale_in), instances, joined)
+
+
+def _judge(
+    wiring: Wiring,
+    command: Plan,
+    census: Census,
+    outlooks: Outlooks,
+    instances: Sequence[Instance],
+    joined: Mapping[str, Node],
+) -> tuple[Summary, list[NodePlan]]:
     reader = Reader(wiring.cluster, wiring.clock)
-    outlooks = Outlooks(census, command.scale_in)
     problems = Problems(census.standings, wiring.installation.drain_timeout, command.scale_in)
     results: list[NodePlan] = []
     bytes_left = POD_BYTES

@@ -34,9 +34,11 @@ class Fit(Enum):
 class Judgement(NamedTuple):
     fit: Fit
     why: str = ""
+    # It was given a place, by the rules that we model.
+    placed: bool = False
 
 
-FITS = Judgement(Fit.FITS)
+FITS = Judgement(Fit.FITS, placed=True)
 
 
 class Room:
@@ -76,9 +78,9 @@ class Room:
 
     def _placed(self, mover: Mover) -> Judgement:
         if mover.demand.unmodelled:
-            return Judgement(Fit.NOT_JUDGED, mover.demand.unmodelled)
+            return Judgement(Fit.NOT_JUDGED, mover.demand.unmodelled, placed=True)
         if any(map(self._follows_a_mover, mover.demand.seeks)):
-            return Judgement(Fit.NOT_JUDGED, "it has an affinity to pods that move too")
+            return Judgement(Fit.NOT_JUDGED, "it has an affinity to pods that move too", placed=True)
         return FITS
 
     def _follows_a_mover(self, term: Term) -> bool:
