@@ -12,6 +12,8 @@ from ..model.view import View
 from .outlook import Outlook, Place, is_left_to_finish, is_restarted
 
 BLOCKERS = (Reason.BUDGET_NEVER_ALLOWS, Reason.BUDGET_OVERLAP, Reason.BUDGET_UNHEALTHY_POD)
+# One workload can have several of these, such as one for each zone or claim.
+PER_MESSAGE = ("no-room", Reason.LOCAL_DATA)
 EXAMPLES = 5
 
 
@@ -39,7 +41,7 @@ class Problems:
         self._standings = standings
         self._drain_timeout = drain_timeout
         self._scale_in = scale_in
-        self._found: dict[tuple[str, str, bool, bool], ProblemEntry] = {}
+        self._found: dict[tuple[str, str, bool, str], ProblemEntry] = {}
 
     def add(self, view: View, verdicts: Sequence[Verdict], outlooks: Mapping[str, Outlook]) -> None:
         for verdict in verdicts:
@@ -65,7 +67,8 @@ class Problems:
         )
 
     def _entry(self, problem: Problem) -> ProblemEntry:
-        key = problem.reason, problem.subject, problem.blocks, problem.routine
+        detail = problem.message if problem.reason in PER_MESSAGE else ""
+        key = problem.reason, problem.subject, problem.blocks, detail
         if key not in self._found:
             self._found[key] = {
                 "severity": "blocker" if problem.blocks else "warning",
