@@ -4,6 +4,7 @@ import pytest
 from test_actions import hurry_to_the_end
 
 from node_drainer_sandbox.cluster.kubelet import node_manifest, ready_condition
+from node_drainer_sandbox.cluster.machine import Machine
 from world import states
 
 HOUR = 3600
@@ -20,7 +21,7 @@ def register(world, name, instance_id=None, ready="True", addresses=None):
 
 
 def run_a_pod(world, instance):
-    world.box.kubelets.power_on(instance.node, instance.id, 0, ())
+    world.box.kubelets.power_on(instance.node, instance.id, 0, (), Machine())
     world.pod("app", instance)
 
 

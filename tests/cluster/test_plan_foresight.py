@@ -4,6 +4,7 @@ import pytest
 
 from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.machine import Machine
 from node_drainer_sandbox.scenarios.placement import HOSTNAME, REQUIRED, ZONE, Tally, Trial
 
 
@@ -84,7 +85,7 @@ def test_a_small_plan_reads_all_nodes_before_it_says_that_there_is_no_room(world
     world.workload("Deployment", "web", 1, nodeSelector={"disk": "ssd"})
     world.ready(1)
     for number in range(50):
-        world.box.kubelets.power_on(f"other-{number:02}", f"i-{number:017x}", 0, ())
+        world.box.kubelets.power_on(f"other-{number:02}", f"i-{number:017x}", 0, (), Machine())
     assert plan(world, instance)["room"] == {"after-replacement": 1}
 
     # The sample of nodes does not reach the last one.
