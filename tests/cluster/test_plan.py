@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from node_drainer.commands import plan
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import node_manifest
+from node_drainer_sandbox.cluster.machine import Machine
 from world import states
 
 
@@ -50,8 +51,9 @@ def test_a_budget_that_takes_turns_and_replicas_elsewhere_are_no_problem(world):
 
     answer = world.handle({"command": "plan", "node": instance.node})
 
-    assert (answer["ok"], answer["problems"], answer["counts"]["evict"]) == (True, [], 1)
-    assert all("Selector" in each["requestURI"] for each in world.requests("list", "pods"))
+    assert (answer["ok"], answer["counts"]["evict"]) == (True, 1)
+    assert problems(answer) == [("warning", "not-judged", "web")]
+    assert "topology spread" in answer["problems"][0]["message"]
 
 
 def test_the_plan_is_what_the_drain_then_does(world):
@@ -93,7 +95,7 @@ def test_a_plan_of_a_small_group_finds_replicas_elsewhere_without_a_list_of_all_
     world.ready(4)
     world.kube.patch("Node", None, ours.node, {"spec": {"unschedulable": True}})
     for number in range(50):
-        world.box.kubelets.power_on(f"other-{number}", f"i-{number:017x}", 0, ())
+        world.box.kubelets.power_on(f"other-{number}", f"i-{number:017x}", 0, (), Machine())
     world.kube.patch("Deployment", world.namespace, "apart", {"spec": {"replicas": 2}})
     world.kube.patch("ReplicaSet", world.namespace, "bare", {"spec": {"replicas": 2}})
     world.ready(6)
