@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypedDict, TypeVar
 
-from .action import rules
+from .action import rules, start
 from .action.finish import close
 from .action.kinds import KINDS
 from .action.lease import Lease, Lost
@@ -32,6 +32,7 @@ T = TypeVar("T")
 # No step starts later than this.
 LIMIT_SECONDS = 50
 WORKERS = 32
+STAND_IN_SECONDS = 10
 # Short, so that one throttled call does not hold up the rest of the sweep.
 PATIENCE_SECONDS = 10
 
@@ -122,7 +123,12 @@ def _tend(wiring: Wiring, function_name: str, action: Action) -> Result:
             return enforce(wiring, Lease(wiring, record), PATIENCE_SECONDS)
     except Lost as lost:
         return lost.answer
-    dispatch(wiring, function_name, action)
+    try:
+        dispatch(wiring, function_name, action)
+    except AWS_ERRORS:
+        # Nothing else would get the work done, so the sweep does a little of it each time.
+        start.resume(wiring, action.cause, action.group, action.instance_id, wiring.clock.now() + STAND_IN_SECONDS)
+        raise
     return result(Outcome.IN_PROGRESS, "Handed to a new invocation.", action.instance_id)
 
 

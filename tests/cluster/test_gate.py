@@ -91,6 +91,7 @@ def test_a_cluster_that_cannot_be_asked_does_not_stop_a_scale_up(world, monkeypa
     world.cut_route(monkeypatch)
     instance, event = launch(world)
     world.jump(620)
+    world.clock.hurry = True
     result = world.handle(event)
     assert (result["outcome"], result["lifecycle_result"], instance.state) == ("unverified", "CONTINUE", "InService")
 

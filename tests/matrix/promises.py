@@ -24,6 +24,7 @@ class Promise(StrEnum):
 # What cannot be kept while one kind of request always fails. All else must hold, and so must ENDS once it is mended.
 IMPOSSIBLE = {
     "autoscaling complete_lifecycle_action": {Promise.ON_TIME},
+    "dynamodb put_item": {Promise.HISTORY},
     "events put_events": {Promise.TOLD},
     # Without these, the function cannot see or do its work. It must wait for the deadline, and say so.
     "eks describe_cluster": {Promise.WORK},

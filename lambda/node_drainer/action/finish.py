@@ -20,7 +20,7 @@ from . import rules
 from .lease import Lease
 
 
-def finish(lease: Lease, ending: Ending | None, patience: float = 0) -> Result:
+def finish(lease: Lease, ending: Ending | None, patience: float = 0, tell: bool = True) -> Result:
     """An outcome that is stored already wins over `ending`. Raises Lost."""
     clock, record = lease.clients.clock, lease.record
     if not lease.stored:
@@ -45,7 +45,7 @@ def finish(lease: Lease, ending: Ending | None, patience: float = 0) -> Result:
             return of_record(record, Outcome.IN_PROGRESS, message)
     # Without the table, only whoever completed the hook knows how it ended. Another invocation may have.
     if kept or record.lifecycle_result or not record.hooked:
-        _close(lease)
+        _close(lease, tell)
     return of_record(record, record.outcome, record.message)
 
 
@@ -64,13 +64,13 @@ def _abandons(clients: Clients, record: Record) -> bool:
     return record.outcome == Outcome.REJECTED
 
 
-def _close(lease: Lease) -> None:
+def _close(lease: Lease, tell: bool) -> None:
     clients, record = lease.clients, lease.record
     record.finished = clients.clock.now()
     told = False
     with suppress(TableError):
         told = clients.table.is_archived(record)
-    if not told:
+    if tell and not told:
         announce.ended(clients, record)
     try:
         clients.table.archive(record)
@@ -82,10 +82,12 @@ def _close(lease: Lease) -> None:
 def close(clients: Clients, record: Record, message: str = "The lifecycle action has ended.") -> Result:
     """Close the record of an action that is over, and leave the hook alone. Raises Lost or TableError."""
     ending = in_hindsight(clients, record, message)
+    # An invocation that could not reach the table may have ended it, and told the truth. Do not contradict that.
+    unsure = record.hooked and not record.decided and not (record.handed_over and record.is_recent(clients.clock.now()))
     lease = Lease(clients, record)
     lease.seize()
     lease.hook_closed = True
-    return finish(lease, ending)
+    return finish(lease, ending, tell=not unsure or ending.outcome is not Outcome.NO_ACTION)
 
 
 def in_hindsight(clients: Clients, record: Record, otherwise: str) -> Ending:

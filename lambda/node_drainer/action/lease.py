@@ -58,7 +58,8 @@ class Lease:
 
     def take(self, stored: Record | None, record: Record) -> bool:
         """Store `record` as ours, unless `stored` has changed since it was read."""
-        record = replace(record, holder=self.holder, lease_until=self.clients.clock.now() + timing.LEASE)
+        until = self.clients.clock.now() + timing.LEASE
+        record = replace(record, holder=self.holder, lease_until=until, handed_over=False)
         if self.clients.table.replace(stored, record):
             vars(self.record).update(vars(record))
             self._last_saved = record
@@ -82,6 +83,7 @@ class Lease:
         with self._lock:
             self._saved = self.clients.clock.now()
             self.record.lease_until = self._saved + seconds
+            self.record.handed_over = not seconds
             self._last_saved = replace(self.record)
             if self.stored and not self.clients.table.save(self._last_saved):
                 raise Lost(self.record, "It was taken over or ended elsewhere.")

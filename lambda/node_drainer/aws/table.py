@@ -128,7 +128,7 @@ def _key(partition: str, key: str) -> Json:
 
 def _history_key(record: Record) -> str:
     # A Spot notice changes the cause of a termination, but does not make it another action.
-    kind = "termination" if record.cause == "spot" and record.hooked else record.cause
+    kind = "termination" if record.cause == "spot" else record.cause
     return f"{to_text(record.started)} {record.instance_id} {kind}"
 
 

@@ -5,17 +5,21 @@ from dataclasses import replace
 
 from ..model.budget import Budget
 from ..model.pod import Pod
-from ..model.view import Terms, View
+from ..model.verdict import Reason, State, Why
+from ..model.view import Advice, Terms, View
 from .decide import stays
 from .fates import Fates
 from .safeguard import Guard, Site
+
+_CAME_BACK = Advice(
+    wait=Why(Reason.SUCCESSOR, "It landed on this node, which could not be tainted. Mend that, and it is evicted."),
+    state=State.BLOCKED,
+)
 
 
 def look(site: Site, terms: Terms, guards: Sequence[Guard], fates: Fates, pods: Sequence[Pod]) -> View:
     now = site.clients.clock.now()
     pods = fates.meet(pods, now)
-    if not site.marked:  # Nothing keeps any pod's replacement off the node.
-        pods = [replace(pod, sticky=True) for pod in pods]
     originals = site.record.originals | (site.node.mark.get("originals", {}) if site.node.mark else {})
     view = View(now, terms, site.node, pods, originals=originals, asked=site.record.refused, drawn_on=fates.drawn_on)
     namespaces = {pod.namespace for pod in pods if not stays(pod, view)}
@@ -24,6 +28,9 @@ def look(site: Site, terms: Terms, guards: Sequence[Guard], fates: Fates, pods: 
     view = replace(view, budgets=budgets, attempts=fates.attempts())
     if view.rushed:
         return view
+    if not site.marked:  # Evicting such a pod again would bring it back again, so the node is held instead.
+        returned = [pod for pod in pods if view.is_successor(replace(pod, sticky=True))]
+        view = replace(view, advice={pod.uid: _CAME_BACK for pod in returned})
     # Each safeguard sees the advice of those before it.
     for guard in guards:
         advice = dict(view.advice)

@@ -99,7 +99,8 @@ class Drain:
     def _note_originals(self, view: View, verdicts: Sequence[Verdict]) -> None:
         """Which pods a family has here, if its replacements can land here. Those must not be evicted in a loop."""
         site = self.site
-        leaving = [verdict.pod for verdict in verdicts if verdict.pod.can_return and verdict.state in PENDING]
+        pending = [verdict.pod for verdict in verdicts if verdict.state in PENDING]
+        leaving = [pod for pod in pending if pod.can_return or not site.marked]
         new: dict[str, list[str]] = {}
         for pod in leaving:
             for family in set(pod.families) - view.originals.keys():

@@ -60,6 +60,8 @@ class Record:
     outcome: str = "in-progress"
     lifecycle_result: str | None = None
     finished: float | None = None
+    # Its last holder gave the lease up, rather than falling silent.
+    handed_over: bool = False
     # When the node was first seen empty.
     emptied: float | None = None
     # A copy of the node's mark, in case someone strips it.

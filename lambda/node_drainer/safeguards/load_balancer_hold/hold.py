@@ -112,7 +112,7 @@ class LoadBalancerHold(Safeguard):
         local = Local()
         for service, pods in by_service.items():
             leaving = [pod for pod in pods if not stays(pod, view)]
-            found = self._elsewhere(service, view, urgent=not any(_must_stay(pod, view) for pod in leaving))
+            found = self._elsewhere(service, leaving, view)
             if found is Elsewhere.TARGET:
                 local.held += _needing_the_hold(leaving, view) if self._may_leave() else []
                 continue
@@ -125,9 +125,12 @@ class LoadBalancerHold(Safeguard):
         local.held = [] if hopeless else [pod for pod in local.held if pod not in local.last]
         return local
 
-    def _elsewhere(self, service: LocalService, view: View, urgent: bool) -> Elsewhere:
+    def _elsewhere(self, service: LocalService, leaving: list[Pod], view: View) -> Elsewhere:
         now = view.now
-        found = services.elsewhere(self.site, service, now, LOOK_SECONDS if urgent else BLOCKED_LOOK_SECONDS)
+        waiting = any(_must_stay(pod, view) or view.advice_for(pod).wait for pod in leaving)
+        found = services.elsewhere(self.site, service, now, BLOCKED_LOOK_SECONDS if waiting else LOOK_SECONDS)
+        if found is Elsewhere.NOTHING and leaving and not waiting:  # That lets a pod go with no hold, so make sure.
+            found = services.elsewhere(self.site, service, now, max_age=0)
         if found is Elsewhere.SOON:
             self._expected_at[service] = now
         just_expected = now - self._expected_at.get(service, float("-inf")) < GAP_SECONDS
