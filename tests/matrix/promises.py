@@ -105,6 +105,9 @@ def _true_outcomes(stage, subject):
             return ["wrongly rejected"]
         return ["admitted", "unverified"] if ran_out else ["admitted"]
     left = subject.instance.killed if subject.action else stage.world.pods(subject.instance)
+    # Where the instance lives on and the node could not be cordoned, pods may land on it after the drain.
+    if left and not subject.action and not stage.world.node_of(subject.instance)["spec"].get("unschedulable"):
+        return ["drained", "timed-out"]
     if left:
         return ["timed-out"]
     # A function that could not look must not take the node for empty.

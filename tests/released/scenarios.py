@@ -210,7 +210,8 @@ def midway(world):
 
 def command_line(world, cli):
     def answer(*arguments):
-        code, out, _ = cli(*arguments, "--output", "json")
+        code, out, error = cli(*arguments, "--output", "json")
+        assert out, error
         return {"exit code": int(code), "json": json.loads(out)}
 
     blocked, free = world.node(), world.node()

@@ -45,7 +45,7 @@ def finish(lease: Lease, ending: Ending | None, patience: float = 0, tell: bool 
             return of_record(record, Outcome.IN_PROGRESS, message)
     # Without the table, only whoever completed the hook knows how it ended. Another invocation may have.
     if kept or record.lifecycle_result or not record.hooked:
-        _close(lease, tell)
+        _close(lease, tell, kept)
     return of_record(record, record.outcome, record.message)
 
 
@@ -64,7 +64,7 @@ def _abandons(clients: Clients, record: Record) -> bool:
     return record.outcome == Outcome.REJECTED
 
 
-def _close(lease: Lease, tell: bool) -> None:
+def _close(lease: Lease, tell: bool, kept: bool) -> None:
     clients, record = lease.clients, lease.record
     record.finished = clients.clock.now()
     told = False
@@ -73,8 +73,11 @@ def _close(lease: Lease, tell: bool) -> None:
     if tell and not told:
         announce.ended(clients, record)
     try:
+        if not kept:  # A record without the outcome would only lead the sweep to another one.
+            clients.table.remove(record)
         clients.table.archive(record)
-        clients.table.remove(record)
+        if kept:
+            clients.table.remove(record)
     except TableError as error:
         log.warning("Could not close the record; the sweep will", error=str(error))
 

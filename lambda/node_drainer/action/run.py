@@ -1,7 +1,7 @@
 """The one runner. It takes steps until the work ends, its time is up, or this invocation should hand over."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -97,6 +97,9 @@ def should_hand_over(now: float, stop_at: float, stalled: bool, due: Sequence[fl
 def enforce(wiring: Wiring, lease: Lease, patience: float) -> Result:
     """End an action whose time is up, by the same rule as `run`. Raises Lost."""
     with closing(wiring.works[lease.record.cause](wiring, lease)) as work:
-        with suppress(TableError):
+        try:
             lease.seize()
+        except TableError:
+            if not lease.record.hooked:  # No instance is waiting, so this can wait for the table.
+                raise
         return finish(lease, None if lease.record.decided else work.conclude(), patience)
