@@ -105,3 +105,15 @@ def test_a_blocked_drain_is_published_once_and_so_is_its_end(world):
 def test_a_failure_to_publish_fails_no_drain(world):
     world.fail("events", code="Unavailable")
     assert world.drain(world.node())["outcome"] == "drained"
+
+
+def test_complete_does_not_take_a_manual_drains_record_for_the_terminations(world):
+    world.stuck(instance := world.node())
+    world.handle(command("drain", instance), seconds=60)
+    world.jump(10)
+    world.terminate(instance)
+    world.handle(command("complete", instance))
+    assert [(each.cause, each.outcome) for each in world.history()] == [
+        ("termination", "released"),
+        ("manual", "no-action"),
+    ]

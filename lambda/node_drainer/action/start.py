@@ -112,15 +112,15 @@ def work(wiring: Wiring, news: Record, stop_at: float, token: str | None = None)
         return lost.answer
 
 
-def claim(clients: Clients, news: Record, token: str | None = None) -> Lease:
-    """Raises Lost if another invocation is working on it. If the table fails, the lease is not `stored`."""
+def claim(clients: Clients, news: Record, token: str | None = None, insist: bool = False) -> Lease:
+    """Raises Lost if another invocation is at work, unless we insist. Without the table, nothing is `stored`."""
     lease = Lease(clients, replace(news), token)
     try:
         for _ in range(ATTEMPTS):
             stored = clients.table.get(news.key)
             choice = rules.claim(stored, _verified(clients, news, stored, token), clients.clock.now())
             # A write whose answer was lost can leave us holding it already.
-            if stored and choice is Claim.BUSY and stored.holder != lease.holder:
+            if stored and choice is Claim.BUSY and stored.holder != lease.holder and not insist:
                 raise Lost(stored, "Another invocation is working on it.")
             if stored and choice is Claim.SUPERSEDE:
                 with suppress(Lost):

@@ -127,8 +127,8 @@ def _key(partition: str, key: str) -> Json:
 
 
 def _history_key(record: Record) -> str:
-    # A Spot notice changes the cause of a termination, but does not make it another action.
-    kind = "termination" if record.cause == "spot" else record.cause
+    # Format 1 files a Spot drain as a termination. If its hook opens later, that is another action with the same start.
+    kind = "termination" if record.cause == "spot" and not record.hooked else record.cause
     return f"{to_text(record.started)} {record.instance_id} {kind}"
 
 

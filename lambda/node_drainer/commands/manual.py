@@ -4,12 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from .. import sweep
-from ..action import rules, start
+from ..action import start
 from ..action.finish import finish
 from ..action.kinds import TERMINATION_WAITS, new_record
 from ..action.lease import Lease, Lost, hook_of
 from ..action.run import Wiring
-from ..aws.table import TableError
 from ..clients import Clients
 from ..events import Drain, Outgoing, Targeted
 from ..kube import nodes
@@ -71,16 +70,8 @@ def complete(clients: Clients, command: Targeted) -> Result:
         raise Refused(Outcome.NO_ACTION, f"Our hook does not hold {instance.id}, which is {instance.state}.")
     now = clients.clock.now()
     news = replace(new_record(clients.installation, "termination", instance.group, instance.id, now, now), hooked=True)
-    lease = Lease(clients, news)
     try:
-        with suppress(TableError):
-            stored = clients.table.get(instance.id)
-            if stored:
-                lease = Lease(clients, rules.merge(stored, news))
-                lease.seize()
-            else:
-                lease.take(None, news)
-        lease.record.hooked = True
+        lease = start.claim(clients, news, insist=True)
         return finish(lease, Ending(Outcome.RELEASED, "A person let the instance go."), PATIENCE_SECONDS)
     except Lost as lost:
         return lost.answer
