@@ -25,6 +25,8 @@ class Promise(StrEnum):
 IMPOSSIBLE = {
     "autoscaling complete_lifecycle_action": {Promise.ON_TIME},
     "dynamodb put_item": {Promise.HISTORY},
+    # Only this call finds an action whose event was lost.
+    "autoscaling describe_auto_scaling_groups": {Promise.ON_TIME, Promise.WORK},
     "events put_events": {Promise.TOLD},
     # Without these, the function cannot see or do its work. It must wait for the deadline, and say so.
     "eks describe_cluster": {Promise.WORK},

@@ -128,6 +128,7 @@ class Cloud:
         self.ended, self.ended_by = self.clock.now(), "us"
         stored = any(record["hooked"] and record["outcome"] != "in-progress" for record in self.records("open"))
         self.completions.append(stored)
+        self.events_before = len(self.events)
 
     def _members(self):
         state = "Terminating:Wait" if self.waiting else "InService"
@@ -296,7 +297,9 @@ class Actions(RuleBasedStateMachine):
         # An outcome that the table never took can only be told by the invocation that reached it.
         if cloud.completions == [True] or (cloud.completions and not had_outage):
             [record] = hooked
-            told = [each for each in cloud.events if each["deadline"] == to_text(record["deadline"])]
+            told = [
+                each for each in cloud.events[cloud.events_before :] if each["deadline"] == to_text(record["deadline"])
+            ]
             assert record["outcome"] in ("drained", "timed-out", "released")
             assert {each["outcome"] for each in told if each["cause"] == record["cause"]} == {record["outcome"]}
 

@@ -61,7 +61,9 @@ def _start_of(clients: Clients, cause: Cause, hook: groups.Hook) -> float | None
     except AWS_ERRORS:
         with suppress(TableError):
             record = clients.table.get(key_of(hook.instance_id, cause))
-            if record and record.hooked and record.is_recent(clients.clock.now()):
+            if record is None:
+                return None  # The drain then counts from now, and its record keeps that.
+            if record.hooked and record.is_recent(clients.clock.now()):
                 return record.started
         raise
 

@@ -1,5 +1,6 @@
 """The `plan` command: the first pass of a drain for a node, a group or everything, changing nothing."""
 
+import gc
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -51,6 +52,15 @@ class ManyPlans(Summary):
 
 
 def plan(wiring: Wiring, command: Plan) -> OnePlan | ManyPlans:
+    # A plan parses gigabytes of JSON, which has no cycles. Each collection would walk every pod kept so far.
+    gc.disable()
+    try:
+        return _plan(wiring, command)
+    finally:
+        gc.enable()
+
+
+def _plan(wiring: Wiring, command: Plan) -> OnePlan | ManyPlans:
     if command.instance_id or command.node:
         instance = targets.instance(wiring, command)
         node = targets.node(wiring, command, instance)

@@ -49,20 +49,29 @@ class Gate:
     def _judge(self, thorough: bool) -> Ending:
         """How the launch would end if its time were up now."""
         clients = self._clients
-        if not self._state:
-            instance = groups.instance(clients.aws, self._record.instance_id)
-            self._state = instance.state if instance else ""
-        if self._state.startswith("Warmed"):
-            return Ending(Outcome.ADMITTED, "It is checked when it leaves the warm pool.")
+        unknown = None
+        try:
+            if self._is_warming():
+                return Ending(Outcome.ADMITTED, "It is checked when it leaves the warm pool.")
+        except AWS_ERRORS as error:
+            unknown = error
         try:
             node = self._find(thorough)
             missing = lacking(clients, node) if node else ["no node has joined with this instance's id"]
             if node is None or missing:
+                if unknown:  # An instance that is going into the warm pool has no fit node either.
+                    raise unknown
                 return Ending(Outcome.REJECTED, f"Not fit: {'; '.join(missing)}.")
             nodes.set_taint(clients.cluster, node, fitness.STARTUP, wanted=False)
         except ClusterGone as error:
             return Ending(Outcome.CLUSTER_GONE, f"{error}.")
         return Ending(Outcome.ADMITTED, "The node is fit.")
+
+    def _is_warming(self) -> bool:
+        if not self._state:
+            instance = groups.instance(self._clients.aws, self._record.instance_id)
+            self._state = instance.state if instance else ""
+        return self._state.startswith("Warmed")
 
     def _find(self, thorough: bool) -> Node | None:
         clients, record = self._clients, self._record
