@@ -1,10 +1,11 @@
 """Every external call of a few typical runs, against every fault. A new call joins by itself.
 
-A seeded sample runs by default. MATRIX=all runs every case, and any other text the cases whose names contain it.
+A seeded sample runs by default. MATRIX=all runs every case, and any other pattern the cases whose names match it.
 """
 
 import os
 import random
+import re
 
 import pytest
 
@@ -40,7 +41,7 @@ def calls_of(box, complete):
 
 def chosen(faults):
     if CHOICE:
-        return [each for each in faults if CHOICE == "all" or CHOICE in str(each)]
+        return [each for each in faults if CHOICE == "all" or re.search(CHOICE, str(each))]
     return random.Random(f"{SEED} {faults[0].mode}").sample(faults, SAMPLE)
 
 
