@@ -25,7 +25,7 @@ def decide(view: View) -> list[Verdict]:
     verdicts: dict[str, Verdict] = {}
     candidates = []
     for pod in view.pods:
-        verdict = stays(pod, view) or _under_way(pod, view)
+        verdict = stays(pod, view) or _under_way(pod, view) or _came_back(pod, view)
         if verdict:
             verdicts[pod.uid] = verdict
         else:
@@ -94,6 +94,14 @@ def _under_way(pod: Pod, view: View) -> Verdict | None:
     if answer is Answer.ACCEPTED:
         return view.attempts[pod.uid].verdict
     return Verdict(pod, State.TERMINATING, Reason.ALREADY_LEAVING, "It was already being deleted.")
+
+
+def _came_back(pod: Pod, view: View) -> Verdict | None:
+    """Nothing keeps a replacement off an unmarked node. Evicting it would bring the next, so the node is held."""
+    if view.marked or not view.is_successor(replace(pod, sticky=True)):
+        return None
+    message = "It landed on this node, which could not be tainted. Mend that, and it is evicted."
+    return Verdict(pod, State.BLOCKED, Reason.SUCCESSOR, message)
 
 
 def _spent(view: View) -> Spent:

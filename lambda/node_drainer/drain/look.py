@@ -5,16 +5,10 @@ from dataclasses import replace
 
 from ..model.budget import Budget
 from ..model.pod import Pod
-from ..model.verdict import Reason, State, Why
-from ..model.view import Advice, Terms, View
+from ..model.view import Terms, View
 from .decide import stays
 from .fates import Fates
 from .safeguard import Guard, Site
-
-_CAME_BACK = Advice(
-    wait=Why(Reason.SUCCESSOR, "It landed on this node, which could not be tainted. Mend that, and it is evicted."),
-    state=State.BLOCKED,
-)
 
 
 def look(site: Site, terms: Terms, guards: Sequence[Guard], fates: Fates, pods: Sequence[Pod]) -> View:
@@ -25,12 +19,9 @@ def look(site: Site, terms: Terms, guards: Sequence[Guard], fates: Fates, pods: 
     namespaces = {pod.namespace for pod in pods if not stays(pod, view)}
     # The API server enforces budgets. We read them only to ask at the right moment, and to explain a refusal.
     budgets = site.reader.catalog_or_none("policy/poddisruptionbudgets", Budget.parse, namespaces)
-    view = replace(view, budgets=budgets, attempts=fates.attempts())
+    view = replace(view, budgets=budgets, attempts=fates.attempts(), marked=site.marked)
     if view.rushed:
         return view
-    if not site.marked:  # Evicting such a pod again would bring it back again, so the node is held instead.
-        returned = [pod for pod in pods if view.is_successor(replace(pod, sticky=True))]
-        view = replace(view, advice={pod.uid: _CAME_BACK for pod in returned})
     # Each safeguard sees the advice of those before it.
     for guard in guards:
         advice = dict(view.advice)

@@ -111,6 +111,8 @@ class View:
     # The short UIDs of the pods whose real eviction has been refused, and the budgets that our evictions have used.
     asked: Container[str] = ()
     drawn_on: Container[str] = ()
+    # False in a drain that could not mark its node.
+    marked: bool = True
 
     @property
     def unreachable(self) -> bool:
