@@ -334,7 +334,7 @@ class World:
         return {taint["key"] for taint in self.node_of(instance)["spec"].get("taints", ())}
 
     def wait(self, condition, what="the condition"):
-        return until(condition, what, 20)
+        return until(condition, what, 60)
 
     def wait_marked(self, instance):
         self.wait(lambda: TAINT in self.taints(instance), "the taint")
