@@ -33,7 +33,8 @@ def test_a_short_run_finds_no_violation(full, monkeypatch):
     box.bus.delivering = True
 
     # This seed restarts the API server early, before so short a rollout can be over.
-    violations = chaos.run(box, full.deployed, 70, nodes=9, say=said.append, stuck=False)
+    # It has no Spot notice: whether a drain beats those two minutes, 12 s here, depends on the machine.
+    violations = chaos.run(box, full.deployed, 768, nodes=9, say=said.append, stuck=False)
 
     assert violations == [], "\n".join(said)
     assert "API server restarts" in said[-1]

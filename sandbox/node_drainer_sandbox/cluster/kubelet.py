@@ -96,10 +96,13 @@ class Kubelets:
         self._hosts[name] = _Host(machine)
 
         def register() -> None:
-            if name in self._hosts and not self._kube.get("Node", None, name):
+            if name not in self._hosts:
+                return
+            # The node may exist from a try whose answer was lost in a restart of the API server.
+            if not self._kube.get("Node", None, name):
                 self._kube.create(node_manifest(name, instance_id, ready_after == 0, taints, machine))
-                if ready_after:
-                    self._persist(ready_after, lambda: self.become_ready(name))
+            if ready_after:
+                self._persist(ready_after, lambda: self.become_ready(name))
 
         self._persist(joins_after, register)
 
