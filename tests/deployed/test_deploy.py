@@ -122,6 +122,9 @@ def test_an_access_entry_alone_holds_instances_until_the_user_applies_the_rbac(b
 
 @pytest.mark.parametrize(("broken", "remedy"), [("route", "deploy with vpc_id"), ("entry", "Restore its access entry")])
 def test_the_installer_fails_with_the_remedy_until_the_function_can_work(world, monkeypatch, broken, remedy):
+    # The installer rewrites the role that later tests share, so it must run with the deployed settings.
+    world.overrides.clear()
+    rules = world.kube.get("ClusterRole", None, world.name)["rules"]
     box, ours = world.box, world.deployed.function
     [its] = [each for each in box.functions.functions.values() if each is not ours and each.variables == ours.variables]
     if broken == "route":
@@ -134,6 +137,7 @@ def test_the_installer_fails_with_the_remedy_until_the_function_can_work(world, 
 
     with pytest.raises(installer.NotReady, match=remedy):
         installer.run(event, world.runtime.installation, world.aws(its), world.clock)
+    assert world.kube.get("ClusterRole", None, world.name)["rules"] == rules
 
 
 def test_the_installer_touches_only_what_has_its_label(world):
