@@ -132,6 +132,8 @@ def test_the_installer_fails_with_the_remedy_until_the_function_can_work(world, 
         world.cut_route(monkeypatch)
     else:
         monkeypatch.delitem(box.eks.entries, ours.role.arn)
+        # A warm process holds a token that the API server still remembers as good.
+        box.functions.cool(ours)
     monkeypatch.setattr(installer, "PATIENCE_SECONDS", 0)
     event = {"RequestType": "Update", "ResourceProperties": {"FunctionName": ours.name}}
 
