@@ -126,8 +126,8 @@ class Outgoing(_Command):
     instance_ids: list[InstanceId]
 
 
-Command = Sweep | Resume | Check | Plan | Drain | Uncordon | Complete | Extend | Outgoing
-COMMANDS: dict[str, type[Command]] = {each.__name__.lower(): each for each in get_args(Command)}
+Command = Sweep | Check | Plan | Drain | Uncordon | Complete | Extend | Outgoing
+COMMANDS: dict[str, type[Command | Resume]] = {each.__name__.lower(): each for each in get_args(Command | Resume)}
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Foreign:
     why: str
 
 
-def parse(event: Any) -> Lifecycle | Spot | Command | Foreign:
+def parse(event: Any) -> Lifecycle | Spot | Resume | Command | Foreign:
     if not isinstance(event, dict):
         raise InvalidInput(f"invalid event: it must be a JSON object, not {type(event).__name__}")
     if "command" in event:

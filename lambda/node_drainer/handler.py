@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from . import events, sweep
+from . import events
 from .action import start
 from .action.lease import hook_of
 from .aws.clients import Aws
-from .clients import FAILURES
 from .clock import Clock
-from .commands import check, extend, manual, preview
-from .commands.targets import Refused
+from .commands import preview
 from .model import timing
 from .model.record import Cause
 from .model.result import Outcome, Result, result
@@ -47,30 +45,10 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Answer:
             return answer or preview.no_action(runtime, event.detail.instance_id, "The notice's two minutes are over")
         case events.Resume():
             return _resume(runtime, event, stop_at)
-        case events.Sweep():
-            return sweep.sweep(runtime, runtime.chores, context.function_name)
-        case events.Check():
-            return check.check(runtime, event, context.function_name)
-    try:
-        match event:
-            case events.Plan():
-                from .commands import plan  # A drain's cold start need not load the model of the scheduler.
+    # The rest is loaded only when it is needed, to keep a drain's cold start short.
+    from .commands.dispatch import dispatch
 
-                return plan.plan(runtime, event)
-            case events.Drain():
-                return manual.drain(runtime, event, context.function_name, stop_at)
-            case events.Uncordon():
-                return manual.uncordon(runtime, event)
-            case events.Complete():
-                return manual.complete(runtime, event)
-            case events.Extend():
-                return extend.extend(runtime, event, context.function_name)
-            case events.Outgoing():
-                return manual.outgoing(runtime, event)
-    except Refused as refusal:
-        return result(refusal.outcome, str(refusal), subject)
-    except FAILURES as error:
-        return result(Outcome.FAILED, f"{error}. `node-drainer check` names the remedy.", subject)
+    return dispatch(runtime, runtime.chores, event, context.function_name, stop_at)
 
 
 def _has_hook(installation: Installation, cause: Cause, group: str) -> bool:

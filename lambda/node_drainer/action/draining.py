@@ -23,7 +23,8 @@ from .run import Step, Wiring
 # A node that is only just joining shows up within this time.
 SECOND_LOOK_SECONDS = 5
 MAX_BACKOFF_SECONDS = 8
-PACE_SECONDS_PER_POD = 0.0002
+PACE_SECONDS_PER_POD = 0.0004
+MAX_PACE_SECONDS = 0.1
 # Marks that are lost more often than this are being fought over.
 MAX_SETBACKS = 2
 
@@ -77,7 +78,7 @@ class Draining:
             return Step(Ending(Outcome.INSTANCE_GONE, "EC2 has already stopped or terminated the instance."))
         if self._drain:
             # On a full node, changes come faster than passes are worth making.
-            wiring.clock.wait(min(record.remaining * PACE_SECONDS_PER_POD, 0.05))
+            wiring.clock.wait(min(record.remaining * PACE_SECONDS_PER_POD, MAX_PACE_SECONDS))
             return self._after(self._drain.step(terms_of(wiring.installation, record)))
         node = nodes.find(wiring.cluster, self._machine, record.node)
         if node is None:

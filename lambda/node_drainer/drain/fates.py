@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..model import timing
 from ..model.pod import Pod
 from ..model.record import Record
 from ..model.verdict import PENDING, REMOVALS, ROUTINE, Method, PodEntry, Reason, State, Verdict
@@ -52,15 +53,15 @@ class Fates:
                 self._write(fate, _departed(fate), now)
                 fate.attempt = None
         for key, pod in present.items():
-            fate = self._fates.setdefault(key, Fate())
-            if fate.uid not in ("", pod.uid):
-                self._fates[key] = fate = Fate()
+            if key not in self._fates or self._fates[key].uid not in ("", pod.uid):
+                self._fates[key] = Fate()
+            fate = self._fates[key]
             if not fate.uid:
                 fate.uid = pod.uid
                 self._recall(fate, pod, now)
             if pod.deleted_at is None:
                 fate.seen_running = now
-            elif pod.deleted_at < fate.seen_running + pod.stop_seconds:
+            elif pod.deleted_at + timing.SKEW < fate.seen_running + pod.stop_seconds:
                 # If our clock is ahead of the cluster's, that must not cut the pod's grace period short.
                 present[key] = replace(pod, deleted_at=fate.seen_running + pod.stop_seconds)
         return list(present.values())

@@ -124,7 +124,7 @@ class Verdict:
         return {
             "namespace": self.pod.namespace,
             "name": self.pod.name,
-            "state": self.state.value,
-            "reason": self.reason.value,
+            "state": str(self.state),
+            "reason": str(self.reason),
             "message": self.message,
         }

@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 def fitting(items: Sequence[T], room: int) -> list[T]:
     """The first items, as many as fit into that many bytes of JSON."""
+    if len(json.dumps(items)) <= room:  # Each pass asks this, and one call is several times quicker.
+        return list(items)
     for count, item in enumerate(items):
         room -= len(json.dumps(item))
         if room < 0:

@@ -1,0 +1,42 @@
+"""From a command to the module that deals with it."""
+
+from collections.abc import Mapping, Sequence
+
+from .. import events, sweep
+from ..action.run import Wiring
+from ..chore import Chore
+from ..clients import FAILURES
+from ..model.result import Outcome, result
+from . import check, extend, manual
+from .targets import Refused
+
+
+def dispatch(
+    wiring: Wiring, chores: Sequence[Chore], command: events.Command, function_name: str, stop_at: float
+) -> Mapping[str, object]:
+    match command:
+        case events.Sweep():
+            return sweep.sweep(wiring, chores, function_name)
+        case events.Check():
+            return check.check(wiring, command, function_name)
+    subject = getattr(command, "instance_id", None)
+    try:
+        match command:
+            case events.Plan():
+                from . import plan  # A sweep need not load the model of the scheduler.
+
+                return plan.plan(wiring, command)
+            case events.Drain():
+                return manual.drain(wiring, command, function_name, stop_at)
+            case events.Uncordon():
+                return manual.uncordon(wiring, command)
+            case events.Complete():
+                return manual.complete(wiring, command)
+            case events.Extend():
+                return extend.extend(wiring, command, function_name)
+            case events.Outgoing():
+                return manual.outgoing(wiring, command)
+    except Refused as refusal:
+        return result(refusal.outcome, str(refusal), subject)
+    except FAILURES as error:
+        return result(Outcome.FAILED, f"{error}. `node-drainer check` names the remedy.", subject)
