@@ -11,6 +11,7 @@ from botocore.config import Config
 
 from node_drainer import events
 from node_drainer.aws.clients import Aws, error_code, is_denial
+from node_drainer.aws.coverage import Coverage
 from node_drainer.aws.table import Table
 from node_drainer.model.result import Outcome
 from node_drainer.model.wire import Json
@@ -79,6 +80,13 @@ class Connection:
     @cached_property
     def table(self) -> Table:
         return Table(self.aws, self.installation.table)
+
+    @cached_property
+    def groups(self) -> Coverage:
+        return Coverage(self.aws, self.installation)
+
+    def is_group(self, name: str) -> bool:
+        return name.startswith("arn:") or self.groups.covers(name)
 
     def invoke(self, event: Any) -> Json:
         events.parse(event)  # A mistake that reached the function would set off its alarm.

@@ -45,7 +45,7 @@ def fill_in(raw: Json, instance_id: str, connection: Connection) -> Json:
             detail = {key: value for key, value in raw["detail"].items() if key != "LifecycleActionToken"}
             detail |= {"EC2InstanceId": instance_id, "AutoScalingGroupName": instance.group}
             installation = connection.installation
-            hook = installation.launch_hook if isinstance(event, events.Launch) else installation.name
+            hook = installation.launch_hook if isinstance(event, events.Launch) else installation.hook
             return raw | {"detail": detail | {"LifecycleHookName": hook}}
         case events.Spot():
             return raw | {"detail": raw["detail"] | {"instance-id": instance_id}}

@@ -102,7 +102,7 @@ def plan(
     from . import plan_view
 
     session = _session(context)
-    if node and not group and (node.startswith("arn:") or node in session.connection.installation.auto_scaling_groups):
+    if node and not group and session.connection.is_group(node):
         node, group = None, node
     fields: dict[str, Any] = _target(node) if node is not None else {}
     if scale_in:  # An older function refuses the field, even when it is false.

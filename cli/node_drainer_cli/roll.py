@@ -13,7 +13,7 @@ from node_drainer.aws.table import TableError
 from node_drainer.clock import Clock, persist
 from node_drainer.model.result import Outcome
 from node_drainer.model.wire import Json
-from node_drainer.settings import InvalidInput, group_name
+from node_drainer.settings import InvalidInput, group_name, not_our_group
 
 from . import follow, plan_view, views
 from .connection import Connection
@@ -36,9 +36,9 @@ class Roll:
             self._group = group_name(group)
         except ValueError as error:
             raise InvalidInput(str(error)) from None
-        ours = connection.installation.auto_scaling_groups
-        if self._group not in ours:
-            raise InvalidInput(f"{self._group} is none of our groups: {', '.join(ours)}.")
+        if not connection.groups.covers(self._group):
+            ours = connection.installation.auto_scaling_groups or list(connection.groups.describe())
+            raise InvalidInput(not_our_group(self._group, ours))
         self._connection, self._terminal = connection, terminal
 
     def _scaling(self, operation: str, **arguments: Any) -> Any:
@@ -50,7 +50,7 @@ class Roll:
         return next(iter(self._scaling("describe_instance_refreshes", **named)["InstanceRefreshes"]), None)
 
     def _members(self) -> list[groups.Instance]:
-        return groups.members(self._connection.aws, [self._group]).get(self._group, [])
+        return self._connection.groups.members(self._group).get(self._group, [])
 
     def _say(self, message: str) -> None:
         self._terminal.print(views.text(message))
@@ -80,7 +80,13 @@ class Roll:
 
     def _preflight(self, yes: bool) -> None:
         checked = self._connection.command("check")
-        if not checked["ok"]:
+        failed = [each for each in checked["checks"] if not each["ok"]]
+        others = [
+            each for each in failed if each["name"].startswith("group ") and each["name"] != f"group {self._group}"
+        ]
+        for each in others:
+            self._say(f"Warning: {each['message']}")
+        if failed != others:
             self._terminal.print(views.checks(checked))
             raise Failure("The check failed, so nothing was changed.", Exit.PROBLEM)
         planned = self._connection.command("plan", group=self._group)

@@ -79,7 +79,8 @@ def manual_drain(answer: Json) -> RenderableType:
 
 
 def checks(answer: Json) -> RenderableType:
-    rows = (("ok" if each["ok"] else "FAIL", each["name"], each["message"]) for each in answer["checks"])
+    rows = [("ok" if each["ok"] else "FAIL", each["name"], each["message"]) for each in answer["checks"]]
+    rows += [("warning", each["name"], each["message"]) for each in answer.get("warnings", ())]
     return table(("RESULT", "CHECK", "MESSAGE"), rows)
 
 

@@ -19,11 +19,11 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
-from node_drainer import rbac
+from node_drainer import hooks, rbac
 from node_drainer.events import LAUNCH, SPOT, TERMINATE
 from node_drainer.settings import (
     ENVIRONMENT_VARIABLE,
-    LAUNCH_SUFFIX,
+    NEWER_VARIABLE,
     OUTPUT_DESCRIPTION,
     InvalidInput,
     Settings,
@@ -33,9 +33,6 @@ from node_drainer.settings import (
 from . import bundle, monitoring, permissions
 from .updates import warn_about_updates
 
-# The hook outlasts the deadline by this much, so that the function lets the instance go, and not a timer.
-HOOK_SLACK_SECONDS = 300
-MAX_HEARTBEAT_SECONDS = 7200
 # Lambda allows 4096 bytes. The rest is for names and ARNs that are only known at deployment.
 MAX_SETTINGS_BYTES = 3500
 # A role's inline policies may take 10,240 bytes. The rest is for the other statements.
@@ -55,7 +52,7 @@ class NodeDrainer(Construct):
         id: str,
         *,
         cluster_name: str,
-        auto_scaling_groups: str | Sequence[str | autoscaling.IAutoScalingGroup],
+        auto_scaling_groups: str | Sequence[str | autoscaling.IAutoScalingGroup] | None = None,
         drain_timeout: Duration | None = None,
         on_timeout: str | None = None,
         skip_pods: str | None = None,
@@ -74,8 +71,12 @@ class NodeDrainer(Construct):
         recovery_timeout: Duration | None = None,
         evict_last: str | None = None,
         let_finish: str | None = None,
+        group_tags: str | Sequence[str] | None = None,
+        skip_groups: str | Sequence[str] | None = None,
     ) -> None:
         super().__init__(scope, id)
+        # The CDK would move a statement that it guesses to be large into a managed policy, whose limit is lower.
+        self.node.set_context("@aws-cdk/aws-iam.arnSizeEstimate", 1)
         if vpc is None and (vpc_subnets or security_groups):
             raise InvalidInput("invalid settings: vpc_subnets and security_groups need vpc")
         self._settings = settings = _validate(
@@ -95,12 +96,20 @@ class NodeDrainer(Construct):
             recovery_timeout=recovery_timeout,
             evict_last=evict_last,
             let_finish=let_finish,
+            group_tags=group_tags,
+            skip_groups=skip_groups,
         )
         stack = Stack.of(self)
         stack_name = "" if Token.is_unresolved(stack.stack_name) else stack.stack_name
-        self.hook_name = f"node-drainer-{_digest(f'{stack_name}/{self.node.path}')}"
+        self._name = f"node-drainer-{_digest(f'{stack_name}/{self.node.path}')}"
+        self.hook_name = settings.hook_name(self._name)
         if vpc and not security_groups:  # One for both functions, so that the cluster has one to let in.
             security_groups = [ec2.SecurityGroup(self, "SecurityGroup", vpc=vpc)]
+            Annotations.of(self).add_warning_v2(
+                "node-drainer:securityGroup",
+                "Without security_groups the function gets a new one, which the cluster's private endpoint does "
+                "not let in, so the deployment may fail. Give it the cluster's own: see docs/private-clusters.md.",
+            )
         self._network: dict[str, Any] = {
             "vpc": vpc,
             "vpc_subnets": vpc_subnets,
@@ -113,32 +122,40 @@ class NodeDrainer(Construct):
                 f"slowly. `uv python install {bundle.PYTHON}` provides one."
             )
 
-        role, log_group = self._role("Function")
-        permissions.grant_groups(role, settings.auto_scaling_groups)
+        role, log_group = self._cluster_role("Function")
+        permissions.grant_groups(role, settings)
         table = self._table()
         role.add_to_policy(permissions.allow(permissions.TABLE_ACTIONS, [table.table_arn]))
         bus = stack.format_arn(service="events", resource="event-bus", resource_name="default")
         role.add_to_policy(permissions.allow(["events:PutEvents"], [bus]))
-        wiring = {"name": self.hook_name, "role_arn": role.role_arn, "table": table.table_name}
+        wiring = {"name": self._name, "role_arn": role.role_arn, "table": table.table_name}
         self._variables = settings.variables()
         self._variables[ENVIRONMENT_VARIABLE] |= wiring
-        self.function = self._function("Function", "handler", role, log_group, Duration.minutes(15))
+        keeper = self._hook_keeper(table, role) if settings.enabled and not settings.auto_scaling_groups else None
+        if keeper:
+            self._tell_function(hook_keeper=keeper.function_name)
+        if alarm_topic:
+            self._tell_function(alarm_topic_arn=alarm_topic.topic_arn)
+        self.function = self._function("Function", "handler", role, log_group, Duration.minutes(15), **self._network)
         self.function.configure_async_invoke(retry_attempts=0, max_event_age=Duration.minutes(2))
         # The sweep invokes the function. In the role's own policy, that right would make a cycle.
         invoke = permissions.allow(["lambda:InvokeFunction"], [self.function.function_arn])
         iam.Policy(self, "InvokeItself", roles=[role], statements=[invoke])
-        alarms = monitoring.add_alarms(self, self.function, self.hook_name, alarm_topic, settings)
-        monitoring.add_dashboard(self, self.function, log_group, self.hook_name, alarms, settings)
+        alarms = monitoring.add_alarms(self, self.function, self._name, alarm_topic, settings)
+        monitoring.add_dashboard(self, self.function, log_group, self._name, alarms, settings)
         CfnOutput(self, "FunctionName", value=self.function.function_name, description=OUTPUT_DESCRIPTION)
 
         if settings.cluster_access != "manual":
-            entry = self._access_entry("Access", role, kubernetes_groups=[self.hook_name])
+            entry = self._access_entry("Access", role, kubernetes_groups=[self._name])
             if settings.cluster_access == "automatic":
                 self._installer().node.add_dependency(entry, self.function)
         if settings.enabled:
             self._rules()
-            self._hooks()
+            self._hooks(keeper)
         warn_about_updates(self, auto_scaling_groups, settings.auto_scaling_groups)
+
+    def _tell_function(self, **wiring: str) -> None:
+        self._variables[NEWER_VARIABLE] = self._variables.get(NEWER_VARIABLE, {}) | wiring
 
     def _table(self) -> dynamodb.Table:
         table = dynamodb.Table(
@@ -157,11 +174,15 @@ class NodeDrainer(Construct):
         log_group = logs.LogGroup(
             self, f"{id}Logs", retention=logs.RetentionDays.THREE_MONTHS, removal_policy=RemovalPolicy.DESTROY
         )
-        in_vpc = self._network["vpc"] is not None
-        return permissions.role(self, f"{id}Role", log_group, self._settings.cluster_name, in_vpc), log_group
+        return permissions.role(self, f"{id}Role", log_group), log_group
+
+    def _cluster_role(self, id: str) -> tuple[iam.Role, logs.LogGroup]:
+        role, log_group = self._role(id)
+        permissions.grant_cluster(role, self._settings.cluster_name, in_vpc=self._network["vpc"] is not None)
+        return role, log_group
 
     def _function(
-        self, id: str, module: str, role: iam.Role, log_group: logs.LogGroup, timeout: Duration
+        self, id: str, module: str, role: iam.Role, log_group: logs.LogGroup, timeout: Duration, **network: Any
     ) -> lambda_.Function:
         function = lambda_.Function(
             self,
@@ -176,7 +197,7 @@ class NodeDrainer(Construct):
             # A drain needs a third of this. Lambda hands out CPU in proportion to memory.
             memory_size=512,
             environment={name: Stack.of(self).to_json_string(value) for name, value in self._variables.items()},
-            **self._network,
+            **network,
         )
         reason = "The bundle is built and tested for this version, which Lambda supports until June 2029."
         permissions.waive(function, "L1", reason)
@@ -188,9 +209,9 @@ class NodeDrainer(Construct):
         )
 
     def _installer(self) -> CustomResource:
-        role, log_group = self._role("Installer")
+        role, log_group = self._cluster_role("Installer")
         role.add_to_policy(permissions.allow(["lambda:InvokeFunction"], [self.function.function_arn]))
-        installer = self._function("Installer", "installer", role, log_group, Duration.minutes(5))
+        installer = self._function("Installer", "installer", role, log_group, Duration.minutes(5), **self._network)
         admin = eks.CfnAccessEntry.AccessPolicyProperty(
             policy_arn=f"arn:{Aws.PARTITION}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy",
             access_scope=eks.CfnAccessEntry.AccessScopeProperty(type="cluster"),
@@ -211,13 +232,25 @@ class NodeDrainer(Construct):
         resource.node.add_dependency(self._access_entry("InstallerAccess", role, access_policies=[admin]))
         return resource
 
+    def _hook_keeper(self, table: dynamodb.Table, drainer: iam.Role) -> lambda_.Function:
+        """It never talks to the cluster, so it stays out of the VPC, and needs no endpoint there."""
+        role, log_group = self._role("HookKeeper")
+        permissions.grant_hooks(role, self._settings)
+        role.add_to_policy(permissions.allow(["dynamodb:GetItem", "dynamodb:PutItem"], [table.table_arn]))
+        keeper = self._function("HookKeeper", "hook_keeper", role, log_group, Duration.minutes(15))
+        keeper.configure_async_invoke(retry_attempts=0, max_event_age=Duration.minutes(1))
+        drainer.add_to_policy(permissions.allow(["lambda:InvokeFunction"], [keeper.function_arn]))
+        return keeper
+
     def _rules(self) -> None:
         target = targets.LambdaFunction(self.function, max_event_age=Duration.minutes(2))
         gated = self._settings.launch_gate
         pattern = events.EventPattern(
             source=["aws.autoscaling"],
             detail_type=[TERMINATE, *([LAUNCH] if gated else [])],
-            detail={"LifecycleHookName": [self.hook_name, *([self.hook_name + LAUNCH_SUFFIX] if gated else [])]},
+            detail={
+                "LifecycleHookName": [each["LifecycleHookName"] for each in hooks.wanted(self._settings, self._name)]
+            },
         )
         events.Rule(self, "LifecycleRule", event_pattern=pattern, targets=[target])
         # A notice names no group, so the function hears of every Spot instance in the region.
@@ -227,26 +260,31 @@ class NodeDrainer(Construct):
         sweep = targets.LambdaFunction(self.function, event=command, max_event_age=Duration.minutes(2))
         events.Rule(self, "SweepRule", schedule=events.Schedule.rate(Duration.minutes(1)), targets=[sweep])
 
-    def _hooks(self) -> None:
+    def _hooks(self, keeper: lambda_.Function | None) -> None:
         """Hooks hold instances, so they are created once all else works, and deleted first."""
-        everything_else, settings = list(self.node.children), self._settings
-        # If the function never runs, an instance ends as one that timed out, and no scale-up stops.
-        timed_out = "ABANDON" if settings.on_timeout == "abandon" else "CONTINUE"
-        kinds = [("Hook", self.hook_name, "TERMINATING", settings.drain_timeout, timed_out)]
-        if settings.launch_gate:
-            kinds.append(
-                ("LaunchHook", self.hook_name + LAUNCH_SUFFIX, "LAUNCHING", settings.launch_timeout, "CONTINUE")
+        everything_else = list(self.node.children)
+        if keeper:
+            found = CustomResource(
+                self,
+                "FoundHooks",
+                resource_type="Custom::NodeDrainerHooks",
+                service_token=keeper.function_arn,
+                service_timeout=Duration.minutes(20),
+                # Only there to make CloudFormation call the keeper when a setting changes.
+                properties={"Settings": Stack.of(self).to_json_string(self._settings.written())},
             )
-        for group, (prefix, name, transition, timeout, default) in product(settings.auto_scaling_groups, kinds):
+            found.node.add_dependency(*everything_else)
+        for group, spec in product(self._settings.auto_scaling_groups, hooks.wanted(self._settings, self._name)):
+            prefix = "Hook" if spec["LifecycleHookName"] == self.hook_name else "LaunchHook"
             hook = autoscaling.CfnLifecycleHook(
                 self,
                 # By name and not by position: reordering the list must not replace a hook.
                 prefix + _digest(json.dumps(Stack.of(self).resolve(group))),
                 auto_scaling_group_name=group,
-                lifecycle_hook_name=name,
-                lifecycle_transition=f"autoscaling:EC2_INSTANCE_{transition}",
-                default_result=default,
-                heartbeat_timeout=min(timeout + HOOK_SLACK_SECONDS, MAX_HEARTBEAT_SECONDS),
+                lifecycle_hook_name=spec["LifecycleHookName"],
+                lifecycle_transition=spec["LifecycleTransition"],
+                default_result=spec["DefaultResult"],
+                heartbeat_timeout=spec["HeartbeatTimeout"],
             )
             hook.node.add_dependency(*everything_else)
 
@@ -256,7 +294,7 @@ def _digest(text: str) -> str:
 
 
 def _validate(
-    cluster_name: str, groups: str | Sequence[str | autoscaling.IAutoScalingGroup], **chosen: object
+    cluster_name: str, groups: str | Sequence[str | autoscaling.IAutoScalingGroup] | None, **chosen: object
 ) -> Settings:
     """Names that are tokens are only known at deployment, so stand-ins are validated in their place."""
     tokens: dict[str, str] = {}
@@ -275,17 +313,20 @@ def _validate(
         if value is not None
     }
     values["cluster_name"] = stand_in(cluster_name)
-    values["auto_scaling_groups"] = [*map(stand_in, groups)] if isinstance(groups, list | tuple) else stand_in(groups)
+    if groups is not None:
+        values["auto_scaling_groups"] = (
+            [*map(stand_in, groups)] if isinstance(groups, list | tuple) else stand_in(groups)
+        )
     settings = validated(Settings, values, "invalid settings")
     if (size := sum(len(json.dumps(value)) for value in settings.variables().values())) > MAX_SETTINGS_BYTES:
         raise InvalidInput(
             f"invalid settings: they take {size} bytes, and a function's environment has room for "
-            f"{MAX_SETTINGS_BYTES}; split auto_scaling_groups between two installations"
+            f"{MAX_SETTINGS_BYTES}; split auto_scaling_groups between two installations, or leave it out"
         )
     if sum(len(name) + GROUP_ARN_BYTES for name in settings.auto_scaling_groups) > MAX_ARNS_BYTES:
         raise InvalidInput(
             "invalid settings: the groups' ARNs do not fit into one IAM policy; split auto_scaling_groups "
-            "between two installations"
+            "between two installations, or leave it out to find groups by tag"
         )
     return settings.model_copy(
         update={

@@ -77,13 +77,14 @@ def add_alarms(
             "and stop any rollout of its image.",
         )
     if settings.enabled:
-        # Two periods, so that a control plane upgrade or a node that is still joining wakes nobody.
+        # A control plane upgrade or a node that is still joining should wake nobody. CloudWatch's window
+        # slides, so two periods would be filled by two sweeps in a row.
         alarm(
             "Broken",
             metric(installation, "SweepProblems", "Maximum"),
             "The drainer cannot reach the cluster, or its set-up is broken, so the next drain may fail. Run "
             "`node-drainer check`, which names the remedy.",
-            periods=2,
+            periods=3,
         )
         alarm(
             "SweepStopped",

@@ -1,11 +1,13 @@
-"""The IAM rights of the two functions, scoped wherever AWS allows it."""
+"""The IAM rights of the functions, scoped wherever AWS allows it."""
 
 from collections.abc import Sequence
 
-from aws_cdk import Acknowledgment, ArnFormat, Stack, Validations
+from aws_cdk import Acknowledgment, ArnFormat, CfnJson, Stack, Token, Validations
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_logs as logs
 from constructs import Construct
+
+from node_drainer.settings import Settings
 
 DESCRIBE_ACTIONS = (
     "autoscaling:DescribeAutoScalingGroups",
@@ -15,6 +17,7 @@ DESCRIBE_ACTIONS = (
     "autoscaling:DescribeWarmPool",
     "ec2:DescribeInstances",
 )
+GROUP_ACTIONS = ("autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat")
 TABLE_ACTIONS = ("dynamodb:DeleteItem", "dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query")
 # What Lambda needs to put a function into a VPC.
 NETWORK_ACTIONS = (
@@ -36,38 +39,62 @@ def allow(actions: Sequence[str], resources: Sequence[str]) -> iam.PolicyStateme
     return iam.PolicyStatement(actions=list(actions), resources=list(resources))
 
 
-def role(scope: Construct, id: str, log_group: logs.LogGroup, cluster_name: str, in_vpc: bool) -> iam.Role:
-    """What both functions need: to write their own logs, and to find the cluster."""
+def role(scope: Construct, id: str, log_group: logs.LogGroup) -> iam.Role:
     made = iam.Role(scope, id, assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
-    cluster_arn = Stack.of(scope).format_arn(service="eks", resource="cluster", resource_name=cluster_name)
     made.add_to_policy(allow(["logs:CreateLogStream", "logs:PutLogEvents"], [log_group.log_group_arn]))
-    made.add_to_policy(allow(["eks:DescribeCluster"], [cluster_arn]))
-    if in_vpc:
-        made.add_to_policy(allow(NETWORK_ACTIONS, ["*"]))
     reason = "The Describe calls of Auto Scaling and EC2, and Lambda's network interfaces, take no resource."
     waive(made, "IAM5[Resource::*]", reason)
     return made
 
 
-def grant_groups(made: iam.Role, groups: Sequence[str]) -> None:
-    stack = Stack.of(made)
-    arns = [
-        stack.format_arn(
-            service="autoscaling",
-            resource="autoScalingGroup",
-            # The id before the name is AWS's own, and changes when a group is made again.
-            resource_name=f"*:autoScalingGroupName/{group}",
-            arn_format=ArnFormat.COLON_RESOURCE_NAME,
-        )
-        for group in groups
-    ]
-    made.add_to_policy(
-        allow(["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"], arns)
-    )
+def grant_cluster(made: iam.Role, cluster_name: str, in_vpc: bool) -> None:
+    cluster_arn = Stack.of(made).format_arn(service="eks", resource="cluster", resource_name=cluster_name)
+    made.add_to_policy(allow(["eks:DescribeCluster"], [cluster_arn]))
+    if in_vpc:
+        made.add_to_policy(allow(NETWORK_ACTIONS, ["*"]))
+
+
+def grant_groups(made: iam.Role, settings: Settings) -> None:
+    made.add_to_policy(_on_our_groups(made, GROUP_ACTIONS, settings))
     made.add_to_policy(allow(DESCRIBE_ACTIONS, ["*"]))
-    for arn in arns:
-        reason = "The wildcard stands for the group's generated id. Its name is exact."
-        waive(made, f"IAM5[Resource::{_as_nag_writes(stack.resolve(arn))}]", reason)
+
+
+def grant_hooks(made: iam.Role, settings: Settings) -> None:
+    made.add_to_policy(_on_our_groups(made, ["autoscaling:PutLifecycleHook"], settings))
+    # Scoped by tag, this right would go with the tag, and leave a hook that nobody may answer or remove.
+    made.add_to_policy(allow(["autoscaling:DeleteLifecycleHook"], [_group_arn(made, "*")]))
+    made.add_to_policy(allow(["autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeLifecycleHooks"], ["*"]))
+
+
+def _on_our_groups(made: iam.Role, actions: Sequence[str], settings: Settings) -> iam.PolicyStatement:
+    if settings.auto_scaling_groups:
+        return allow(actions, [_group_arn(made, name) for name in settings.auto_scaling_groups])
+    statement = allow(actions, [_group_arn(made, "*")])
+    tags = {f"aws:ResourceTag/{key}": value for key, value in settings.wanted_tags.items()}
+    conditions = {
+        "Null": {key: "false" for key, value in tags.items() if value is None},
+        "StringEquals": {key: value for key, value in tags.items() if value is not None},
+    }
+    for operator, condition in conditions.items():
+        if any(map(Token.is_unresolved, condition)):  # A template's keys cannot be references.
+            statement.add_condition(operator, CfnJson(made, f"{operator}Condition", value=condition))
+        elif condition:
+            statement.add_condition(operator, condition)
+    return statement
+
+
+def _group_arn(made: iam.Role, name: str) -> str:
+    stack = Stack.of(made)
+    arn = stack.format_arn(
+        service="autoscaling",
+        resource="autoScalingGroup",
+        # The id before the name is AWS's own, and changes when a group is made again.
+        resource_name=f"*:autoScalingGroupName/{name}",
+        arn_format=ArnFormat.COLON_RESOURCE_NAME,
+    )
+    reason = "A group's id is generated, and so is the name of one that is found by tag."
+    waive(made, f"IAM5[Resource::{_as_nag_writes(stack.resolve(arn))}]", reason)
+    return arn
 
 
 def _as_nag_writes(value: object) -> str:

@@ -61,6 +61,7 @@ def build(app: App, context: Mapping[str, Any]) -> Stack:
     )
     arguments: dict[str, Any] = {name: getattr(chosen, name) for name in Settings.model_fields}
     arguments |= {name: Duration.seconds(arguments[name]) for name in DURATIONS}
+    arguments["auto_scaling_groups"] = chosen.auto_scaling_groups or None
     if chosen.alarm_topic_arn:
         arguments["alarm_topic"] = sns.Topic.from_topic_arn(stack, "AlarmTopic", chosen.alarm_topic_arn)
     if chosen.vpc_id:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from .aws.coverage import Described
 from .aws.groups import Members
 from .kube.reader import Reader
 from .model.record import Record
@@ -13,6 +14,7 @@ from .model.result import Result
 class Round:
     """What one sweep has read, and what it has to report."""
 
+    groups: Described
     members: Members
     # By key. None if the table could not be read.
     records: Mapping[str, Record] | None

@@ -1,6 +1,7 @@
 """What one Lambda process keeps between invocations: its settings, its clock and its connections."""
 
 from .aws.clients import AWS_ERRORS, Aws
+from .aws.coverage import Coverage
 from .aws.table import Table, TableError
 from .clock import Clock
 from .kube.cluster import Cluster, ClusterError, ClusterGone
@@ -17,4 +18,5 @@ class Clients:
         self.aws = aws
         self.clock = clock
         self.cluster = Cluster(installation.cluster_name, aws, clock)
+        self.groups = Coverage(aws, installation)
         self.table = Table(aws, installation.table)

@@ -20,14 +20,20 @@ class Clock:
         (wake or Event()).wait(max(seconds, 0))
 
 
-def persist(clock: Clock, seconds: float, errors: tuple[type[Exception], ...], attempt: Callable[[], T]) -> T:
+def persist(
+    clock: Clock,
+    seconds: float,
+    errors: tuple[type[Exception], ...],
+    attempt: Callable[[], T],
+    is_final: Callable[[Exception], bool] = lambda _: False,
+) -> T:
     """Try again after these errors for that long. The jitter keeps a burst of invocations from doing so in step."""
     give_up, backoff = clock.now() + seconds, 1.0
     while True:
         try:
             return attempt()
-        except errors:
-            if clock.now() >= give_up:
+        except errors as error:
+            if clock.now() >= give_up or is_final(error):
                 raise
         clock.wait(random.uniform(backoff / 2, backoff))
         backoff = min(2 * backoff, 8)

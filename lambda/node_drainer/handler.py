@@ -51,17 +51,16 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Answer:
     return dispatch(runtime, runtime.chores, event, context.function_name, stop_at)
 
 
-def _has_hook(installation: Installation, cause: Cause, group: str) -> bool:
-    return group in installation.auto_scaling_groups and (cause != "launch" or installation.launch_gate)
+def _has_hook(runtime: Runtime, cause: Cause, group: str) -> bool:
+    return (cause != "launch" or runtime.installation.launch_gate) and runtime.groups.may_cover(group)
 
 
 def _lifecycle(runtime: Runtime, event: events.Lifecycle, stop_at: float) -> Result:
-    detail, installation = event.detail, runtime.installation
+    detail = event.detail
     cause: Cause = "launch" if isinstance(event, events.Launch) else "termination"
     hook = hook_of(runtime, cause, detail.group, detail.instance_id, detail.token)
-    if hook.name != detail.hook or not _has_hook(installation, cause, detail.group):
-        ours = ", ".join(installation.auto_scaling_groups)
-        message = f"Not our action. We answer hook {installation.name} on {ours}."
+    if hook.name != detail.hook or not _has_hook(runtime, cause, detail.group):
+        message = f"Not our action. We answer hook {runtime.installation.hook} on {runtime.groups}."
         return result(Outcome.IGNORED, message, detail.instance_id)
     answer = start.on_hook(runtime, cause, hook, event.time.timestamp() if event.time else None, stop_at)
     if answer:
@@ -73,7 +72,7 @@ def _lifecycle(runtime: Runtime, event: events.Lifecycle, stop_at: float) -> Res
 
 def _resume(runtime: Runtime, event: events.Resume, stop_at: float) -> Result:
     cause: Cause = "launch" if event.launch else "termination"
-    if not _has_hook(runtime.installation, cause, event.group):
+    if not _has_hook(runtime, cause, event.group):
         return result(Outcome.IGNORED, "We have no such hook on this group.", event.instance_id)
     answer = start.resume(runtime, cause, event.group, event.instance_id, stop_at)
     return answer or result(Outcome.NO_ACTION, "There is nothing to resume.", event.instance_id)

@@ -5,12 +5,11 @@ It runs as cluster-admin, so what it applies comes from its own code and setting
 
 import json
 import os
-import urllib.request
 from typing import Any
 
 from botocore.config import Config
 
-from . import rbac
+from . import custom_resource, rbac
 from .aws.clients import AWS_ERRORS, Aws
 from .clients import Clients
 from .clock import Clock, persist
@@ -32,20 +31,10 @@ class NotReady(Exception):
 
 
 def handler(event: Json, context: Any) -> None:
-    reply = {key: event[key] for key in ("StackId", "RequestId", "LogicalResourceId")}
-    # A new cluster makes a new resource, so that CloudFormation has us clean up the old one.
-    identity = f"rbac/{event['ResourceProperties'].get('ClusterName')}"
-    reply["PhysicalResourceId"] = event.get("PhysicalResourceId") if event["RequestType"] == "Delete" else identity
-    try:
+    def work() -> None:
         run(event, Installation.from_environment(os.environ), Aws(config=_CONFIG, call_seconds=130), Clock())
-        reply["Status"] = "SUCCESS"
-    except Exception as error:  # Without a reply, CloudFormation waits for an hour.
-        log.exception("Could not set up cluster access")
-        reply |= {"Status": "FAILED", "Reason": str(error)[:1500]}
-    request = urllib.request.Request(
-        event["ResponseURL"], json.dumps(reply).encode(), {"Content-Type": ""}, method="PUT"
-    )
-    persist(Clock(), 30, (OSError,), lambda: urllib.request.urlopen(request, timeout=10).close())
+
+    custom_resource.answer(event, f"rbac/{event['ResourceProperties'].get('ClusterName')}", work)
 
 
 def run(event: Json, installation: Installation, aws: Aws, clock: Clock) -> None:

@@ -28,10 +28,12 @@ class Runtime(Wiring):
     def chores(self) -> list[Chore]:
         # A drain's cold start need not load these.
         from .commands.check import QuickCheck
+        from .found_groups.watch import HookWatch
         from .launch.health import Stragglers, mind_daemon_sets
         from .stale_marks import remove_stale_marks
 
-        chores: list[Chore] = [partial(remove_stale_marks, self)]
+        chores: list[Chore] = [HookWatch(self).run] if self.installation.hook_keeper else []
+        chores.append(partial(remove_stale_marks, self))
         if self.installation.launch_gate:
             chores += [Stragglers(self).admit, partial(mind_daemon_sets, self)]
         return [*chores, QuickCheck(self).run]

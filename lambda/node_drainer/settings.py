@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -14,10 +14,14 @@ from .model.selector import Selector
 ENVIRONMENT_VARIABLE = "NODE_DRAINER_SETTINGS"
 # The first release's command line refuses keys that it does not know, so newer settings travel beside those.
 NEWER_VARIABLE = "NODE_DRAINER_MORE_SETTINGS"
-NEWER = ("replacement_wait", "recovery_timeout", "evict_last", "let_finish")
+NEWER = ("replacement_wait", "recovery_timeout", "evict_last", "let_finish", "group_tags", "skip_groups")
 # How the command line recognises our stack output among others.
 OUTPUT_DESCRIPTION = "The node drainer's function"
 LAUNCH_SUFFIX = "-launch"
+# The hooks of named and of found groups have different names, so that one kind can be put before the other goes.
+FOUND_SUFFIX = "-found"
+CLUSTER_TAG = "kubernetes.io/cluster/"
+MAX_GROUP_TAGS = 5
 # The whole environment of a function is 4 KB, so nothing longer can be meant.
 MAX_TEXT = 4096
 # Auto Scaling holds an instance for 48 hours at most. The last hour is slack.
@@ -57,8 +61,21 @@ def group_name(value: object) -> str:
 
 def _groups(value: object) -> list[str]:
     if not (names := list(dict.fromkeys(map(group_name, items(value))))):
-        raise ValueError("is empty; name at least one Auto Scaling group")
+        raise ValueError("is empty; name at least one Auto Scaling group, or leave it out to find groups by tag")
     return names
+
+
+def _tags(value: object) -> list[str]:
+    if len(tags := items(value)) > MAX_GROUP_TAGS:
+        raise ValueError(f"has {len(tags)} tags; give {MAX_GROUP_TAGS} at most")
+    pairs = [[part.strip() for part in tag.split("=", 1)] for tag in tags]
+    for pair in pairs:
+        # IAM would read other characters, such as ${, as more than text.
+        if not re.fullmatch(r"[\w .:/+@-]{1,128}(=[\w .:/=+@-]{0,256})?", written := "=".join(pair)):
+            raise ValueError(f"{written!r:.80} is not a tag; write key or key=value, without wildcards")
+    if len({key for key, *_ in pairs}) < len(pairs):
+        raise ValueError("names a key twice, and a group has only one value for each")
+    return ["=".join(pair) for pair in pairs]
 
 
 def _cluster(value: object) -> str:
@@ -110,7 +127,9 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     cluster_name: Annotated[str, BeforeValidator(_cluster)]
-    auto_scaling_groups: Annotated[tuple[str, ...], BeforeValidator(_groups)]
+    auto_scaling_groups: Annotated[tuple[str, ...], BeforeValidator(_groups)] = ()
+    group_tags: Annotated[tuple[str, ...], BeforeValidator(_tags)] = ()
+    skip_groups: Annotated[tuple[str, ...], BeforeValidator(items)] = ()
     drain_timeout: Annotated[int, BeforeValidator(duration(30, MAX_DRAIN_TIMEOUT))] = 3600
     on_timeout: Annotated[Literal["continue", "force", "abandon"], _Word] = "continue"
     skip_pods: Annotated[str, BeforeValidator(_selector)] = ""
@@ -132,9 +151,25 @@ class Settings(BaseModel):
             raise ValueError("required_daemon_sets has no effect without launch_gate=true")
         return self
 
+    @model_validator(mode="after")
+    def _one_way_to_groups(self) -> Self:
+        if self.auto_scaling_groups and (self.group_tags or self.skip_groups):
+            raise ValueError("group_tags and skip_groups choose among found groups, so leave out auto_scaling_groups")
+        return self
+
+    @property
+    def wanted_tags(self) -> dict[str, str | None]:
+        """The tags that a found group must have. None stands for any value."""
+        parts = (tag.partition("=") for tag in self.group_tags)
+        return {key: value if given else None for key, given, value in parts} or {CLUSTER_TAG + self.cluster_name: None}
+
+    def hook_name(self, installation: str) -> str:
+        return installation if self.auto_scaling_groups else installation + FOUND_SUFFIX
+
     def written(self) -> dict[str, Any]:
         """The settings in the form in which they are read."""
-        return self.model_dump(mode="json") | {name: span(getattr(self, name)) for name in DURATIONS}
+        unnamed = set() if self.auto_scaling_groups else {"auto_scaling_groups"}
+        return self.model_dump(mode="json", exclude=unnamed) | {name: span(getattr(self, name)) for name in DURATIONS}
 
     def variables(self) -> dict[str, dict[str, Any]]:
         """The content of each environment variable. Space is short, so a newer setting's default is left out."""
@@ -150,14 +185,21 @@ class Installation(Settings):
     # The stack may be of a later release than the command line that reads it.
     model_config = ConfigDict(extra="ignore")
 
-    # Names the termination hook, the Kubernetes group and the RBAC objects.
+    # Names the hooks, the Kubernetes group and the RBAC objects.
     name: str
     role_arn: str
     table: str
+    alarm_topic_arn: str = ""
+    # The function that puts hooks on found groups.
+    hook_keeper: str = ""
+
+    @property
+    def hook(self) -> str:
+        return self.hook_name(self.name)
 
     @property
     def launch_hook(self) -> str:
-        return f"{self.name}{LAUNCH_SUFFIX}"
+        return f"{self.hook}{LAUNCH_SUFFIX}"
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> "Installation":
@@ -171,6 +213,11 @@ def unknown(name: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     close = difflib.get_close_matches(name.lower().replace("-", "_"), choices, n=1)
     return f"{name!r:.80} is unknown; " + (f"did you mean {close[0]}?" if close else f"use {', '.join(choices)}")
+
+
+def not_our_group(name: str, ours: Sequence[str]) -> str:
+    listed = ", ".join(ours[:20]) + (" and more" if len(ours) > 20 else "")
+    return f"{name} is none of our groups: {listed or 'we have found none'}."
 
 
 def validated(model: type[_Model], values: object, subject: str) -> _Model:

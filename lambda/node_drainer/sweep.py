@@ -18,6 +18,7 @@ from .action.rules import Tending
 from .action.run import Wiring, enforce
 from .aws import groups
 from .aws.clients import AWS_ERRORS
+from .aws.coverage import Described
 from .aws.groups import Members
 from .chore import Chore, Round
 from .clients import FAILURES, Clients
@@ -76,14 +77,14 @@ def sweep(wiring: Wiring, chores: Sequence[Chore], function_name: str) -> Swept:
 
     # Records first: one whose instance is seen afterwards not to wait is certainly over.
     records = attempt(lambda: {record.key: record for record in wiring.table.open(problems.append)})
-    read = partial(groups.members, wiring.aws, wiring.installation.auto_scaling_groups)
-    members = attempt(lambda: persist(wiring.clock, PATIENCE_SECONDS, AWS_ERRORS, read), "cannot describe the groups: ")
+    read = partial(persist, wiring.clock, PATIENCE_SECONDS, AWS_ERRORS, partial(_read_groups, wiring))
+    described, members = attempt(read, "cannot describe the groups: ") or ({}, None)
     actions = sorted(_open_actions(wiring, records or {}, members), key=_urgency)
     with ThreadPoolExecutor(WORKERS) as pool:
         steps = [partial(_tend, wiring, function_name, action) for action in actions]
         results += filter(None, pool.map(attempt, steps))
     if members is not None:
-        shared = Round(members, records, Reader(wiring.cluster, wiring.clock), results, problems)
+        shared = Round(described, members, records, Reader(wiring.cluster, wiring.clock), results, problems)
         for chore in chores:
             attempt(partial(chore, shared))
     problems = list(dict.fromkeys(problems))
@@ -91,6 +92,11 @@ def sweep(wiring: Wiring, chores: Sequence[Chore], function_name: str) -> Swept:
         log.error(f"The sweep found a problem: {problem}")
     metrics(wiring.installation.name, SweepProblems=len(problems))
     return {"ok": not problems, "problems": problems, "results": results}
+
+
+def _read_groups(clients: Clients) -> tuple[Described, Members]:
+    described = clients.groups.describe()
+    return described, groups.members_of(clients.aws, described.values())
 
 
 def _open_actions(clients: Clients, records: Mapping[str, Record], members: Members | None) -> list[Action]:

@@ -93,6 +93,7 @@ class Sandbox:
         self.kubelets = Kubelets(self.kube, self.timers)
         self.fleet = Fleet(self.clock, self.kubelets, self.timers, self.bus.publish)
         self.refreshes = Refreshes(self.fleet, self.timers)
+        self.gateway.groups = lambda name: self.fleet.groups.get(name)
         self.gateway.services |= {
             "autoscaling": AutoScaling(self.fleet, self.refreshes),
             "ec2": Ec2(self.fleet),

@@ -35,7 +35,7 @@ class Lost(Exception):
 
 
 def hook_of(clients: Clients, cause: Cause, group: str, instance_id: str, token: str | None = None) -> groups.Hook:
-    return groups.Hook(clients.aws, clients.installation.name + KINDS[cause].hook_suffix, group, instance_id, token)
+    return groups.Hook(clients.aws, clients.installation.hook + KINDS[cause].hook_suffix, group, instance_id, token)
 
 
 class Lease:

@@ -70,8 +70,7 @@ def _start_of(clients: Clients, cause: Cause, hook: groups.Hook) -> float | None
 
 def on_spot_notice(wiring: Wiring, instance_id: str, time: float, stop_at: float) -> Result | None:
     # No sweep can find a notice again, so this is worth asking for as long as the notice is.
-    find = partial(groups.member, wiring.aws, wiring.installation.auto_scaling_groups, instance_id)
-    instance = persist(wiring.clock, timing.SPOT, AWS_ERRORS, find)
+    instance = persist(wiring.clock, timing.SPOT, AWS_ERRORS, partial(wiring.groups.member, instance_id))
     if instance is None:
         return result(Outcome.IGNORED, "The instance is not in one of our groups.", instance_id)
     now = wiring.clock.now()

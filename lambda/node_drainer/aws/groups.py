@@ -1,7 +1,7 @@
 """What Auto Scaling and EC2 know about our instances, and the calls on our own hooks."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
@@ -25,26 +25,23 @@ Members = dict[str, list[Instance]]
 
 
 def instance(aws: Aws, instance_id: str) -> Instance | None:
-    answer = aws.call("autoscaling", "describe_auto_scaling_instances", InstanceIds=[instance_id])
-    found = answer["AutoScalingInstances"]
-    return Instance(instance_id, found[0]["AutoScalingGroupName"], found[0]["LifecycleState"]) if found else None
+    return next(instances(aws, [instance_id]), None)
 
 
-def member(aws: Aws, names: Sequence[str], instance_id: str) -> Instance | None:
-    """The instance, if it is in one of those groups. Either of two calls can say so."""
-    try:
-        found = [instance(aws, instance_id)]
-    except AWS_ERRORS:
-        found = [each for group in members(aws, names).values() for each in group]
-    return next((each for each in found if each and each.id == instance_id and each.group in names), None)
+def instances(aws: Aws, ids: Sequence[str]) -> Iterator[Instance]:
+    """Those that are in a group."""
+    for start in range(0, len(ids), 50):
+        answer = aws.call("autoscaling", "describe_auto_scaling_instances", InstanceIds=list(ids[start : start + 50]))
+        for each in answer["AutoScalingInstances"]:
+            yield Instance(each["InstanceId"], each["AutoScalingGroupName"], each["LifecycleState"])
 
 
-def members(aws: Aws, names: Sequence[str]) -> Members:
-    """The instances of those groups that exist, their warm pools included."""
+def members_of(aws: Aws, groups: Iterable[Json]) -> Members:
+    """Their warm pools included."""
     found = {}
-    for group in describe(aws, names):
+    for group in groups:
         name = group["AutoScalingGroupName"]
-        described = group.get("Instances", [])
+        described = list(group.get("Instances", ()))
         if "WarmPoolConfiguration" in group:
             for page in aws.pages("autoscaling", "describe_warm_pool", AutoScalingGroupName=name):
                 described += page.get("Instances", [])
@@ -58,6 +55,21 @@ def describe(aws: Aws, names: Sequence[str]) -> Iterator[Json]:
         pages = aws.pages("autoscaling", "describe_auto_scaling_groups", AutoScalingGroupNames=batch, MaxRecords=100)
         for page in pages:
             yield from page["AutoScalingGroups"]
+
+
+def tagged(aws: Aws, tags: Mapping[str, str | None]) -> Iterator[Json]:
+    """None stands for any value."""
+    filters = [
+        {"Name": "tag-key", "Values": [key]} if value is None else {"Name": f"tag:{key}", "Values": [value]}
+        for key, value in tags.items()
+    ]
+    for page in aws.pages("autoscaling", "describe_auto_scaling_groups", Filters=filters, MaxRecords=100):
+        yield from page["AutoScalingGroups"]
+
+
+def hooks_on(aws: Aws, group: str) -> dict[str, Json]:
+    described = aws.call("autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=group)["LifecycleHooks"]
+    return {hook["LifecycleHookName"]: hook for hook in described}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -29,7 +30,7 @@ class Table:
         self._name = name
 
     def get(self, key: str) -> Record | None:
-        item = self._get("open", key)
+        item = self.get_item("open", key)
         return self._parse(item) if item else None
 
     def replace(self, stored: Record | None, record: Record) -> bool:
@@ -41,7 +42,7 @@ class Table:
         return self._put("open", record.key, record, _equals("holder", record.holder))
 
     def is_archived(self, record: Record) -> bool:
-        return self._get("done", _history_key(record)) is not None
+        return self.get_item("done", _history_key(record)) is not None
 
     def archive(self, record: Record) -> None:
         """Add it to the history, unless it is there already."""
@@ -52,11 +53,11 @@ class Table:
         self._call("delete_item", Key=_key("open", record.key), **_equals("holder", record.holder))
 
     def open(self, report: Report = lambda _: None) -> list[Record]:
-        return list(self._readable(self._query("open"), report))
+        return list(self._readable(self.query("open"), report))
 
     def history(self, report: Report = lambda _: None) -> Iterator[Record]:
         """The latest to start comes first."""
-        return self._readable(self._query("done", ScanIndexForward=False, Limit=100), report)
+        return self._readable(self.query("done", ScanIndexForward=False, Limit=100), report)
 
     def _readable(self, items: Iterable[Json], report: Report) -> Iterator[Record]:
         for item in items:
@@ -66,17 +67,23 @@ class Table:
                 report(str(error))
 
     def _parse(self, item: Json) -> Record:
-        which = f"Item {item['pk']['S']} / {item['sk']['S']:.100} of table {self._name}"
-        try:
-            version = int(item["version"]["N"])
-            if version > FORMAT_VERSION:
-                raise TableError(f"{which} has format {version}, which is newer than this release. Upgrade again.")
+        with self.reading(item, FORMAT_VERSION):
             record = _reader().validate_json(item["data"]["S"])
             if item["pk"]["S"] == "open" and not _belongs_to(item, record):
                 raise ValueError
+        return record
+
+    @contextmanager
+    def reading(self, item: Json, known_version: int) -> Iterator[None]:
+        """Whatever is wrong with the item becomes a TableError that names it."""
+        which = f"Item {item['pk']['S']} / {item['sk']['S']:.100} of table {self._name}"
+        try:
+            version = int(item["version"]["N"])
+            if version > known_version:
+                raise TableError(f"{which} has format {version}, which is newer than this release. Upgrade again.")
+            yield
         except (KeyError, ValueError):
             raise TableError(f"{which} is damaged, and is skipped. Delete it.") from None
-        return record
 
     def _call(self, operation: str, **arguments: Any) -> Any:
         """The answer, or None if the call's condition did not hold."""
@@ -87,9 +94,17 @@ class Table:
                 return None
             raise TableError(f"cannot use table {self._name}: {error}") from error
 
-    def _get(self, partition: str, key: str) -> Json | None:
+    def get_item(self, partition: str, key: str) -> Json | None:
         item: Json | None = self._call("get_item", Key=_key(partition, key), ConsistentRead=True).get("Item")
         return item
+
+    def put_item(self, partition: str, key: str, item: Json, replaces: str) -> bool:
+        """False unless the stored item has the revision that it `replaces`, which is empty for no item."""
+        before = "revision = :old" if replaces else "attribute_not_exists(pk)"
+        values = {":new": item["revision"]} | ({":old": {"S": replaces}} if replaces else {})
+        # The SDK repeats a write whose answer was lost, and the first try must not count as another's write.
+        condition = {"ConditionExpression": f"{before} OR revision = :new", "ExpressionAttributeValues": values}
+        return self._call("put_item", Item=_key(partition, key) | item, **condition) is not None
 
     def _put(self, partition: str, key: str, record: Record, condition: Json) -> bool:
         item = _key(partition, key) | {
@@ -101,7 +116,7 @@ class Table:
         }
         return self._call("put_item", Item=item, **condition) is not None
 
-    def _query(self, partition: str, **more: Any) -> Iterator[Json]:
+    def query(self, partition: str, **more: Any) -> Iterator[Json]:
         more |= {"KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": {":pk": {"S": partition}}}
         while True:
             page = self._call("query", ConsistentRead=True, **more)

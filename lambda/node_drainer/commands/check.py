@@ -1,23 +1,24 @@
 """Whether the set-up works, seen from inside the function. Every failure names its remedy."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import ceil
 from typing import TypedDict
 
+from .. import hooks
 from ..action.kinds import new_record
 from ..aws import groups
 from ..aws.clients import AWS_ERRORS, is_denial
 from ..aws.groups import Members
 from ..chore import Round
-from ..clients import Clients
+from ..clients import FAILURES, Clients
 from ..events import Check
 from ..kube import nodes
 from ..kube.cluster import ClusterError, ClusterGone, path
 from ..launch import fitness
 from ..launch.health import required_once
 from ..model.node import Node, tolerates
-from . import probes
+from . import audit, probes, targets
 from .access import Finding, access, finding
 
 # Hooks take a call for each group, so a sweep checks a share, and all are seen in the alarm's period.
@@ -28,23 +29,27 @@ _NO_NODE = "If they have had time to join, their group serves another cluster or
 class Checked(TypedDict):
     ok: bool
     checks: list[Finding]
+    # What is worth a look, and does not fail the check.
+    warnings: list[audit.Caution]
 
 
 def check(clients: Clients, command: Check, function_name: str) -> Checked:
     findings = access(clients)
+    warnings: list[audit.Caution] = []
     if not command.access_only:
-        findings += _the_rest(clients, function_name, reachable=_all_ok(findings))
-    return {"ok": _all_ok(findings), "checks": findings}
+        findings += _the_rest(clients, function_name, warnings, reachable=_all_ok(findings))
+    return {"ok": _all_ok(findings), "checks": findings, "warnings": warnings}
 
 
 def _all_ok(findings: Iterable[Finding]) -> bool:
     return all(each["ok"] for each in findings)
 
 
-def _the_rest(clients: Clients, function_name: str, reachable: bool) -> list[Finding]:
+def _the_rest(clients: Clients, function_name: str, warnings: list[audit.Caution], reachable: bool) -> list[Finding]:
     installation = clients.installation
     try:
-        members = groups.members(clients.aws, installation.auto_scaling_groups)
+        described = clients.groups.describe()
+        members = groups.members_of(clients.aws, described.values())
     except AWS_ERRORS as error:
         fix = probes.DENIED if is_denial(error) else probes.ROUTE
         return [finding("groups", f"Cannot describe the groups: {error}. {fix}")]
@@ -52,10 +57,23 @@ def _the_rest(clients: Clients, function_name: str, reachable: bool) -> list[Fin
         finding(f"aws {service}", problem, "It answers, and allows each call.")
         for service, problem in probes.problems(clients, function_name, list(members)).items()
     ]
-    findings += [_group(clients, members, name) for name in installation.auto_scaling_groups]
-    if reachable:
-        findings += _every_node(clients, members)
-        findings += _daemon_sets(partial(fitness.required, clients.cluster, installation.required_daemon_sets))
+    findings += [_group(clients, members, name) for name in installation.auto_scaling_groups or members]
+    findings += _any_group(clients, members)
+    warnings += audit.of_set_up(installation, described)
+    if not reachable:
+        return findings
+    try:
+        every_node = list(nodes.scan(clients.cluster))
+    except (ClusterError, ClusterGone) as error:
+        return [*findings, finding("nodes", f"Cannot list the nodes: {error}. Run the check again.")]
+    findings += _our_nodes(clients, members, every_node)
+    findings += _daemon_sets(partial(fitness.required, clients.cluster, installation.required_daemon_sets))
+    try:
+        covered, uncovered = audit.coverage(clients, members, every_node)
+        findings.append(finding("coverage", "", covered))
+        warnings += [*uncovered, *audit.of_autoscaler(clients)]
+    except FAILURES as error:
+        warnings.append({"name": "coverage", "message": f"Cannot tell which nodes are covered: {error}"})
     return findings
 
 
@@ -74,9 +92,11 @@ class QuickCheck:
             findings.append(finding("nodes", self._why_no_node(sweep.members)))
             findings += _daemon_sets(partial(required_once, clients, sweep))
         findings += [_group(clients, sweep.members, name) for name in self._groups_due(sweep.members)]
+        findings += _any_group(clients, sweep.members)
         sweep.problems += [each["message"] for each in findings if not each["ok"]]
 
     def _groups_due(self, members: Members) -> list[str]:
+        """Found groups have a chore of their own."""
         names = self._clients.installation.auto_scaling_groups
         share = min(max(3, ceil(len(names) / SWEEPS_PER_ROUND)), len(names))
         first = int(self._clients.clock.now() // 60) * share
@@ -104,19 +124,27 @@ def _group(clients: Clients, members: Members, name: str) -> Finding:
     return finding(f"group {name}", _group_problem(clients, members, name), f"Group {name} has our hook.")
 
 
+def _any_group(clients: Clients, members: Members) -> list[Finding]:
+    return (
+        [] if members or clients.installation.auto_scaling_groups else [finding("groups", targets.none_found(clients))]
+    )
+
+
 def _group_problem(clients: Clients, members: Members, name: str) -> str:
     installation = clients.installation
     if name not in members:
-        return f"There is no group {name}. Correct auto_scaling_groups and deploy again."
+        return targets.no_such_group(name)
     try:
-        hooks = clients.aws.call("autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=name)["LifecycleHooks"]
+        present = groups.hooks_on(clients.aws, name)
     except AWS_ERRORS as error:
         return f"Cannot list the hooks of group {name}: {error}"
-    wanted = [installation.name, installation.launch_hook] if installation.launch_gate else [installation.name]
-    missing = [each for each in wanted if each not in {hook["LifecycleHookName"] for hook in hooks}]
+    wanted = [each["LifecycleHookName"] for each in hooks.wanted(installation, installation.name)]
+    missing = [each for each in wanted if each not in present]
     if not missing:
         return ""
     fix = "Deploy with enabled=false, then with enabled=true." if installation.enabled else "Deploy with enabled=true."
+    if installation.hook_keeper:
+        fix = "A new group gets it within a minute. If this stays, read the log of the hook keeper."
     return f"Group {name} lacks hook {missing[0]}, so we hear nothing of its instances. {fix}"
 
 
@@ -139,14 +167,16 @@ def _daemon_set_problem(daemon_set: fitness.DaemonSet) -> str:
     return f"DaemonSet {name} cannot start on a node that needs it. Let it tolerate {', '.join(keys)}." if keys else ""
 
 
-def _every_node(clients: Clients, members: Members) -> list[Finding]:
-    try:
-        joined = {node.instance_id: node for node in nodes.scan(clients.cluster)}
-    except (ClusterError, ClusterGone) as error:
-        return [finding("nodes", f"Cannot list the nodes: {error}. Run the check again.")]
+def _our_nodes(clients: Clients, members: Members, every_node: Sequence[Node]) -> list[Finding]:
+    joined = {node.instance_id: node for node in every_node}
     instances = groups.in_service(members)
     missing = [each for each in instances if each not in joined]
-    problem = f"{len(missing)} of {len(instances)} instances match no node: {', '.join(missing[:10])}. {_NO_NODE}"
+    serving = {name: groups.in_service({name: group}) for name, group in members.items()}
+    strangers = [
+        f"Group {name} has no node at all. " for name, ids in serving.items() if ids and joined.keys().isdisjoint(ids)
+    ]
+    problem = f"{len(missing)} of {len(instances)} instances match no node: {', '.join(missing[:10])}. "
+    problem += "".join(strangers[:10]) + _NO_NODE
     matched = finding("nodes", problem if missing else "", f"All {len(instances)} instances in service match a node.")
     sample = [joined[each] for each in instances if each in joined][:1]
     return [matched, *(_marking(clients, node) for node in sample)]

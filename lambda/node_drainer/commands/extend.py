@@ -60,5 +60,5 @@ def _longest(clients: Clients, record: Record) -> float:
     if not record.hooked:
         return MAX_DRAIN_TIMEOUT
     hooks = clients.aws.call("autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=record.group)
-    ours = [hook for hook in hooks["LifecycleHooks"] if hook["LifecycleHookName"] == clients.installation.name]
+    ours = [hook for hook in hooks["LifecycleHooks"] if hook["LifecycleHookName"] == clients.installation.hook]
     return float(min([MAX_DRAIN_TIMEOUT, *(hook["GlobalTimeout"] - SLACK_SECONDS for hook in ours)]))

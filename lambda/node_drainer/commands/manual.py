@@ -79,7 +79,7 @@ def complete(clients: Clients, command: Targeted) -> Result:
 
 def outgoing(clients: Clients, command: Outgoing) -> Results:
     """Steer evicted pods away from nodes that are about to go too, so that each pod moves once."""
-    ours = {instance.id for instance in targets.members(clients, command.group)}
+    ours = {instance.id for instance in targets.members(clients, command.group)[command.group]}
     results = []
     for node in [node for node in nodes.scan(clients.cluster) if node.instance_id in ours]:
         wanted = node.instance_id in command.instance_ids

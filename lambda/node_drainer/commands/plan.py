@@ -18,7 +18,7 @@ from ..model.wire import fitting
 from . import preview, targets
 from .census import Census, Listed, list_nodes
 from .outlook import Outlook, Outlooks
-from .problems import ProblemEntry, Problems, correction
+from .problems import Problem, ProblemEntry, Problems, correction, entry_of
 
 # Lambda answers with 6 MB at most. These two leave room for the summaries of 5,000 nodes.
 PROBLEM_BYTES = 2_000_000
@@ -66,11 +66,15 @@ def _plan(wiring: Wiring, command: Plan) -> OnePlan | ManyPlans:
         node = targets.node(wiring, command, instance)
         summary, [only] = _read_and_judge(wiring, command, list_nodes(wiring.cluster), [instance], {instance.id: node})
         return {**summary, **only}
-    instances = [each for each in targets.members(wiring, command.group) if each.state != "Warmed:Stopped"]
+    members = targets.members(wiring, command.group)
+    instances = [each for group in members.values() for each in group if each.state != "Warmed:Stopped"]
     ours = {instance.id for instance in instances}
     listed = list_nodes(wiring.cluster)
     joined = {each.node.instance_id: each.node for each in listed if each.node.instance_id in ours}
     summary, results = _read_and_judge(wiring, command, listed, instances, joined)
+    for name in () if command.group else wiring.installation.auto_scaling_groups:
+        if name not in members:
+            summary["problems"].append(entry_of(Problem("no-group", f"Group {name}", targets.no_such_group(name))))
     return {**summary, "results": results}
 
 

@@ -12,6 +12,7 @@ from ..aws.clients import error_code, is_denial
 from ..clients import Clients
 from ..clock import persist
 from ..model.wire import Json
+from ..settings import Installation
 
 ROUTE = "In a VPC, the function needs a NAT route or an endpoint for it: see docs/private-clusters.md."
 DENIED = "Look for a permissions boundary, a service control policy or an endpoint policy that forbids it."
@@ -29,8 +30,9 @@ def problems(clients: Clients, function_name: str, groups: Sequence[str]) -> dic
     table = {"TableName": clients.installation.table}
     never = table | {"ConditionExpression": "attribute_exists(pk)"}
     query = table | {"KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": {":pk": _KEY["pk"]}}
+    functions = filter(None, (function_name, clients.installation.hook_keeper))
     probes: dict[str, list[Probe]] = {
-        "autoscaling": list(_auto_scaling(clients.installation.name, groups)),
+        "autoscaling": list(_auto_scaling(clients.installation, groups)),
         "dynamodb": [
             ("get_item", table | {"Key": _KEY}),
             ("query", query),
@@ -40,18 +42,19 @@ def problems(clients: Clients, function_name: str, groups: Sequence[str]) -> dic
         "ec2": [("describe_instances", {"MaxResults": 5})],
         # EventBridge refuses an entry that has no detail, so nothing is published.
         "events": [("put_events", {"Entries": [{"Source": "node-drainer"}]})],
-        "lambda": [("invoke", {"FunctionName": function_name, "InvocationType": "DryRun"})],
+        "lambda": [("invoke", {"FunctionName": name, "InvocationType": "DryRun"}) for name in functions],
     }
     return {service: _first_problem(clients, service, each) for service, each in probes.items()}
 
 
-def _auto_scaling(hook: str, groups: Sequence[str]) -> Iterator[Probe]:
+def _auto_scaling(installation: Installation, groups: Sequence[str]) -> Iterator[Probe]:
     yield "describe_auto_scaling_instances", {"MaxRecords": 1}
     for group in groups[:1]:
         yield "describe_scaling_activities", {"AutoScalingGroupName": group, "MaxRecords": 1}
         yield "describe_warm_pool", {"AutoScalingGroupName": group, "MaxRecords": 1}
-    for group in groups:  # These two rights are granted group by group.
-        action = {"AutoScalingGroupName": group, "LifecycleHookName": hook, "LifecycleActionToken": _TOKEN}
+    # These rights are granted group by group, or else by tags that all found groups share.
+    for group in groups if installation.auto_scaling_groups else groups[:1]:
+        action = {"AutoScalingGroupName": group, "LifecycleHookName": installation.hook, "LifecycleActionToken": _TOKEN}
         yield "record_lifecycle_action_heartbeat", action
         yield "complete_lifecycle_action", action | {"LifecycleActionResult": "CONTINUE"}
 

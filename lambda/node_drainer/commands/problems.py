@@ -36,6 +36,18 @@ class ProblemEntry(TypedDict):
     pod_count: int
 
 
+def entry_of(problem: Problem) -> ProblemEntry:
+    return {
+        "severity": "blocker" if problem.blocks else "warning",
+        "reason": str(problem.reason),
+        "subject": problem.subject,
+        "message": problem.message,
+        "routine": problem.routine,
+        "pods": [],
+        "pod_count": 0,
+    }
+
+
 class Problems:
     def __init__(self, standings: Mapping[str, Standing], drain_timeout: int, scale_in: bool) -> None:
         self._standings = standings
@@ -70,15 +82,7 @@ class Problems:
         detail = problem.message if problem.reason in PER_MESSAGE else ""
         key = problem.reason, problem.subject, problem.blocks, detail
         if key not in self._found:
-            self._found[key] = {
-                "severity": "blocker" if problem.blocks else "warning",
-                "reason": str(problem.reason),
-                "subject": problem.subject,
-                "message": problem.message,
-                "routine": problem.routine,
-                "pods": [],
-                "pod_count": 0,
-            }
+            self._found[key] = entry_of(problem)
         return self._found[key]
 
     def _count(self, problem: Problem, pod: str) -> None:

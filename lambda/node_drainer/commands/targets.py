@@ -3,13 +3,14 @@
 from contextlib import suppress
 
 from ..aws import groups
-from ..aws.groups import Instance
+from ..aws.groups import Instance, Members
 from ..aws.table import TableError
 from ..clients import Clients
 from ..events import Targeted
 from ..kube import nodes
 from ..model.node import Node
 from ..model.result import Outcome
+from ..settings import not_our_group
 
 
 class Refused(Exception):
@@ -23,9 +24,8 @@ class Refused(Exception):
 def instance(clients: Clients, command: Targeted) -> Instance:
     instance_id = command.instance_id or _instance_of(clients, command.node or "")
     found = groups.instance(clients.aws, instance_id) if instance_id else None
-    ours = clients.installation.auto_scaling_groups
-    if found is None or found.group not in ours:
-        raise Refused(Outcome.IGNORED, f"{command.node or instance_id} is in none of our groups: {', '.join(ours)}.")
+    if found is None or not clients.groups.covers(found.group):
+        raise Refused(Outcome.IGNORED, f"{command.node or instance_id} is in none of our groups: {clients.groups}.")
     return found
 
 
@@ -47,11 +47,20 @@ def node(clients: Clients, command: Targeted, of: Instance) -> Node:
     raise Refused(Outcome.NODE_NOT_FOUND, f"No node has the id of instance {of.id}. It may not have joined yet.")
 
 
-def members(clients: Clients, group: str | None) -> list[Instance]:
-    ours = clients.installation.auto_scaling_groups
-    if group and group not in ours:
-        raise Refused(Outcome.IGNORED, f"{group} is none of our groups: {', '.join(ours)}.")
-    found = groups.members(clients.aws, [group] if group else ours)
-    if missing := [name for name in ([group] if group else ours) if name not in found]:
-        raise Refused(Outcome.FAILED, f"There is no group {missing[0]}. Correct auto_scaling_groups and deploy again.")
-    return [each for instances in found.values() for each in instances]
+def members(clients: Clients, group: str | None) -> Members:
+    """Of that group, or of all of ours that exist."""
+    if found := clients.groups.members(*filter(None, [group])):
+        return found
+    named = clients.installation.auto_scaling_groups
+    if group and group not in named:
+        ours = named or tuple(clients.groups.describe())
+        raise Refused(Outcome.IGNORED, not_our_group(group, ours))
+    raise Refused(Outcome.FAILED, no_such_group(group or named[0]) if named else none_found(clients))
+
+
+def no_such_group(name: str) -> str:
+    return f"There is no group {name}. Correct auto_scaling_groups and deploy again."
+
+
+def none_found(clients: Clients) -> str:
+    return f"No group was found among {clients.groups}. Tag your groups, or change group_tags or skip_groups."

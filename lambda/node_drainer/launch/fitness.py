@@ -1,11 +1,11 @@
 """Whether a node is fit for work: Ready, with a ready pod of each required DaemonSet that belongs on it."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..kube.cluster import Cluster, path
-from ..model.mark import TAINT
-from ..model.node import Node, tolerates
+from ..model.node import Node, Taint, tolerates
 from ..model.pod import Pod
 from ..model.selector import Requirement, Selector
 from ..model.wire import Json
@@ -13,7 +13,17 @@ from ..model.wire import Json
 STARTUP = {"key": "startup-taint.cluster-autoscaler.kubernetes.io/node-drainer", "effect": "NoSchedule"}
 UNHEALTHY = {"key": "node-drainer/unhealthy", "effect": "NoSchedule"}
 # Taints that pass by themselves. They delay a DaemonSet's pod, and do not mean that it belongs elsewhere.
-_PASSING = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", UNHEALTHY["key"], TAINT["key"])
+_PASSING = re.compile(
+    r"(node\.kubernetes\.io|node\.cloudprovider\.kubernetes\.io|node-drainer|readiness\.k8s\.io)/.*"
+    # Other tools' startup taints: those of CSI drivers, Cilium and Istio, and any that cluster-autoscaler is told of.
+    r"|.*/(agent-)?not-ready|(startup|ignore|status)-taint\.cluster-autoscaler\.kubernetes\.io/.*"
+)
+
+
+def _lasts(taint: Taint) -> bool:
+    """Our own startup taint does, since it goes only once the required DaemonSets have started under it."""
+    passes = _PASSING.fullmatch(taint["key"]) and taint["key"] != STARTUP["key"]
+    return taint["effect"] != "PreferNoSchedule" and not passes
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,7 @@ class DaemonSet:
         if self.template is None:
             return True
         spec = self.template["spec"]
-        lasting = [t for t in node.taints if t["effect"] != "PreferNoSchedule" and not t["key"].startswith(_PASSING)]
+        lasting = filter(_lasts, node.taints)
         affinity = spec.get("affinity", {}).get("nodeAffinity", {})
         terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms")
         return (

@@ -49,6 +49,13 @@ class Group:
     retain_on_abandon: bool = False
     warm_pool: bool = False
     desired: int = 0
+    max_size: int = 1000
+    tags: dict[str, str] = field(default_factory=dict)
+    suspended: set[str] = field(default_factory=set)
+    # What DescribeAutoScalingGroups gives back, and nothing here acts on, such as TargetGroupARNs.
+    inert: Json = field(default_factory=dict)
+    # A group that is made again under the same name gets a new one.
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
     # What its new instances get.
     zones: tuple[str, ...] = ZONES[:1]
     size: Size = ROOMY
@@ -61,7 +68,7 @@ class Group:
 
     @property
     def arn(self) -> str:
-        return arn("autoscaling", f"autoScalingGroup:{uuid.UUID(int=1)}:autoScalingGroupName/{self.name}")
+        return arn("autoscaling", f"autoScalingGroup:{self.id}:autoScalingGroupName/{self.name}")
 
 
 @dataclass
@@ -98,7 +105,7 @@ class Action:
     token: str = field(default_factory=lambda: str(uuid.uuid4()))
     ended: float | None = None
     result: str | None = None
-    # "call", "expiry", "hook deletion" or "another hook".
+    # "call", "expiry", "hook deletion", "group deletion" or "another hook".
     ended_by: str | None = None
 
     @property
@@ -199,6 +206,31 @@ class Fleet:
                 instance.group.desired = max(instance.group.desired - 1, 0)
             self._begin(instance, TERMINATING, origin, destination)
 
+    def scale(self, name: str, desired: int) -> None:
+        """A scale-in takes the oldest instances."""
+        with self.lock:
+            group = self.group(name)
+            if not 0 <= desired <= group.max_size:
+                raise AwsError("ValidationError", f"Desired capacity:{desired} must be within the group's sizes")
+            count = sum(each.counts for each in self.members(name))
+            for _ in range(0 if "Launch" in group.suspended else desired - count):
+                self.launch(name)
+            extra = 0 if "Terminate" in group.suspended else max(count - desired, 0)
+            for instance in self.members(name, "InService")[:extra]:
+                self.terminate(instance)
+            group.desired = desired
+
+    def delete_group(self, name: str, force: bool) -> None:
+        with self.lock:
+            members = self.members(self.group(name).name)
+            if members and not force:
+                raise AwsError("ResourceInUse", "You cannot delete an AutoScalingGroup while there are instances in it")
+            for instance in members:  # No hook holds these.
+                for action in self.open_actions(instance):
+                    action.ended, action.ended_by = self.clock.now(), "group deletion"
+                self._proceed(instance, TERMINATING, EC2, "CONTINUE")
+            del self.groups[name]
+
     def _create(self, group: Group, node: str | None, machine: Json) -> Instance:
         number = next(self._addresses)
         instance_id = f"i-{secrets.token_hex(9)[:17]}"
@@ -289,7 +321,10 @@ class Fleet:
     def put_hook(self, group: str, hook: Hook) -> None:
         if not 30 <= hook.heartbeat <= 7200:
             raise AwsError("ValidationError", "HeartbeatTimeout must be from 30 to 7200")
-        self.group(group).hooks[hook.name] = hook
+        hooks = self.group(group).hooks
+        if hook.name not in hooks and len(hooks) >= 50:
+            raise AwsError("LimitExceeded", "You may only have 50 lifecycle hooks for each Auto Scaling group")
+        hooks[hook.name] = hook
 
     def delete_hook(self, group: str, name: str) -> None:
         with self.lock:

@@ -1,11 +1,11 @@
-"""The Auto Scaling and EC2 operations on the fleet. Methods and arguments have AWS's names."""
+"""The Auto Scaling and EC2 operations on instances. Methods and arguments have AWS's names."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 from ..cluster.kube import Json
-from .fleet import Fleet, Instance
+from .fleet import Fleet
+from .groups_api import GroupOperations, member, page
 from .iam import AwsError
 from .refresh import Refreshes
 
@@ -14,29 +14,10 @@ def moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-def page(key: str, items: Sequence[Any], size: int, token: str) -> Json:
-    start = int(token or 0)
-    return {
-        key: items[start : start + size],
-        "NextToken": str(start + size) if start + size < len(items) else None,
-    }
-
-
-def _member(instance: Instance) -> Json:
-    return {
-        "InstanceId": instance.id,
-        "AutoScalingGroupName": instance.group.name,
-        "LifecycleState": instance.state,
-        "AvailabilityZone": instance.machine.zone,
-        "InstanceType": instance.machine.size.instance_type,
-        "HealthStatus": "Healthy",
-        "ProtectedFromScaleIn": False,
-    }
-
-
-class AutoScaling:
+class AutoScaling(GroupOperations):
     def __init__(self, fleet: Fleet, refreshes: Refreshes) -> None:
-        self._fleet, self._refreshes = fleet, refreshes
+        super().__init__(fleet)
+        self._refreshes = refreshes
 
     def start_instance_refresh(self, AutoScalingGroupName: str, Preferences: Json) -> Json:
         return {"InstanceRefreshId": self._refreshes.start(AutoScalingGroupName, Preferences).id}
@@ -60,31 +41,9 @@ class AutoScaling:
         ]
         return {"InstanceRefreshes": described[:MaxRecords]}
 
-    def describe_auto_scaling_groups(
-        self, AutoScalingGroupNames: Sequence[str] = (), MaxRecords: int = 50, NextToken: str = ""
-    ) -> Json:
-        if len(AutoScalingGroupNames) > MaxRecords:
-            raise AwsError("ValidationError", "The number of group names that may be passed in is limited")
-        described = []
-        for name in AutoScalingGroupNames or list(self._fleet.groups):
-            if group := self._fleet.groups.get(name):
-                # Instances of the warm pool only show in DescribeWarmPool.
-                members = [each for each in self._fleet.members(name) if not each.state.startswith("Warmed")]
-                described.append(
-                    {
-                        "AutoScalingGroupName": name,
-                        "AutoScalingGroupARN": group.arn,
-                        "DesiredCapacity": group.desired,
-                        "AvailabilityZones": list(group.zones),
-                        "Instances": [_member(each) for each in members],
-                        "WarmPoolConfiguration": {"MinSize": 0} if group.warm_pool else None,
-                    }
-                )
-        return page("AutoScalingGroups", described, MaxRecords, NextToken)
-
     def describe_warm_pool(self, AutoScalingGroupName: str, MaxRecords: int = 50, NextToken: str = "") -> Json:
         pool = [each for each in self._fleet.members(AutoScalingGroupName) if each.state.startswith("Warmed")]
-        return page("Instances", [_member(each) for each in pool], MaxRecords, NextToken)
+        return page("Instances", [member(each) for each in pool], MaxRecords, NextToken)
 
     def describe_auto_scaling_instances(
         self, InstanceIds: Sequence[str] = (), MaxRecords: int = 50, NextToken: str = ""
@@ -92,22 +51,8 @@ class AutoScaling:
         if len(InstanceIds) > 50:
             raise AwsError("ValidationError", "The number of instance ids that may be passed in is limited to 50")
         found = [self._fleet.instances.get(each) for each in InstanceIds or list(self._fleet.instances)]
-        members = [_member(each) for each in found if each and each.state != "Terminated"]
+        members = [member(each) for each in found if each and each.state != "Terminated"]
         return page("AutoScalingInstances", members, MaxRecords, NextToken)
-
-    def describe_lifecycle_hooks(self, AutoScalingGroupName: str) -> Json:
-        hooks = [
-            {
-                "LifecycleHookName": hook.name,
-                "AutoScalingGroupName": AutoScalingGroupName,
-                "LifecycleTransition": hook.transition,
-                "HeartbeatTimeout": hook.heartbeat,
-                "GlobalTimeout": hook.limit,
-                "DefaultResult": hook.default,
-            }
-            for hook in self._fleet.group(AutoScalingGroupName).hooks.values()
-        ]
-        return {"LifecycleHooks": hooks}
 
     def describe_scaling_activities(
         self, AutoScalingGroupName: str, MaxRecords: int = 100, NextToken: str = ""

@@ -26,12 +26,10 @@ from werkzeug.wrappers import Response
 
 from ..cluster.kube import Json
 from .fleet import Group
-from .iam import AwsError, Iam, arn
+from .iam import AwsError, Iam, Role, arn
 
 # The parameter that names the resource of an action, for those that IAM can scope.
 RESOURCES: dict[str, Callable[[Json], str]] = {
-    "autoscaling:CompleteLifecycleAction": lambda p: Group(p["AutoScalingGroupName"]).arn,
-    "autoscaling:RecordLifecycleActionHeartbeat": lambda p: Group(p["AutoScalingGroupName"]).arn,
     "dynamodb": lambda p: arn("dynamodb", f"table/{p.get('TableName')}"),
     "eks": lambda p: arn("eks", f"cluster/{p.get('name')}"),
     "events": lambda p: arn("events", f"event-bus/{p['Entries'][0].get('EventBusName', 'default')}"),
@@ -58,6 +56,8 @@ class Gateway:
         self._table_lock = Lock()  # moto's conditional writes are not atomic.
         # Services that the sandbox answers itself: objects with a method for each operation.
         self.services: dict[str, Any] = {}
+        # By name, for the ARN and the tags that a policy is held against.
+        self.groups: Callable[[str], Group | None] = lambda _: None
         # Paths that are not AWS APIs, by their first segment.
         self.routes: dict[str, Callable[[list[str], bytes], tuple[bytes, dict[str, str]]]] = {}
         # Sees each call before it is served, and may raise AwsError.
@@ -91,9 +91,7 @@ class Gateway:
         role = self._iam.by_key(key)
         if key == "EXPIRED":
             raise AwsError("ExpiredToken", "The security token included in the request is expired", 403)
-        if service not in (*self.services, "dynamodb"):
-            if role:
-                raise AwsError("AccessDenied", f"the sandbox cannot check {service} against IAM", 403)
+        if service not in (*self.services, "dynamodb") and not role:
             return None
         body = MotoRequest(environ).get_data()
         request = MotoRequest(environ | {"wsgi.input": io.BytesIO(body)})
@@ -110,22 +108,36 @@ class Gateway:
         action = f"{service}:{'InvokeFunction' if operation.name == 'Invoke' else operation.name}"
         call = Call(role.name if role else "", action, parameters)
         self.calls.append(call)
-        resource = (RESOURCES.get(action) or RESOURCES.get(service) or (lambda _: "*"))(parameters)
-        if role and not role.allows(action, resource):
-            self.denied.append(call)
-            raise AwsError("AccessDenied", f"{role.arn} is not authorized to perform: {action} on {resource}", 403)
+        if role:
+            self._authorize(role, call)
         self.fault(call)
-        if service == "dynamodb":
+        if service not in self.services:
             return None
         if operation.name == "Invoke":
             return self._invoke(parameters["FunctionName"], request.headers.get("X-Amz-Invocation-Type"), body)
         try:
             method = getattr(self.services[service], xform_name(operation.name))
             inspect.signature(method).bind(**parameters)
-        except (AttributeError, TypeError) as error:
+        except AttributeError:
+            raise AwsError("NotImplemented", f"the sandbox does not model {action}") from None
+        except TypeError as error:
             raise AwsError("NotImplemented", f"the sandbox does not model this use of {action}: {error}") from None
         answer = get_serializer_class(service, protocol)(operation_model=operation).serialize(method(**parameters))
         return Response(answer["body"], answer["status_code"], dict(answer["headers"]))
+
+    def _authorize(self, role: Role, call: Call) -> None:
+        service, _, operation = call.action.partition(":")
+        resource = RESOURCES.get(service, lambda _: "*")(call.parameters)
+        tags = None
+        if service == "autoscaling" and not operation.startswith("Describe"):
+            name = call.parameters.get("AutoScalingGroupName", "")
+            group = self.groups(name) or Group(name)
+            resource, tags = group.arn, group.tags
+        listing = call.action == "cloudformation:DescribeStacks" and "StackName" not in call.parameters
+        for action in [call.action, "cloudformation:ListStacks"] if listing else [call.action]:
+            if not role.allows(action, resource, tags):
+                self.denied.append(call)
+                raise AwsError("AccessDenied", f"{role.arn} is not authorized to perform: {action} on {resource}", 403)
 
     def _invoke(self, name: str, kind: str | None, payload: bytes) -> Response:
         functions = self.services["lambda"]

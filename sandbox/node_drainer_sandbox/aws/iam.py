@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +31,18 @@ def _matches(patterns: Any, value: str) -> bool:
     return any(re.fullmatch(each, value) for each in expressions)
 
 
+def _holds(condition: Json, tags: Mapping[str, str]) -> bool:
+    results = []
+    for operator, tests in condition.items():
+        for key, wanted in tests.items():
+            kind, _, tag = key.partition("/")
+            if operator not in ("Null", "StringEquals") or kind not in ("aws:ResourceTag", "autoscaling:ResourceTag"):
+                raise AwsError("NotImplemented", f"the sandbox cannot evaluate {operator} on {key} in a policy", 501)
+            absent = "false" if tag in tags else "true"
+            results.append((absent if operator == "Null" else tags.get(tag)) in listed(wanted))
+    return all(results)
+
+
 @dataclass
 class Role:
     name: str
@@ -41,12 +54,14 @@ class Role:
     def arn(self) -> str:
         return arn("iam", f"role/{self.name}")
 
-    def allows(self, action: str, resource: str) -> bool:
+    def allows(self, action: str, resource: str, tags: Mapping[str, str] | None = None) -> bool:
+        """`tags` are the resource's."""
         effects = set()
         for statement in (each for policy in self.policies.values() for each in listed(policy["Statement"])):
-            if unknown := set(statement) - {"Sid", "Effect", "Action", "Resource"}:
+            if unknown := set(statement) - {"Sid", "Effect", "Action", "Resource", "Condition"}:
                 raise AwsError("NotImplemented", f"the sandbox cannot evaluate {unknown} in a policy", 501)
-            if _matches(statement["Action"], action) and _matches(statement["Resource"], resource):
+            named = _matches(statement["Action"], action) and _matches(statement["Resource"], resource)
+            if named and _holds(statement.get("Condition", {}), tags or {}):
                 effects.add(statement["Effect"])
         return effects == {"Allow"}
 

@@ -1,0 +1,111 @@
+"""The warnings of `check`: what lies outside our set-up, and still decides whether pods die cleanly."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import TypedDict
+
+from ..aws import groups
+from ..aws.coverage import Described, why_not_ours
+from ..aws.groups import Members
+from ..clients import Clients
+from ..kube.cluster import path
+from ..launch.fitness import UNHEALTHY
+from ..model.node import Node
+from ..settings import Installation
+
+EXAMPLES = 10
+COMPUTE_TYPES = {"fargate": "on Fargate", "auto": "of Auto Mode", "hybrid": "hybrid"}
+# As its Helm chart and its sample manifests label it.
+AUTOSCALER_PODS = ("app.kubernetes.io/name in (aws-cluster-autoscaler,cluster-autoscaler)", "app=cluster-autoscaler")
+
+
+class Caution(TypedDict):
+    name: str
+    message: str
+
+
+def _some(names: Collection[str]) -> str:
+    more = f" and {len(names) - EXAMPLES} more" if len(names) > EXAMPLES else ""
+    return ", ".join(sorted(names)[:EXAMPLES]) + more
+
+
+def of_set_up(installation: Installation, described: Described) -> Iterator[Caution]:
+    if not installation.alarm_topic_arn:
+        yield {"name": "alarms", "message": "The alarms notify nobody. Set alarm_topic_arn, and deploy again."}
+    hasty = [
+        name
+        for name, group in described.items()
+        if group.get("InstanceMaintenancePolicy", {}).get("MinHealthyPercentage", 0) < 100
+    ]
+    if hasty:
+        yield {
+            "name": "launch first",
+            "message": f"These groups may terminate an instance before they launch its replacement: {_some(hasty)}. "
+            "Give them an instance maintenance policy with a minimum of 100% healthy.",
+        }
+    for name, group in described.items():
+        # cluster-autoscaler's own advice is to suspend AZRebalance.
+        suspended = {each["ProcessName"] for each in group.get("SuspendedProcesses", ())} - {"AZRebalance"}
+        if suspended:
+            yield {
+                "name": f"suspended {name}",
+                "message": f"Group {name} has suspended {_some(suspended)}, so it may not replace its instances. "
+                "`aws autoscaling resume-processes` undoes that.",
+            }
+        if any(group.get(key) for key in ("LoadBalancerNames", "TargetGroupARNs", "TrafficSources")):
+            yield {
+                "name": f"load balancers {name}",
+                "message": f"Group {name} has load balancers attached. They drain an instance before our hook "
+                "fires, so their deregistration delay comes before each drain. Keep it short.",
+            }
+
+
+def _other_kind(node: Node) -> str:
+    """Nodes that something else drains, and that no group holds."""
+    kind = COMPUTE_TYPES.get(node.labels.get("eks.amazonaws.com/compute-type", ""), "")
+    return kind or ("of Karpenter" if "karpenter.sh/nodepool" in node.labels else "")
+
+
+def coverage(clients: Clients, members: Members, nodes: Sequence[Node]) -> tuple[str, list[Caution]]:
+    """A sentence that counts the nodes, and a warning for each group of the cluster that is not ours."""
+    ours = {each.id for group in members.values() for each in group}
+    rest = [node for node in nodes if node.instance_id not in ours]
+    unknown = [node.instance_id for node in rest if not _other_kind(node) and node.instance_id.startswith("i-")]
+    homes = {each.id: each.group for each in groups.instances(clients.aws, unknown)}
+    kinds: Counter[str] = Counter()
+    uncovered: dict[str, list[str]] = defaultdict(list)
+    for node in rest:
+        home = homes.get(node.instance_id)
+        kinds[_other_kind(node) or ("in other groups" if home else "in no group")] += 1
+        if home:
+            uncovered[home].append(node.name)
+    others = ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))
+    sentence = f"Our groups hold {len(nodes) - len(rest)} of the cluster's {len(nodes)} nodes."
+    return sentence + (f" The others: {others}." if others else ""), list(_other_groups(clients, uncovered))
+
+
+def _other_groups(clients: Clients, nodes: dict[str, list[str]]) -> Iterator[Caution]:
+    installation = clients.installation
+    found = list(groups.describe(clients.aws, list(nodes)))
+    if installation.auto_scaling_groups:  # A group with no node yet shows only by its tag.
+        found += groups.tagged(clients.aws, installation.wanted_tags)
+    for name, group in sorted({group["AutoScalingGroupName"]: group for group in found}.items()):
+        if why := why_not_ours(installation, group):
+            which = f"its nodes ({_some(nodes[name])})" if name in nodes else "the nodes that it launches"
+            yield {
+                "name": f"uncovered {name}",
+                "message": f"Group {name} is not ours, so we do not drain {which}. {why}",
+            }
+
+
+def of_autoscaler(clients: Clients) -> Iterator[Caution]:
+    if not clients.installation.required_daemon_sets:
+        return
+    flag = f"--status-taint={UNHEALTHY['key']}"
+    pods = [pod for labels in AUTOSCALER_PODS for pod in clients.cluster.each(path("pods"), labelSelector=labels)]
+    if any(UNHEALTHY["key"] not in str(pod["spec"]["containers"]) for pod in pods):
+        yield {
+            "name": "cluster-autoscaler",
+            "message": f"cluster-autoscaler may take a node with the taint {UNHEALTHY['key']} as its model of new "
+            f"nodes, and then stop scaling up. Start it with {flag}.",
+        }

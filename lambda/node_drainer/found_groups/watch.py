@@ -1,0 +1,40 @@
+"""The sweep's part: see whether any group needs hooks put on or taken off, and call the keeper if so."""
+
+import json
+
+from .. import hooks
+from ..aws import groups
+from ..chore import Round
+from ..clients import Clients
+from . import ledger
+
+# A hook that someone changed or deleted shows only when its group is asked, so each sweep asks a few.
+SAMPLED = 3
+
+
+class HookWatch:
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        self._shelf = ledger.shelf(clients.table)
+
+    def run(self, sweep: Round) -> None:
+        clients = self._clients
+        known = self._shelf.get(ledger.KEY) or ledger.Ledger()
+        sweep.problems += known.problems.values()
+        unhooked = known.unhooked(sweep.groups)
+        suspects = [name for name in self._sample(sorted(sweep.groups.keys() - unhooked)) if not self._is_hooked(name)]
+        if suspects or unhooked or known.departed(sweep.groups):
+            keeper, event = clients.installation.hook_keeper, json.dumps({"suspects": suspects})
+            clients.aws.call("lambda", "invoke", FunctionName=keeper, InvocationType="Event", Payload=event)
+        # A keeper that cannot run leaves no problem in the ledger, so this one stands until its work is done.
+        if missing := [name for name in [*unhooked, *suspects] if name not in known.problems]:
+            sweep.problems.append(f"Group {missing[0]} lacks our hooks. The hook keeper was asked to put them on.")
+
+    def _sample(self, names: list[str]) -> set[str]:
+        first = int(self._clients.clock.now() // 60) * SAMPLED
+        return {names[(first + step) % len(names)] for step in range(SAMPLED) if names}
+
+    def _is_hooked(self, name: str) -> bool:
+        installation = self._clients.installation
+        present = groups.hooks_on(self._clients.aws, name)
+        return not hooks.lacking(hooks.wanted(installation, installation.name), present)

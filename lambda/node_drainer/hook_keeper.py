@@ -1,0 +1,29 @@
+"""The entry point of the function that keeps our hooks on the groups that are found by tag.
+
+CloudFormation and the sweep call it. What it puts and deletes comes from its own settings, never from its event.
+"""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from . import custom_resource
+from .aws.clients import Aws
+from .clients import Clients
+from .clock import Clock
+from .found_groups.keeper import Busy, Keeper
+from .model.wire import Json
+from .settings import Installation
+
+
+def handler(event: Json, context: Any) -> None:
+    def keeper() -> Keeper:
+        return Keeper(Clients(Installation.from_environment(os.environ), Aws(), Clock()))
+
+    if "RequestType" not in event:
+        with suppress(Busy):  # The next sweep asks again.
+            keeper().catch_up(event.get("suspects", ()))
+    elif event["RequestType"] == "Delete":
+        custom_resource.answer(event, "hooks", lambda: keeper().uninstall())
+    else:
+        custom_resource.answer(event, "hooks", lambda: keeper().install())
