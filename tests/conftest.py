@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from manual import documented_policy
 from node_drainer_cdk import cache
 from node_drainer_cli.main import main
 
@@ -122,6 +123,15 @@ def complete(install):
     return install("complete", on_timeout="force", keep_available=True, **gate)
 
 
+@pytest.fixture(scope="session")
+def found(box, install):
+    """An installation that finds its groups by tag. One is there from the start."""
+    from world import CLUSTER_TAG
+
+    box.add_group("found", tags=dict(CLUSTER_TAG))
+    return install("found", auto_scaling_groups=None, skip_groups="skip-*")
+
+
 @pytest.fixture
 def world_of(box):
     from world import World
@@ -152,16 +162,23 @@ def full(world_of, complete):
 
 @pytest.fixture
 def cli(box, capsys, monkeypatch):
-    """Run node-drainer in this process, and return its exit code, output and errors."""
+    """Run node-drainer in this process, and return its exit code, output and errors.
+
+    It has only the rights that the manual lists for the command.
+    """
+    from node_drainer_sandbox.aws.iam import Role
     from node_drainer_sandbox.sandbox import STACK
 
-    for name, value in box.variables().items():
+    operator = Role("operator")
+    monkeypatch.setitem(box.iam.roles, operator.name, operator)
+    for name, value in (box.variables() | {"AWS_ACCESS_KEY_ID": operator.key}).items():
         monkeypatch.setenv(name, value)
 
     def run(*arguments, stack=STACK):
+        operator.policies = {"documented": documented_policy(arguments)}
         capsys.readouterr()
         with pytest.raises(SystemExit) as ended:
-            main(["--stack", stack, *arguments])
+            main([*(["--stack", stack] if stack else []), *arguments])
         return ended.value.code, *capsys.readouterr()
 
     return run

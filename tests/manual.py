@@ -17,3 +17,13 @@ def rows(page, heading):
 
 def codes(text):
     return re.findall(r"`([^`]+)`", text)
+
+
+def documented_policy(arguments):
+    """What docs/permissions.md says that this command line needs."""
+    actions = []
+    for commands, needs in rows("permissions.md", "The command line"):
+        named = any(set(each.split()) <= set(arguments) for each in codes(commands))
+        if named != commands.startswith("All"):
+            actions += codes(needs)
+    return {"Statement": [{"Effect": "Allow", "Action": actions, "Resource": "*"}]}

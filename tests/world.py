@@ -30,6 +30,7 @@ from node_drainer_sandbox.processes import free_ports, until
 
 ROOT = Path(__file__).parent.parent
 TAINT = "node-drainer/terminating"
+CLUSTER_TAG = {"kubernetes.io/cluster/sandbox": "owned"}
 _numbers = itertools.count()
 _sessions = {}
 
@@ -105,14 +106,14 @@ def states(result):
 class World:
     def __init__(self, box, deployed):
         self.box, self.kube, self.fleet, self.deployed = box, box.kube, box.fleet, deployed
-        self.group = deployed.settings["auto_scaling_groups"][0]
+        self.group = deployed.settings.get("auto_scaling_groups", ["found"])[0]
         self.name = deployed.settings["name"]
         self.namespace = f"test-{next(_numbers)}"
         self.kube.create({"kind": "Namespace", "metadata": {"name": self.namespace}})
         self.clock = JumpingClock(box.clock)
         # Most tests have nowhere for their pods to go. Those about these two waits turn them on.
         self.overrides = {"replacement_wait": "0s", "recovery_timeout": "0s"}
-        self._runtime, self._redeployed = None, False
+        self._runtime, self._redeployed, self._closed = None, False, False
         self._clocks = [self.clock]
         self._invocations, self._drains = [], []
         self._pool = ThreadPoolExecutor(8)
@@ -379,7 +380,9 @@ class World:
         self._audit, self._calls = self.box.control_plane.audit_position(), len(self.box.gateway.calls)
 
     def close(self):
-        box = self.box
+        if self._closed:
+            return
+        self._closed, box = True, self.box
         box.bus.delivering = False
         for clock in self._clocks:
             clock.killed = True

@@ -55,6 +55,16 @@ def test_a_node_is_admitted_once_it_and_its_daemon_sets_are_ready(world, monkeyp
     assert (instance.state, world.taints(instance)) == ("InService", {"theirs"})
 
 
+@pytest.mark.parametrize(
+    "key",
+    ["efs.csi.aws.com/agent-not-ready", "cni.istio.io/not-ready", "startup-taint.cluster-autoscaler.kubernetes.io/gpu"],
+)
+def test_another_tools_startup_taint_does_not_excuse_a_daemon_set(world, monkeypatch, key):
+    monkeypatch.setattr(world.fleet.groups[world.group], "taints", (STARTUP, {"key": key, "effect": "NoSchedule"}))
+    world.workload("DaemonSet", "cni", tolerations=[{"key": STARTUP["key"], "operator": "Exists"}])
+    assert "cni has no ready pod on it" in world.handle(launch(world)[1], seconds=60)["message"]
+
+
 def requiring(expression):
     terms = {"nodeSelectorTerms": [{"matchExpressions": [expression]}]}
     return {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}}

@@ -22,6 +22,10 @@ def test_check_passes_and_then_fails_with_the_remedy(world, cli, monkeypatch):
     assert "Deploy with enabled=false" in out
 
 
+def test_the_documented_rights_are_enough_to_look_for_the_stack(world, complete, cli):
+    assert "Choose one drainer" in cli("status", stack=None)[2]
+
+
 def test_plan_gates_a_pipeline(world, cli):
     fine, blocked = world.node(), world.node()
     world.stuck(blocked)

@@ -10,7 +10,10 @@ from released import differences, load, scenarios
 @pytest.mark.parametrize(("name", "fixture"), [("features off", "plain"), ("features on", "complete")])
 def test_the_settings_variable_has_exactly_the_released_keys(name, fixture, request):
     """The released command line refuses a key that it does not know."""
-    released, today = json.loads(load("settings")[name]), request.getfixturevalue(fixture).settings
+    released, today = (
+        json.loads(load("settings")[name]),
+        json.loads(request.getfixturevalue(fixture).function.variables["NODE_DRAINER_SETTINGS"]),
+    )
     assert sorted(today) == sorted(released)
     generated = {"role_arn": "", "table": ""}
     assert today | generated == released | generated

@@ -18,11 +18,11 @@ def test_every_setting_is_listed_with_its_default():
 
 
 def test_the_iam_page_is_exact():
-    def granted(**context):
-        stack = build(app := App(), REQUIRED | context)
+    def granted(role="FunctionRole", **context):
+        stack = build(app := App(), {"cluster_name": "prod"} | context)
         resources = app.synth().get_stack_by_name(stack.stack_name).template["Resources"].values()
         policies = [each["Properties"] for each in resources if each["Type"] == "AWS::IAM::Policy"]
-        ours = [policy for policy in policies if "FunctionRole" in policy["Roles"][0]["Ref"]]
+        ours = [policy for policy in policies if role in policy["Roles"][0]["Ref"]]
         statements = [each for policy in ours for each in policy["PolicyDocument"]["Statement"]]
         return {(action, each["Resource"] == "*") for each in statements for action in listed(each["Action"])}
 
@@ -34,5 +34,7 @@ def test_the_iam_page_is_exact():
         }
 
     network = {"vpc_id": "vpc-0123abcd", "subnet_ids": "subnet-0123abcd", "security_group_ids": "sg-0123abcd"}
-    assert granted() == documented("The function in AWS")
+    assert granted() == granted(auto_scaling_groups="a") == documented("The function in AWS")
+    assert granted("HookKeeperRole") == documented("The hook keeper")
+    assert granted("HookKeeperRole", auto_scaling_groups="a") == set()
     assert granted(launch_gate="true", **network) - granted() == documented("In a VPC")
