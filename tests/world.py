@@ -206,8 +206,11 @@ class World:
 
     # AWS
 
-    def node(self, **options):
-        return self.fleet.add(self.group, **options)
+    def node(self, age=0, **options):
+        """EC2 gives launch times in whole seconds, so a node that is to be older than a refresh needs an `age`."""
+        instance = self.fleet.add(self.group, **options)
+        instance.launched -= age
+        return instance
 
     def terminate(self, instance, destination="EC2"):
         """Start the action, and return its event."""

@@ -15,7 +15,8 @@ from node_drainer.aws.coverage import Coverage
 from node_drainer.aws.table import Table
 from node_drainer.model.result import Outcome
 from node_drainer.model.wire import Json
-from node_drainer.settings import OUTPUT_DESCRIPTION, Installation
+from node_drainer.rollouts.rollout import Rollouts
+from node_drainer.settings import OUTPUT_DESCRIPTION, Installation, InvalidInput, group_name, not_our_group
 
 from .errors import Exit, Failure
 
@@ -80,6 +81,30 @@ class Connection:
     @cached_property
     def table(self) -> Table:
         return Table(self.aws, self.installation.table)
+
+    @cached_property
+    def rollouts(self) -> Rollouts:
+        return Rollouts(self.table)
+
+    @cached_property
+    def caller(self) -> str:
+        return str(self._session.client("sts").get_caller_identity()["Arn"])
+
+    @property
+    def where(self) -> str:
+        account = self.installation.role_arn.split(":")[4]
+        return f"cluster {self.installation.cluster_name} (account {account}, {self._session.region_name})"
+
+    def our_group(self, written: str) -> str:
+        try:
+            name = group_name(written)
+        except ValueError as error:
+            raise InvalidInput(str(error)) from None
+        if not self.groups.covers(name):
+            raise InvalidInput(
+                not_our_group(name, self.installation.auto_scaling_groups or list(self.groups.describe()))
+            )
+        return name
 
     @cached_property
     def groups(self) -> Coverage:

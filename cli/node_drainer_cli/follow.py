@@ -2,13 +2,17 @@
 
 import sys
 import time
+from collections.abc import Iterator
 from functools import cache
-from itertools import islice
+from itertools import chain
+
+from rich.console import Group, RenderableType
 
 from node_drainer.clock import to_text
 from node_drainer.model.wire import Json
+from node_drainer.rollouts.rollout import Rollout
 
-from . import views
+from . import rollouts, views
 from .connection import Connection
 from .errors import Failure
 from .terminal import Terminal, printable
@@ -18,32 +22,49 @@ SWEEP_SECONDS = 60
 
 
 @cache
-def _warn(problem: str) -> None:
+def warn(problem: str) -> None:
     """Once, however often a live view reads the table."""
     print(f"node-drainer: {printable(problem)}", file=sys.stderr)
 
 
 def under_way(connection: Connection) -> Json:
-    records = sorted(connection.table.open(_warn), key=lambda record: record.deadline)
+    records = sorted(connection.table.open(warn), key=lambda record: record.deadline)
     return {"results": [views.entry(record, time.time()) for record in records]}
 
 
-def finished(connection: Connection, limit: int) -> Json:
-    return {"results": [views.entry(record, time.time()) for record in islice(connection.table.history(_warn), limit)]}
+def every_rollout(connection: Connection) -> Iterator[Rollout]:
+    """The open ones, and then the finished ones, latest first. One that has just finished may come twice."""
+    return chain(connection.rollouts.open.all(warn), connection.rollouts.done.all(warn))
+
+
+def report(connection: Connection, rollout: Rollout) -> Json:
+    return rollouts.report(rollout, connection.rollouts.records_of(rollout))
+
+
+def status(connection: Connection) -> Json:
+    return under_way(connection) | {
+        "rollouts": [report(connection, each) for each in connection.rollouts.open.all(warn)]
+    }
+
+
+def status_view(answer: Json) -> RenderableType:
+    return Group(*map(rollouts.headline, answer["rollouts"]), views.status(answer, time.time()))
 
 
 def changes(answer: Json) -> object:
     """All of it but the clock."""
-    return [each | {"seconds": 0} for each in answer["results"]]
+    return [each | {"seconds": 0} for each in answer["results"]], [
+        each["message"] for each in answer.get("rollouts", ())
+    ]
 
 
 def watch(connection: Connection, terminal: Terminal) -> None:
     last = None
     with terminal.live() as update:
         while True:
-            answer = under_way(connection)
+            answer = status(connection)
             if not terminal.as_json:
-                update(views.status(answer, time.time()), changes(answer))
+                update(status_view(answer), changes(answer))
             elif last != (last := changes(answer)):
                 terminal.show(answer, views.anything)
             time.sleep(POLL_SECONDS)

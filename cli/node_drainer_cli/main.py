@@ -37,11 +37,13 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 class Output(StrEnum):
     TEXT = "text"
     JSON = "json"
+    CSV = "csv"
 
 
 @dataclass
 class Session:
     terminal: Terminal
+    output: Output
     where: tuple[str | None, str | None, str | None, str | None]
 
     @cached_property
@@ -79,7 +81,9 @@ def root(
 
     Commands work through the deployed stack, so they need AWS credentials and no kubeconfig.
     """
-    context.obj = Session(Terminal(output is Output.JSON), (profile, region, stack, construct))
+    if output is Output.CSV and context.invoked_subcommand != "history":
+        raise Failure("Only history has --output csv. Use --output json.", Exit.INPUT)
+    context.obj = Session(Terminal(output is Output.JSON), output, (profile, region, stack, construct))
 
 
 @app.command(epilog=SHARED)
@@ -116,22 +120,33 @@ def plan(
 def status(
     context: typer.Context, watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False
 ) -> None:
-    """Show the drains under way, and what each waits for."""
-    from . import follow, views
+    """Show the rollouts and drains under way, and what each waits for."""
+    from . import follow
 
     session = _session(context)
     if watch:
         follow.watch(session.connection, session.terminal)
-    session.terminal.show(follow.under_way(session.connection), lambda answer: views.status(answer, time.time()))
+    session.terminal.show(follow.status(session.connection), follow.status_view)
 
 
 @app.command(epilog=SHARED)
-def history(context: typer.Context, limit: Annotated[int, typer.Option(min=1, help="How many to show.")] = 100) -> None:
-    """Show finished actions, and pods that did not leave cleanly."""
-    from . import follow
+def history(
+    context: typer.Context,
+    limit: Annotated[int | None, typer.Option(min=1, help="How many to show. 100, or all with --since or CSV.")] = None,
+    since: Annotated[str | None, typer.Option(help="A date, a time in UTC, or an age such as 12h or 30d.")] = None,
+    group: Annotated[str | None, typer.Option(help="Only this Auto Scaling group.")] = None,
+) -> None:
+    """Show finished drains, launches and rollouts. --output csv exports them."""
+    from . import history
 
     session = _session(context)
-    session.end(follow.finished(session.connection, limit), "history")
+    as_csv = session.output is Output.CSV
+    start = history.moment(since) if since is not None else 0
+    answer = history.read(session.connection, start, group, limit or (None if as_csv or since else 100))
+    if as_csv:
+        history.write_csv(answer)
+    else:
+        session.terminal.show(answer, history.view)
 
 
 @app.command(epilog=SHARED)
@@ -187,19 +202,37 @@ def extend(
 @app.command(epilog=SHARED)
 def roll(
     context: typer.Context,
-    group: Annotated[str, typer.Argument(metavar="GROUP", help="An Auto Scaling group's name or ARN.")],
+    groups: Annotated[list[str] | None, typer.Argument(metavar="GROUP...", help="Names or ARNs, in order.")] = None,
+    every_group: Annotated[bool, typer.Option("--all", help="Every group of ours.")] = False,
+    skip_matching: Annotated[bool, typer.Option("--skip-matching", help="Keep nodes that are up to date.")] = False,
+    batch: Annotated[str | None, typer.Option(help="Nodes at a time, such as 2 or 25%. 10% by default.")] = None,
+    soak: Annotated[str | None, typer.Option(metavar="DURATION", help="Pause after the first batch.")] = None,
+    ignore_blockers: Annotated[bool, typer.Option("--ignore-blockers", help="Go on whatever the checks find.")] = False,
+    attach: Annotated[bool, typer.Option("--attach", help="Follow a rollout, or report the last one.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Stop a rollout.")] = False,
     yes: Yes = False,
 ) -> None:
-    """Replace every node of a group, new ones first.
+    """Replace the nodes of some groups, new ones first.
 
-    Runs check and plan, asks, and starts an instance refresh, which it cancels at the first timed-out drain or
-    rejected node. If a refresh is under way, it attaches to that.
+    Checks, asks, and starts an instance refresh. The function cancels that at the first bad node, timed-out drain or
+    workload that does not come back, even if you close this terminal. If a refresh is under way, this attaches to it.
     """
-    from .roll import Roll
+    from . import rollouts
+    from .roll import Choices, Roll
 
+    if bool(groups) == every_group:
+        raise Failure("Name the groups to roll, or else give --all.", Exit.INPUT)
+    if attach + cancel + bool(skip_matching or batch or soak or ignore_blockers) > 1:
+        raise Failure("--attach and --cancel start nothing, so each goes without the other options.", Exit.INPUT)
+    choices = Choices.parse(batch, soak, skip_matching=skip_matching, ignore_blockers=ignore_blockers, yes=yes)
     session = _session(context)
-    report = Roll(session.connection, session.terminal, group).run(yes)
-    session.end(report, "roll", report["ok"])
+    rolling = Roll(session.connection, session.terminal, groups or ())
+    if cancel:
+        answer = rolling.cancel()
+        session.end(answer, "anything", answer["ok"])
+    answer = rolling.attach() if attach else rolling.run(choices)
+    session.terminal.show(answer, rollouts.all_in_full)
+    raise typer.Exit(Exit.OK if answer["ok"] else Exit.PROBLEM)
 
 
 @app.command(epilog=SHARED)
@@ -257,7 +290,7 @@ def _in_sandbox(name: str) -> NoReturn:
 
 @app.command()
 def demo() -> None:
-    """Roll three nodes in a local sandbox. Needs no AWS account."""
+    """Roll three nodes in a local sandbox, and stop a bad image. Needs no AWS account."""
     _in_sandbox("demo")
 
 

@@ -1,157 +1,243 @@
-"""`node-drainer roll`: one image rollout, from the checks before it to the report after it."""
+"""`node-drainer roll`: the checks before a rollout, and the view of it. The function is what guards it."""
 
+import re
 import signal
 import time
-from itertools import takewhile
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from rich.console import Group
 
-from node_drainer.aws import groups
-from node_drainer.aws.clients import AWS_ERRORS, error_code
+from node_drainer.aws import refreshes
+from node_drainer.aws.clients import AWS_ERRORS
 from node_drainer.aws.table import TableError
 from node_drainer.clock import Clock, persist
-from node_drainer.model.result import Outcome
 from node_drainer.model.wire import Json
-from node_drainer.settings import InvalidInput, group_name, not_our_group
+from node_drainer.rollouts.rollout import Rollout
+from node_drainer.settings import InvalidInput, duration
 
-from . import follow, plan_view, views
+from . import follow, plan_view, rollouts, views
 from .connection import Connection
 from .errors import Exit, Failure
 from .terminal import Terminal
 
-# With all of the group kept healthy, a refresh launches first. It replaces a tenth at a time.
-PREFERENCES = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 110}
-ENDED = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
-STOPPERS = (Outcome.TIMED_OUT, Outcome.REJECTED, Outcome.NOT_RECOVERED)
-CLEAN = (Outcome.DRAINED, Outcome.ADMITTED)
-POLL_SECONDS = 2
-# A rollout takes hours, and one failed call should not leave it unwatched.
+T = TypeVar("T")
+
+# How often the guard is asked to look. Without a terminal, it looks each minute.
+POLL_SECONDS = 5
+RENEW_SECONDS = 60
+# A rollout takes hours, and one failed call should not end the view of it.
 PATIENCE_SECONDS = 120
+# Auto Scaling's limit for a pause at a checkpoint.
+MAX_SOAK_SECONDS = 48 * 3600
+_FAILURES = (Failure, TableError, *AWS_ERRORS)
+
+
+@dataclass(frozen=True)
+class Choices:
+    yes: bool = False
+    ignore_blockers: bool = False
+    skip_matching: bool = False
+    # A number of nodes, or a share such as 10%.
+    batch: str = "10%"
+    soak: int = 0
+
+    @classmethod
+    def parse(cls, batch: str | None, soak: str | None, **switches: bool) -> "Choices":
+        share = "10%" if batch is None else batch.replace(" ", "")
+        if not re.fullmatch(r"[1-9][0-9]{0,4}|([1-9][0-9]?|100)%", share):
+            raise InvalidInput(f"--batch: {batch!r:.60} is neither a number of nodes nor a share, like 2 or 25%.")
+        try:
+            return cls(batch=share, soak=0 if soak is None else duration(1, MAX_SOAK_SECONDS)(soak), **switches)
+        except ValueError as error:
+            raise InvalidInput(f"--soak: {error}.") from None
+
+    def preferences(self, found: Json) -> Json:
+        """With all of the group kept healthy, a refresh launches first."""
+        nodes = max(found["nodes"], 1)
+        share = int(self.batch[:-1]) if self.batch.endswith("%") else min(100 * int(self.batch) // nodes, 100)
+        chosen: Json = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100 + share}
+        if self.skip_matching:
+            chosen["SkipMatching"] = True
+        if found["warm_up"] is not None:
+            chosen["InstanceWarmup"] = found["warm_up"]
+        if self.soak and share < 100:
+            chosen |= {"CheckpointPercentages": [max(share, 1), 100], "CheckpointDelay": self.soak}
+        return chosen
 
 
 class Roll:
-    def __init__(self, connection: Connection, terminal: Terminal, group: str) -> None:
-        try:
-            self._group = group_name(group)
-        except ValueError as error:
-            raise InvalidInput(str(error)) from None
-        if not connection.groups.covers(self._group):
-            ours = connection.installation.auto_scaling_groups or list(connection.groups.describe())
-            raise InvalidInput(not_our_group(self._group, ours))
-        self._connection, self._terminal = connection, terminal
+    def __init__(self, connection: Connection, terminal: Terminal, groups: Sequence[str]) -> None:
+        """With no groups, it takes all of ours."""
+        if connection.installation.version == "0.1.0":
+            raise Failure("The stack is of version 0.1.0, which cannot guard a rollout. Deploy this version first.")
+        self._connection = connection
+        self._terminal = terminal
+        self._groups = list(dict.fromkeys(map(connection.our_group, groups))) or self._every_group()
+        # Tainted, with no refresh yet.
+        self._queued: list[str] = []
+        self._renewed = time.monotonic()
 
-    def _scaling(self, operation: str, **arguments: Any) -> Any:
-        return getattr(self._connection.aws["autoscaling"], operation)(AutoScalingGroupName=self._group, **arguments)
+    def _every_group(self) -> list[str]:
+        if found := sorted(self._connection.groups.describe()):
+            return found
+        raise Failure("There is no group to roll. `node-drainer check` says why.", Exit.PROBLEM)
 
-    def _refresh(self, refresh_id: str | None = None) -> Json | None:
-        """The one named, or the latest."""
-        named = {"InstanceRefreshIds": [refresh_id]} if refresh_id else {"MaxRecords": 1}
-        return next(iter(self._scaling("describe_instance_refreshes", **named)["InstanceRefreshes"]), None)
+    def _say(self, message: str, style: str = "") -> None:
+        self._terminal.print(views.text(message, style))
 
-    def _members(self) -> list[groups.Instance]:
-        return self._connection.groups.members(self._group).get(self._group, [])
+    def _step(self, step: str, group: str, **more: object) -> Json:
+        return self._connection.command("roll", step=step, group=group, **more)
 
-    def _say(self, message: str) -> None:
-        self._terminal.print(views.text(message))
+    def _is_refreshing(self, group: str) -> bool:
+        return refreshes.active(self._connection.aws, group) is not None
 
-    def run(self, yes: bool) -> Json:
-        refresh = self._refresh()
-        attach = refresh if refresh and refresh["Status"] not in ENDED else None
-        if attach:
-            self._say(f"Attached to instance refresh {attach['InstanceRefreshId']}.")
-        else:
-            self._preflight(yes)
-        began = attach["StartTime"].timestamp() if attach and "StartTime" in attach else time.time()
-        # A pipeline that is cancelled sends SIGTERM, and the taints should go then too.
+    def cancel(self) -> Json:
+        answers = [self._step("cancel", group, by=self._connection.caller) for group in self._groups]
+        return {"ok": any(each["outcome"] == "stopped" for each in answers), "results": answers}
+
+    def attach(self) -> Json:
+        """Follow what is under way, or else report the last rollout. It never starts one."""
+        with self._until_interrupted():
+            under_way = [group for group in self._groups if self._is_refreshing(group)]
+            # The last drains of a refresh that has ended may still be under way.
+            reports = [self._attach(group) for group in under_way or self._groups if under_way or self._find(group, "")]
+        if not reports:
+            raise Failure(f"No refresh of {', '.join(self._groups)} is under way, and none is on record.", Exit.PROBLEM)
+        return _together(reports)
+
+    def run(self, choices: Choices) -> Json:
+        fresh = [group for group in self._groups if not self._is_refreshing(group)]
+        found = self._preflight(fresh, choices) if fresh else {}
+        reports = []
+        with self._until_interrupted():
+            for group in fresh:
+                self._queued.append(group)
+                self._step("queue", group, by=self._connection.caller, skip_matching=choices.skip_matching)
+            for group in sorted(self._groups, key=fresh.__contains__):
+                reports.append(
+                    self._start(group, choices.preferences(found[group])) if group in found else self._attach(group)
+                )
+                if not reports[-1]["ok"]:
+                    break
+        return _together(reports)
+
+    @contextmanager
+    def _until_interrupted(self) -> Iterator[None]:
+        # A pipeline that is cancelled sends SIGTERM.
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            self._connection.command(
-                "outgoing", group=self._group, instance_ids=self._outgoing(began if attach else None)
-            )
-            refresh = attach or self._scaling("start_instance_refresh", Preferences=PREFERENCES)
-            return self._follow(refresh["InstanceRefreshId"], began)
+            yield
         except KeyboardInterrupt:
-            self._say("Detached. A refresh that has started goes on unwatched; run this again to attach.")
+            again = f"node-drainer roll {' '.join(self._groups)}"
+            self._say("A refresh that has started goes on, and the function still guards it.")
+            self._say(f"To follow it: {again} --attach")
+            self._say(f"To stop it:   {again} --cancel")
             raise
         finally:
             signal.signal(signal.SIGTERM, previous)
-            self._remove_taints()
+            self._withdraw()
 
-    def _preflight(self, yes: bool) -> None:
-        checked = self._connection.command("check")
-        failed = [each for each in checked["checks"] if not each["ok"]]
-        others = [
-            each for each in failed if each["name"].startswith("group ") and each["name"] != f"group {self._group}"
-        ]
-        for each in others:
-            self._say(f"Warning: {each['message']}")
-        if failed != others:
-            self._terminal.print(views.checks(checked))
-            raise Failure("The check failed, so nothing was changed.", Exit.PROBLEM)
-        planned = self._connection.command("plan", group=self._group)
-        self._terminal.print(plan_view.plan(planned))
-        if not planned["ok"]:
-            raise Failure("The plan has blockers, so nothing was changed.", Exit.PROBLEM)
-        self._terminal.confirm(f"Replace all {len(planned['results'])} nodes of {self._group}?", yes)
+    def _withdraw(self) -> None:
+        if self._queued:
+            self._say(f"Not started: {', '.join(self._queued)}.")
+        try:
+            for group in self._queued:
+                self._step("withdraw", group)
+        except _FAILURES as error:
+            self._say(f"Their nodes keep our taint for some minutes more: {error}")
 
-    def _outgoing(self, refresh_began: float | None) -> list[str]:
-        ids, old = [each.id for each in self._members() if each.state == "InService"], []
-        if refresh_began is None:
-            return ids
-        for start in range(0, len(ids), 200):
-            found = self._connection.aws["ec2"].describe_instances(InstanceIds=ids[start : start + 200])
-            described = (each for reservation in found["Reservations"] for each in reservation["Instances"])
-            old += [each["InstanceId"] for each in described if each["LaunchTime"].timestamp() < int(refresh_began)]
-        return old
+    def _preflight(self, groups: Sequence[str], choices: Choices) -> dict[str, Json]:
+        connection, terminal = self._connection, self._terminal
+        self._say(f"Rolling {', '.join(groups)} in {connection.where}.", "bold")
+        found = {group: self._step("preflight", group) for group in groups}
+        blocked = not self._check(groups)
+        for group in groups:
+            planned = connection.command("plan", group=group)
+            terminal.print(Group("", plan_view.plan(planned), "", rollouts.preflight(found[group])))
+            blocked |= not planned["ok"] or bool(found[group]["blockers"])
+        if blocked and not choices.ignore_blockers:
+            raise Failure(
+                "There are blockers, so nothing was changed. --ignore-blockers goes on regardless.", Exit.PROBLEM
+            )
+        count = sum(each["nodes"] - choices.skip_matching * each["matching"] for each in found.values())
+        terminal.confirm(f"Replace {count} nodes of {', '.join(groups)} in {connection.where}?", choices.yes)
+        return found
 
-    def _look(self, refresh_id: str, began: float) -> tuple[Json, bool, list[Json], list[Json]]:
-        """In this order, an action that ends between two reads is seen in the later one."""
-        refresh = self._refresh(refresh_id) or {"Status": "Failed", "StatusReason": "It no longer exists."}
-        # A refresh may be over while its last instances still drain.
-        settled = refresh["Status"] in ENDED and not any(each.state == "Terminating:Wait" for each in self._members())
-        under_way = [each for each in follow.under_way(self._connection)["results"] if each["group"] == self._group]
-        # Events give whole seconds.
-        recent = takewhile(lambda record: record.started >= int(began), self._connection.table.history())
-        finished = [views.entry(each, time.time()) for each in recent if each.group == self._group]
-        settled &= not any(each["cause"] == "termination" for each in under_way)
-        return refresh, settled, under_way, [each for each in reversed(finished) if each["cause"] != "manual"]
+    def _check(self, groups: Sequence[str]) -> bool:
+        """Trouble with another group is only worth a warning."""
+        ours = {f"group {group}" for group in groups}
+        passed = True
+        for each in self._connection.command("check")["checks"]:
+            if not each["ok"] and each["name"].startswith("group ") and each["name"] not in ours:
+                self._say(f"warning {each['message']}", "yellow")
+            elif not each["ok"]:
+                self._say(f"blocker {each['message']}", "red")
+                passed = False
+        return passed
 
-    def _follow(self, refresh_id: str, began: float) -> Json:
-        stopper = None
+    def _start(self, group: str, preferences: Json) -> Json:
+        queued = self._connection.rollouts.open.get(group)
+        if queued is None or queued.refresh_id:
+            raise Failure(
+                f"{group} was cancelled, or another refresh of it has begun, so none was started.", Exit.PROBLEM
+            )
+        scaling = self._connection.aws["autoscaling"]
+        started = scaling.start_instance_refresh(AutoScalingGroupName=group, Preferences=preferences)
+        self._queued.remove(group)
+        self._say(f"Started instance refresh {started['InstanceRefreshId']} of {group}.")
+        return self._follow(group, started["InstanceRefreshId"])
+
+    def _attach(self, group: str) -> Json:
+        if refresh := refreshes.active(self._connection.aws, group):
+            self._step("queue", group)
+            self._say(f"Attached to instance refresh {refresh['InstanceRefreshId']} of {group}.")
+        return self._follow(group, refresh["InstanceRefreshId"] if refresh else "")
+
+    def _find(self, group: str, refresh_id: str) -> Rollout | None:
+        """That of the refresh, or else the group's latest."""
+        for each in follow.every_rollout(self._connection):
+            if each.group == group and each.refresh_id and refresh_id in ("", each.refresh_id):
+                return each
+        return None
+
+    def _look(self, group: str, refresh_id: str) -> Rollout:
+        if time.monotonic() - self._renewed >= RENEW_SECONDS:
+            for queued in self._queued:
+                self._step("follow", queued)
+            self._renewed = time.monotonic()
+        # What fails in the guard's look, such as the cluster, need not keep us from showing what is stored.
+        answer = self._connection.invoke({"command": "roll", "step": "follow", "group": group})
+        if answer["outcome"] == "failed":
+            follow.warn(answer["message"])
+        rollout = self._find(group, refresh_id)
+        if rollout is None:  # Auto Scaling may take a moment to list a new refresh.
+            raise Failure(f"The function does not know of refresh {refresh_id}. Run this again with --attach.")
+        return rollout
+
+    def _follow(self, group: str, refresh_id: str) -> Json:
         with self._terminal.live() as update:
             while True:
-                refresh, settled, under_way, finished = persist(
-                    Clock(), PATIENCE_SECONDS, (TableError, *AWS_ERRORS), lambda: self._look(refresh_id, began)
-                )
-                if not stopper and (
-                    stopper := next((each for each in finished if views.outcome(each) in STOPPERS), None)
-                ):
-                    persist(Clock(), PATIENCE_SECONDS, AWS_ERRORS, self._cancel)
-                    continue
-                if settled:
-                    break
-                line = f"Instance refresh: {refresh['Status']}, {refresh.get('PercentageComplete', 0)}% done."
-                answer = {"results": under_way}
-                update(Group(views.text(line), views.status(answer, time.time())), (line, follow.changes(answer)))
+                rollout = _patiently(partial(self._look, group, refresh_id))
+                report = _patiently(partial(follow.report, self._connection, rollout))
+                # Once it is stopped a person has work to do, and the last drains may take an hour.
+                if rollout.finished or (rollout.stopped and rollout.ended):
+                    return report
+                drains = {"results": report["under_way"]}
+                table = [views.status(drains, time.time())] if report["under_way"] else []
+                update(Group(rollouts.headline(report), *table), (report["message"], follow.changes(drains)))
                 time.sleep(POLL_SECONDS)
-        status = refresh["Status"]
-        message = f"The instance refresh of {self._group} is {status}. {refresh.get('StatusReason', '')}".strip()
-        unclean = [each for each in finished if views.outcome(each) not in CLEAN]
-        if first := stopper or next(iter(unclean), None):
-            message += f" {first['node'] or first['instance_id']} ended as {views.outcome(first)}."
-        ok = status == "Successful" and not unclean
-        return {"ok": ok, "message": message, "refresh_id": refresh_id, "status": status, "results": finished}
 
-    def _cancel(self) -> None:
-        try:
-            self._scaling("cancel_instance_refresh")
-        except AWS_ERRORS as error:
-            if error_code(error) != "ActiveInstanceRefreshNotFound":
-                raise
 
-    def _remove_taints(self) -> None:
-        try:
-            self._connection.command("outgoing", group=self._group, instance_ids=[])
-        except (Failure, *AWS_ERRORS) as error:
-            self._say(f"Taints may be left ({error}). To remove them: kubectl taint nodes --all node-drainer/outgoing-")
+def _patiently(call: Callable[[], T]) -> T:
+    return persist(Clock(), PATIENCE_SECONDS, _FAILURES, call)
+
+
+def _together(reports: Sequence[Json]) -> Json:
+    """The keys of the first release are those of the last group, but for `ok` and `results`, which cover all."""
+    last = {key: reports[-1][key] for key in ("message", "refresh_id", "status")}
+    results = [each for report in reports for each in report["results"]]
+    return {"ok": all(each["ok"] for each in reports), **last, "results": results, "rollouts": list(reports)}

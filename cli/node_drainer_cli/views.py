@@ -38,6 +38,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return made
 
 
+def name(each: Json) -> str:
+    return str(each["node"] or each["instance_id"])
+
+
 def pod_name(pod: Json) -> str:
     return f"{pod['namespace']}/{pod['name']}"
 
@@ -109,6 +113,7 @@ def entry(record: Record, now: float) -> Json:
         "remaining": record.remaining,
         "evicted": record.evicted,
         "extensions": record.extensions,
+        "moved": record.workloads_moved,
     }
 
 
@@ -134,9 +139,6 @@ def history(answer: Json) -> RenderableType:
     if not entries:
         return text("No action has finished yet.")
 
-    def name(each: Json) -> str:
-        return str(each["node"] or each["instance_id"])
-
     rows = ((e["started"], name(e), e["cause"], outcome(e), span(e["seconds"]), e["evicted"]) for e in entries)
     parts: list[RenderableType] = [table(("STARTED", "NODE", "CAUSE", "OUTCOME", "TOOK", "EVICTED"), rows)]
     for each in entries:
@@ -144,8 +146,3 @@ def history(answer: Json) -> RenderableType:
             parts += ["", one(each)]
             parts += [text(f"Extended by {span(step['seconds'])} at {step['at']}.") for step in each["extensions"]]
     return Group(*parts)
-
-
-def roll(report: Json) -> RenderableType:
-    verdict = text(report["message"], "green" if report["ok"] else "red")
-    return Group(history(report), "", verdict) if report["results"] else verdict

@@ -19,8 +19,8 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
-from node_drainer import hooks, rbac
-from node_drainer.events import LAUNCH, SPOT, TERMINATE
+from node_drainer import __version__, hooks, rbac
+from node_drainer.events import LAUNCH, REFRESH, SPOT, TERMINATE
 from node_drainer.settings import (
     ENVIRONMENT_VARIABLE,
     NEWER_VARIABLE,
@@ -73,6 +73,7 @@ class NodeDrainer(Construct):
         let_finish: str | None = None,
         group_tags: str | Sequence[str] | None = None,
         skip_groups: str | Sequence[str] | None = None,
+        guard_rollouts: bool | None = None,
     ) -> None:
         super().__init__(scope, id)
         # The CDK would move a statement that it guesses to be large into a managed policy, whose limit is lower.
@@ -98,6 +99,7 @@ class NodeDrainer(Construct):
             let_finish=let_finish,
             group_tags=group_tags,
             skip_groups=skip_groups,
+            guard_rollouts=guard_rollouts,
         )
         stack = Stack.of(self)
         stack_name = "" if Token.is_unresolved(stack.stack_name) else stack.stack_name
@@ -132,6 +134,7 @@ class NodeDrainer(Construct):
         self._variables = settings.variables()
         self._variables[ENVIRONMENT_VARIABLE] |= wiring
         keeper = self._hook_keeper(table, role) if settings.enabled and not settings.auto_scaling_groups else None
+        self._tell_function(version=__version__)
         if keeper:
             self._tell_function(hook_keeper=keeper.function_name)
         if alarm_topic:
@@ -256,6 +259,9 @@ class NodeDrainer(Construct):
         # A notice names no group, so the function hears of every Spot instance in the region.
         spot = events.EventPattern(source=["aws.ec2"], detail_type=[SPOT])
         events.Rule(self, "SpotRule", event_pattern=spot, targets=[target])
+        if self._settings.guard_rollouts:
+            refresh = events.EventPattern(source=["aws.autoscaling"], detail_type=[REFRESH])
+            events.Rule(self, "RefreshRule", event_pattern=refresh, targets=[target])
         command = events.RuleTargetInput.from_object({"command": "sweep"})
         sweep = targets.LambdaFunction(self.function, event=command, max_event_age=Duration.minutes(2))
         events.Rule(self, "SweepRule", schedule=events.Schedule.rate(Duration.minutes(1)), targets=[sweep])

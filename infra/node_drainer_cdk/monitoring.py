@@ -62,6 +62,12 @@ def add_alarms(
         "The drainer's function failed. The sweep resumes its drains. Run `node-drainer check`, and read the "
         "function's logs for the cause.",
     )
+    alarm(
+        "RolloutStopped",
+        metric(installation, "RolloutStopped", "Sum"),
+        "The guard stopped a rollout. Run `node-drainer status` for the reason, and for the nodes that are "
+        "still leaving. Act before their deadlines.",
+    )
     if settings.recovery_timeout:
         alarm(
             "NotRecovered",
@@ -115,7 +121,12 @@ def add_dashboard(
     def ours(name: str, statistic: str) -> cloudwatch.IMetric:
         return metric(installation, name, statistic).with_(label=f"{name} ({statistic})")
 
-    trouble = ["BlockedAtHalfTime", "SweepProblems", *(["Rejected", "UnhealthyNodes"] if settings.launch_gate else [])]
+    trouble = [
+        "BlockedAtHalfTime",
+        "RolloutStopped",
+        "SweepProblems",
+        *(["Rejected", "UnhealthyNodes"] if settings.launch_gate else []),
+    ]
     dashboard = cloudwatch.Dashboard(scope, "Dashboard")
     dashboard.add_widgets(cloudwatch.AlarmStatusWidget(title="Alarms", alarms=list(alarms), width=24))
     dashboard.add_widgets(

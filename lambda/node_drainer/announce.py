@@ -4,6 +4,7 @@ Failing to tell never fails the work.
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 
 from .aws.clients import AWS_ERRORS
@@ -86,6 +87,14 @@ class Herald:
         self._notices.close()
 
 
+def decided(clients: Clients, record: Record) -> None:
+    for listener in clients.listeners:
+        try:
+            listener(record)
+        except Exception:
+            log.exception("A listener failed; the sweep will make up for it")
+
+
 def ended(clients: Clients, record: Record) -> None:
     name = clients.installation.name
     seconds = round(clients.clock.now() - record.started, 1)
@@ -109,11 +118,15 @@ def _publish(clients: Clients, detail_type: str, record: Record) -> bool:
     detail = {
         **of_record(record, record.outcome, record.message),
         "pods": fitting(record.pods[:MAX_PODS], POD_BYTES),
-        "cluster": clients.cluster.name,
         "group": record.group,
         "cause": record.cause,
     }
-    entry = {"Source": SOURCE, "DetailType": detail_type, "Detail": json.dumps(detail)}
+    return publish(clients, detail_type, detail)
+
+
+def publish(clients: Clients, detail_type: str, detail: Mapping[str, object]) -> bool:
+    body = json.dumps({**detail, "cluster": clients.cluster.name})
+    entry = {"Source": SOURCE, "DetailType": detail_type, "Detail": body}
     try:
         failure = clients.aws.call("events", "put_events", Entries=[entry])["Entries"][0].get("ErrorMessage")
     except AWS_ERRORS as error:

@@ -22,5 +22,10 @@ class Round:
     results: list[Result] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
+    def sample(self, now: float, count: int) -> set[str]:
+        """That many of the groups, and the next ones a minute later."""
+        names, first = sorted(self.groups), int(now // 60) * count
+        return {names[(first + step) % len(names)] for step in range(count) if names}
+
 
 Chore = Callable[[Round], None]

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -10,6 +10,7 @@ from .settings import MAX_DRAIN_TIMEOUT, InvalidInput, duration, group_name, tex
 
 TERMINATE = "EC2 Instance-terminate Lifecycle Action"
 LAUNCH = "EC2 Instance-launch Lifecycle Action"
+REFRESH = "EC2 Auto Scaling Instance Refresh Started"
 SPOT = "EC2 Spot Instance Interruption Warning"
 
 
@@ -58,6 +59,14 @@ class SpotDetail(_Model):
 class Spot(_Model):
     time: AwareDatetime
     detail: SpotDetail
+
+
+class RefreshDetail(_Model):
+    group: Name = Field(alias="AutoScalingGroupName", min_length=1, max_length=255)
+
+
+class Refresh(_Model):
+    detail: RefreshDetail
 
 
 class _Command(_Model):
@@ -126,7 +135,15 @@ class Outgoing(_Command):
     instance_ids: list[InstanceId]
 
 
-Command = Sweep | Check | Plan | Drain | Uncordon | Complete | Extend | Outgoing
+class Roll(_Command):
+    group: Annotated[str, BeforeValidator(group_name)]
+    step: Literal["preflight", "queue", "follow", "withdraw", "cancel"]
+    # Who is asking, by their own account.
+    by: Name = ""
+    skip_matching: bool = False
+
+
+Command = Sweep | Check | Plan | Drain | Uncordon | Complete | Extend | Outgoing | Roll
 COMMANDS: dict[str, type[Command | Resume]] = {each.__name__.lower(): each for each in get_args(Command | Resume)}
 
 
@@ -137,7 +154,7 @@ class Foreign:
     why: str
 
 
-def parse(event: Any) -> Lifecycle | Spot | Resume | Command | Foreign:
+def parse(event: Any) -> Lifecycle | Spot | Refresh | Resume | Command | Foreign:
     if not isinstance(event, dict):
         raise InvalidInput(f"invalid event: it must be a JSON object, not {type(event).__name__}")
     if "command" in event:
@@ -152,6 +169,8 @@ def parse(event: Any) -> Lifecycle | Spot | Resume | Command | Foreign:
         return validated(Launch if kind == LAUNCH else Lifecycle, event, "invalid event")
     if kind == SPOT:
         return validated(Spot, event, "invalid event")
+    if kind == REFRESH:
+        return validated(Refresh, event, "invalid event")
     if isinstance(kind, str) and kind:
         return Foreign(f"Events of type {kind!r:.100} are not for the drainer.")
     raise InvalidInput("invalid event: detail-type or command is required; events/ has a sample of each")

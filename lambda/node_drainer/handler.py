@@ -9,6 +9,7 @@ from . import events
 from .action import start
 from .action.lease import hook_of
 from .aws.clients import Aws
+from .clients import FAILURES
 from .clock import Clock
 from .commands import preview
 from .model import timing
@@ -43,6 +44,8 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Answer:
         case events.Spot():
             answer = start.on_spot_notice(runtime, event.detail.instance_id, event.time.timestamp(), stop_at)
             return answer or preview.no_action(runtime, event.detail.instance_id, "The notice's two minutes are over")
+        case events.Refresh():
+            return _refresh_started(runtime, event.detail.group)
         case events.Resume():
             return _resume(runtime, event, stop_at)
     # The rest is loaded only when it is needed, to keep a drain's cold start short.
@@ -76,3 +79,12 @@ def _resume(runtime: Runtime, event: events.Resume, stop_at: float) -> Result:
         return result(Outcome.IGNORED, "We have no such hook on this group.", event.instance_id)
     answer = start.resume(runtime, cause, event.group, event.instance_id, stop_at)
     return answer or result(Outcome.NO_ACTION, "There is nothing to resume.", event.instance_id)
+
+
+def _refresh_started(runtime: Runtime, group: str) -> Result:
+    try:
+        if runtime.groups.covers(group) and runtime.rollouts.notice(group):
+            return result(Outcome.IN_PROGRESS, f"The rollout of {group} is guarded.")
+    except FAILURES as error:
+        return result(Outcome.IN_PROGRESS, f"The next sweep will try again: {error}")
+    return result(Outcome.IGNORED, f"{group} has no refresh that we guard.")

@@ -8,6 +8,8 @@ from .aws.clients import Aws
 from .chore import Chore
 from .clock import Clock
 from .launch.gate import Gate
+from .rollouts.guard import RolloutGuard
+from .rollouts.turn import RolloutTurn
 from .safeguards.keep_available import KeepAvailable
 from .safeguards.let_finish import LetFinish
 from .safeguards.load_balancer_hold.hold import LoadBalancerHold
@@ -22,7 +24,9 @@ class Runtime(Wiring):
         super().__init__(installation, aws, clock)
         self.works = {"termination": Draining, "spot": Draining, "manual": Draining, "launch": Gate}
         # Each sees the advice of those before it.
-        self.safeguards = (LetFinish, ReplacementWait, KeepAvailable, Volumes, Recovery, LoadBalancerHold)
+        self.safeguards = (RolloutTurn, LetFinish, ReplacementWait, KeepAvailable, Volumes, Recovery, LoadBalancerHold)
+        self.rollouts = RolloutGuard(self)
+        self.listeners = [self.rollouts.hear]
 
     @cached_property
     def chores(self) -> list[Chore]:
@@ -32,7 +36,9 @@ class Runtime(Wiring):
         from .launch.health import Stragglers, mind_daemon_sets
         from .stale_marks import remove_stale_marks
 
-        chores: list[Chore] = [HookWatch(self).run] if self.installation.hook_keeper else []
+        chores: list[Chore] = [self.rollouts.run]
+        if self.installation.hook_keeper:
+            chores.append(HookWatch(self).run)
         chores.append(partial(remove_stale_marks, self))
         if self.installation.launch_gate:
             chores += [Stragglers(self).admit, partial(mind_daemon_sets, self)]

@@ -14,7 +14,15 @@ from .model.selector import Selector
 ENVIRONMENT_VARIABLE = "NODE_DRAINER_SETTINGS"
 # The first release's command line refuses keys that it does not know, so newer settings travel beside those.
 NEWER_VARIABLE = "NODE_DRAINER_MORE_SETTINGS"
-NEWER = ("replacement_wait", "recovery_timeout", "evict_last", "let_finish", "group_tags", "skip_groups")
+NEWER = (
+    "replacement_wait",
+    "recovery_timeout",
+    "evict_last",
+    "let_finish",
+    "group_tags",
+    "skip_groups",
+    "guard_rollouts",
+)
 # How the command line recognises our stack output among others.
 OUTPUT_DESCRIPTION = "The node drainer's function"
 LAUNCH_SUFFIX = "-launch"
@@ -144,6 +152,7 @@ class Settings(BaseModel):
     recovery_timeout: Annotated[int, BeforeValidator(duration(0, MAX_DRAIN_TIMEOUT))] = 300
     evict_last: Annotated[str, BeforeValidator(_selector)] = ""
     let_finish: Annotated[str, BeforeValidator(_selector)] = ""
+    guard_rollouts: Annotated[bool, _Word] = False
 
     @model_validator(mode="after")
     def _gate_is_on(self) -> Self:
@@ -189,6 +198,8 @@ class Installation(Settings):
     name: str
     role_arn: str
     table: str
+    # The first release did not say.
+    version: str = "0.1.0"
     alarm_topic_arn: str = ""
     # The function that puts hooks on found groups.
     hook_keeper: str = ""

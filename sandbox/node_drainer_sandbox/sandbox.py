@@ -22,11 +22,13 @@ from botocore.config import Config
 from . import DUMMIES, tools
 from .aws import stacks
 from .aws.bus import Bus
+from .aws.ec2 import Ec2
 from .aws.eks import CLUSTER, Eks
-from .aws.fleet import Fleet, Group
-from .aws.fleet_api import AutoScaling, Ec2
+from .aws.fleet import Fleet
+from .aws.fleet_api import AutoScaling
 from .aws.functions import Function, Functions
 from .aws.gateway import Gateway
+from .aws.groups import Group
 from .aws.iam import ACCOUNT, REGION, Iam
 from .aws.refresh import Refreshes
 from .aws.resources import Resources

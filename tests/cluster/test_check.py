@@ -21,6 +21,7 @@ def test_check_names_any_iam_action_that_is_taken_away(world):
     statements = [each for policy in world.deployed.function.role.policies.values() for each in policy["Statement"]]
     actions = {action for each in statements for action in listed(each["Action"]) if not action.startswith("logs")}
     assert len(actions) > 10
+    actions.remove("autoscaling:CancelInstanceRefresh")  # No call of it is sure to change nothing.
     for action in sorted(actions):
         with pytest.MonkeyPatch.context() as monkeypatch:
             world.revoke(action, monkeypatch)
@@ -113,5 +114,6 @@ def test_the_deployed_alarms_watch_the_metrics_that_the_bundle_writes(world):
         "BlockedAtHalfTime",
         "TimedOut",
         "NotRecovered",
+        "RolloutStopped",
         "SweepProblems",
     }

@@ -3,7 +3,7 @@
 import pytest
 
 from node_drainer.settings import InvalidInput
-from node_drainer_sandbox.aws.fleet import Hook
+from node_drainer_sandbox.aws.groups import Hook
 from world import TAINT, sample, states
 
 

@@ -8,7 +8,7 @@ import pytest
 from node_drainer.clients import Clients
 from node_drainer.found_groups import keeper as keeping
 from node_drainer.settings import Installation
-from node_drainer_sandbox.aws.fleet import Hook
+from node_drainer_sandbox.aws.groups import Hook
 from world import CLUSTER_TAG, Killed, sample
 
 THEIRS = Hook("Terminate-LC-Hook", heartbeat=1800)
@@ -143,7 +143,7 @@ def test_an_idle_sweep_of_200_groups_makes_a_handful_of_calls(world):
 
     assert world.sweep() == ({"ok": True, "problems": [], "results": []}, [])
 
-    assert len(world.calls()) == 7
+    assert len(world.calls()) == 8
 
 
 def test_a_group_that_cannot_be_hooked_is_reported_and_holds_up_no_other(world):

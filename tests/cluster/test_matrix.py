@@ -32,8 +32,9 @@ def calls_of(box, complete):
         if scene not in recorded:
             recorder = Fault()
             assert play(box, complete, scene, recorder) == []
-            # Sweeps go by during every run. Their calls are left to the run that is about them.
-            recorded[scene] = sorted(each for each in recorder.calls if scene is runs.sweep or not each.in_sweep)
+            # Sweeps go by during every run. Their calls are left to the runs that are about them.
+            about_sweeps = scene in (runs.sweep, runs.rollout)
+            recorded[scene] = sorted(each for each in recorder.calls if about_sweeps or not each.in_sweep)
         return recorded[scene]
 
     return record

@@ -7,7 +7,7 @@ import pytest
 
 from node_drainer.clock import from_text
 from node_drainer.model.record import Record
-from node_drainer_sandbox.aws.fleet import Hook
+from node_drainer_sandbox.aws.groups import Hook
 from node_drainer_sandbox.cluster.kubelet import timestamp
 from world import TAINT, metrics, states
 

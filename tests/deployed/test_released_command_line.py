@@ -20,7 +20,8 @@ def test_the_settings_variable_has_exactly_the_released_keys(name, fixture, requ
     assert differences(released, today) == []
 
 
-def test_each_command_keeps_its_exit_code_and_the_keys_of_its_json(world, cli):
+def test_each_command_keeps_its_exit_code_and_the_keys_of_its_json(world, cli, monkeypatch):
+    monkeypatch.setitem(world.fleet.groups["batch"].inert, "DefaultInstanceWarmup", 0)
     released, today = load("command_line"), scenarios.command_line(world, cli)
     assert differences(released, today) == []
     assert {name: today[name]["exit code"] for name in released} == {

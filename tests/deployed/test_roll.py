@@ -1,5 +1,6 @@
 """`node-drainer roll`, through the deployed bundle and the sandbox's instance refresh."""
 
+import csv
 import json
 import time
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from node_drainer.launch.fitness import STARTUP
+from node_drainer.rollouts.rollout import Rollouts
 from node_drainer_cli import roll
 from node_drainer_sandbox.scenarios.bench import rollout
 
@@ -18,13 +20,12 @@ def world(full, monkeypatch):
     monkeypatch.setattr(roll, "POLL_SECONDS", 0.1)
     full.redeploy(monkeypatch, required_daemon_sets=[f"{full.namespace}/cni"], load_balancer_hold="1s")
     full.box.bus.delivering = True
+    monkeypatch.setitem(full.fleet.groups[full.group].inert, "DefaultInstanceWarmup", 0)
     return full
 
 
 def cluster(world, nodes=2):
-    instances = [world.node() for _ in range(nodes)]
-    for instance in instances:  # EC2 gives launch times in whole seconds, so old nodes must be older than that.
-        instance.launched -= 60
+    instances = [world.node(age=60) for _ in range(nodes)]
     world.workload("DaemonSet", "cni", tolerations=[{"operator": "Exists"}])
     world.ready(nodes)
     return instances
@@ -65,7 +66,9 @@ def test_a_blocker_or_no_confirmation_changes_nothing(world, cli):
 
 def at_each_poll(monkeypatch, step):
     """Run `step` each time that the roll has looked and is about to wait."""
-    clock = SimpleNamespace(time=time.time, sleep=lambda seconds: (step(), time.sleep(seconds)))
+    clock = SimpleNamespace(
+        time=time.time, monotonic=time.monotonic, sleep=lambda seconds: (step(), time.sleep(seconds))
+    )
     monkeypatch.setattr(roll, "time", clock)
 
 
@@ -100,7 +103,9 @@ def test_run_again_it_attaches_and_cancels_at_a_timed_out_drain(world, cli, monk
         raise KeyboardInterrupt
 
     at_each_poll(monkeypatch, interrupt)
-    assert (cli("roll", world.group, "--yes", stack="complete")[0], tainted(world)) == (130, set())
+    code, out, _ = cli("roll", world.group, "--yes", stack="complete")
+    assert (code, "--attach" in out, tainted(world)) == (130, True, {first.node, second.node})
+    assert "The instance refresh of complete is" in cli("status", stack="complete")[1]
     world.stuck(first)
     [new] = world.wait(lambda: world.fleet.members(world.group, "Pending:Wait"))
     world.box.kubelets.become_ready(new.node)
@@ -130,3 +135,145 @@ def test_a_roll_in_which_a_node_was_not_drained_is_no_success(world, cli, monkey
 
     assert (code, world.box.refreshes.all[0].status) == (1, "Successful")
     assert f"{instance.node} ended as released" in out
+
+
+@pytest.fixture
+def two_groups(world_of, plain, monkeypatch):
+    """The default installation, with both of its groups due for a new image."""
+    made = world_of(plain)
+    monkeypatch.setattr(roll, "POLL_SECONDS", 0.1)
+    made.old = {name: [made.fleet.add(name), made.fleet.add(name)] for name in ("workers", "batch")}
+    for name, instances in made.old.items():
+        monkeypatch.setattr(made.fleet.groups[name], "image", "v2")
+        monkeypatch.setitem(made.fleet.groups[name].inert, "DefaultInstanceWarmup", 0)
+        for instance in instances:
+            instance.launched -= 60
+    made.box.bus.delivering = True
+    return made
+
+
+def test_all_groups_roll_in_turn_and_their_report_outlives_the_terminal(two_groups, cli, monkeypatch):
+    world, seen = two_groups, []
+    monkeypatch.setattr(world.box.refreshes, "waits_for_hooks", True)
+    kept = world.fleet.add("workers")
+    world.kube.patch("Node", None, kept.node, {"spec": {"unschedulable": True}})
+    world.workload("Deployment", "web", 1)
+    world.ready(1)
+    at_each_poll(monkeypatch, lambda: seen.append(tainted(world)))
+
+    code, out, _ = cli("roll", "--all", "--skip-matching", "--batch", "2", "--yes")
+
+    assert (code, kept.state, tainted(world)) == (0, "InService", set())
+    assert seen[0] == {each.node for group in world.old.values() for each in group}
+    for fact in ("cluster sandbox (account 123456789012", "with image v2", "1 of its 3 nodes", "launch_gate is off"):
+        assert fact in out
+    first, second = world.box.refreshes.all
+    assert (first.group.name, first.batch, second.group.name, second.batch) == ("batch", 2, "workers", 2)
+
+    code, out, _ = cli("roll", "workers", "--attach", "-o", "json")
+    assert (code, len(world.box.refreshes.all), json.loads(out)["refresh_id"]) == (0, 2, second.id)
+    reports = json.loads(cli("history", "--since", "1h", "-o", "json")[1])["rollouts"]
+    assert [(each["old_images"], each["new_images"], len(each["results"])) for each in reports] == [
+        (["v1"], ["v2"], 2)
+    ] * 2
+    assert [name for each in reports for name in each["moved"]] == [f"Deployment {world.namespace}/web"]
+    rows = list(csv.DictReader(cli("history", "--group", "batch", "-o", "csv")[1].splitlines()))
+    assert sorted(each["outcome"] for each in rows) == ["drained", "drained", "successful"]
+    assert {(each["refresh_id"], each["asked_by"][:8]) for each in rows} == {(first.id, "arn:aws:")}
+    assert json.loads(cli("history", "--since", "2999-01-01", "-o", "json")[1]) == {"results": [], "rollouts": []}
+
+
+def test_a_soak_pauses_after_the_first_batch_and_cancel_ends_it_with_the_groups_to_come(two_groups, cli, monkeypatch):
+    world = two_groups
+    monkeypatch.delitem(world.fleet.groups["workers"].inert, "DefaultInstanceWarmup")
+
+    def cancel_in_the_pause():
+        [refresh] = world.box.refreshes.all
+        if refresh.warming and all(refresh.warming.values()) and not world.box.clock.offset:
+            world.jump(300)
+        if refresh.paused_until and any(
+            each.status_reason == refresh.reason for each in Rollouts(world.runtime.table).open.all(print)
+        ):
+            world.handle({"command": "roll", "step": "cancel", "group": "workers", "by": "ann"})
+
+    at_each_poll(monkeypatch, cancel_in_the_pause)
+
+    code, out, _ = cli("roll", "workers", "batch", "--soak", "1h", "--yes")
+
+    [refresh] = world.box.refreshes.all
+    assert (code, refresh.preferences["InstanceWarmup"], len(refresh.old), tainted(world)) == (1, 300, 1, set())
+    for fact in ("checkpoint delay", "cancelled by ann", "Not started: batch"):
+        assert fact in out
+    assert cli("roll", "workers", "--cancel")[0] == 1
+
+
+def test_successful_is_never_shown_above_a_drain_that_still_waits(two_groups, cli, monkeypatch):
+    world = two_groups
+    world.pod(
+        "job", last := world.old["batch"][1], annotations={"karpenter.sh/do-not-disrupt": "true"}, restartPolicy="Never"
+    )
+    polls = []
+
+    def finish_after_two_more_looks():
+        if world.box.refreshes.all[0].status == "Successful" and last.state == "Terminating:Wait":
+            polls.append(1)
+            if len(polls) == 3:
+                world.set_status("job", phase="Succeeded")
+
+    at_each_poll(monkeypatch, finish_after_two_more_looks)
+
+    code, out, _ = cli("roll", "batch", "--yes")
+
+    assert (code, "have yet to drain" in out) == (0, True)
+    assert "Successful" not in "".join(out.splitlines()[:-1])
+
+
+def test_the_preflight_names_what_would_stall_a_refresh_and_goes_on_without_a_missing_group(
+    two_groups, cli, monkeypatch
+):
+    world, scaling = two_groups, two_groups.box.client("autoscaling")
+    protected, standby = world.old["workers"]
+    named = {"AutoScalingGroupName": "workers"}
+    monkeypatch.delitem(world.fleet.groups, "batch")
+    world.fleet.instances = {each.id: each for each in (protected, standby)}
+    monkeypatch.setattr(protected.group, "suspended", {"Launch"})
+    monkeypatch.setattr(protected.group, "tags", {"eks:nodegroup-name": "general"})
+    scaling.set_instance_protection(**named, InstanceIds=[protected.id], ProtectedFromScaleIn=True)
+    scaling.enter_standby(**named, InstanceIds=[standby.id], ShouldDecrementDesiredCapacity=True)
+
+    code, out, error = cli("roll", "workers", "--yes")
+
+    assert (code, world.box.refreshes.all, "--ignore-blockers" in error) == (1, [], True)
+    for fact in (f"scale-in: {protected.id}", f"standby: {standby.id}", "suspended Launch", "update-nodegroup-version"):
+        assert fact in out
+    assert "warning There is no group batch" in out
+
+    protected.group.suspended.clear()
+    at_each_poll(monkeypatch, lambda: world.box.refreshes.all[0].stuck_since and world.jump(3600))
+    code, out, _ = cli("roll", "workers", "--yes", "--ignore-blockers")
+    assert (code, "is Failed. Waiting for" in out) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        ("roll", 2, "or else give --all"),
+        ("roll workers --batch 0", 2, "like 2 or 25%"),
+        ("roll workers --soak 5", 2, "give it a unit"),
+        ("roll workers --attach --soak 5m", 2, "start nothing"),
+        ("roll workers --attach", 1, "none is on record"),
+        ("history --since yesterday", 2, "Write 2026-03-31"),
+        ("history --group wrokers", 2, "none of our groups"),
+        ("status -o csv", 2, "Only history"),
+    ],
+)
+def test_a_mistake_starts_nothing(two_groups, cli, arguments, code, message):
+    answer = cli(*arguments.split())
+    assert (answer[0], message in answer[2], two_groups.box.refreshes.all) == (code, True, [])
+
+
+def test_the_sandbox_refuses_a_preference_that_it_does_not_model(two_groups):
+    with pytest.raises(Exception, match="does not model the preference BakeTime"):
+        two_groups.box.client("autoscaling").start_instance_refresh(
+            AutoScalingGroupName="batch", Preferences={"BakeTime": 1}
+        )

@@ -36,6 +36,8 @@ def play(box, deployed, scene, fault):
 
         events = [each for each in box.bus.events[first_event:] if each["detail-type"] in ENDINGS]
         found = promises.broken(stage, run, observer, events)
+        if run.also_told and run.also_told not in [each["detail-type"] for each in box.bus.events[first_event:]]:
+            found.append((promises.Promise.TOLD, f"there was no {run.also_told}"))
         if fault.struck and _went_unheard(world, run):
             excused = {*excused, *promises.UNHEARD}
         return [(promise, evidence) for promise, evidence in found if promise not in excused]

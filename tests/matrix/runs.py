@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from node_drainer_sandbox.aws.fleet import Action, Instance
+from node_drainer.rollouts.rollout import Rollouts
+from node_drainer_sandbox.aws.groups import Action, Instance
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.scenarios import spot
 from node_drainer_sandbox.scenarios.observer import STARTUP, Extras
@@ -36,6 +37,8 @@ class Run:
     may_touch: tuple[str, ...] = ()
     # Whether no mark is left that should have been taken off.
     is_tidy: Callable[[], bool] = lambda: True
+    # Another event that must be published.
+    also_told: str = ""
 
 
 def _terminate(world, instance, outcome):
@@ -143,4 +146,24 @@ def sweep(world, stage, monkeypatch):
     return Run(SWEEP, subjects, {"stuck": 1}, Extras(), (returned.node,), lambda: TAINT not in world.taints(returned))
 
 
-RUNS = [termination, timeout, spot_drain, manual_drain, launch, sweep]
+def rollout(world, stage, monkeypatch):
+    """A drain of a guarded refresh times out. The refresh must be cancelled, and the taints must go."""
+    world.configure(drain_timeout=f"{SHORT_TIMEOUT}s", guard_rollouts=True, launch_gate=False)
+    monkeypatch.delitem(world.fleet.groups[world.group].hooks, f"{world.name}-launch")
+    blocked, other = world.node(age=60), world.node(age=60)
+    world.stuck(blocked)
+    refresh = world.box.refreshes.start(world.group, {"MinHealthyPercentage": 100, "InstanceWarmup": 10**6})
+    world.wait(lambda: refresh.warming and all(refresh.warming.values()))
+    subject = _terminate(world, blocked, "timed-out")
+    stage.meanwhile = lambda: world.wait(lambda: refresh.status != "Cancelling")
+
+    def is_tidy():
+        rollouts = Rollouts(world.runtime.table)
+        reported = [each.trouble for each in rollouts.done.all(print)]
+        closed = len(reported) == 1 and "timed-out" in reported[0] and not rollouts.open.get(world.group)
+        return refresh.status == "Cancelled" and closed and not world.taints(other)
+
+    return Run(world.event(blocked), [subject], {"stuck": 1}, Extras(), (other.node,), is_tidy, "Rollout Stopped")
+
+
+RUNS = [termination, timeout, spot_drain, manual_drain, launch, sweep, rollout]

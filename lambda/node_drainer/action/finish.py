@@ -35,6 +35,7 @@ def finish(lease: Lease, ending: Ending | None, patience: float = 0, tell: bool 
             log.warning("Ending without the table", error=str(error))
             kept = False
     if record.hooked and not lease.hook_closed:
+        announce.decided(lease.clients, record)
         result = "ABANDON" if _abandons(lease.clients, record) else "CONTINUE"
         try:
             if persist(clock, patience, AWS_ERRORS, lambda: lease.hook.complete(result)):

@@ -137,15 +137,17 @@ def machine(aws: Aws, instance_id: str) -> Machine:
     except AWS_ERRORS as error:
         log.warning("Could not describe the instance", error=str(error))
         return Machine(instance_id)
-    if not found:
-        return Machine(instance_id)
-    described = found[0]["Instances"][0]
+    return machine_of(found[0]["Instances"][0]) if found else Machine(instance_id)
+
+
+def machine_of(described: Json) -> Machine:
     return Machine(
-        instance_id,
+        described["InstanceId"],
         dns_name=described.get("PrivateDnsName", ""),
         address=described.get("PrivateIpAddress", ""),
         launched=described["LaunchTime"].timestamp(),
         gone=described["State"]["Name"] in ("shutting-down", "terminated", "stopped"),
+        image=described.get("ImageId", ""),
     )
 
 

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from pydantic import TypeAdapter
@@ -26,15 +27,19 @@ class Shelf(Generic[D]):
     def __init__(self, table: Table, partition: str, kind: type[D]) -> None:
         self._table = table
         self._partition = partition
-        self._adapter = TypeAdapter(kind)
+        self._kind = kind
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[D]:
+        return TypeAdapter(self._kind)
 
     def get(self, key: str) -> D | None:
         item = self._table.get_item(self._partition, key)
         return self._parse(item) if item else None
 
-    def all(self, report: Report) -> Iterator[D]:
+    def all(self, report: Report, lowest: str = "") -> Iterator[D]:
         """The highest key comes first."""
-        for item in self._table.query(self._partition, ScanIndexForward=False, Limit=100):
+        for item in self._table.query(self._partition, lowest):
             try:
                 yield self._parse(item)
             except TableError as error:
@@ -54,6 +59,9 @@ class Shelf(Generic[D]):
             document.revision = revision
             return True
         return False
+
+    def delete(self, key: str, document: D) -> bool:
+        return self._table.delete_item(self._partition, key, document.revision)
 
     def _parse(self, item: Json) -> D:
         with self._table.reading(item, FORMAT_VERSION):

@@ -14,6 +14,7 @@ from ..model.wire import Json
 from .clients import AWS_ERRORS, Aws, error_code
 
 FORMAT_VERSION = 1
+PAGE = 250
 KEEP_SECONDS = 90 * 24 * 3600
 
 # Hears of each item that is skipped because it cannot be read.
@@ -53,11 +54,11 @@ class Table:
         self._call("delete_item", Key=_key("open", record.key), **_equals("holder", record.holder))
 
     def open(self, report: Report = lambda _: None) -> list[Record]:
-        return list(self._readable(self.query("open"), report))
+        return list(self._readable(self.query("open"), report))[::-1]
 
-    def history(self, report: Report = lambda _: None) -> Iterator[Record]:
+    def history(self, report: Report = lambda _: None, since: float = 0) -> Iterator[Record]:
         """The latest to start comes first."""
-        return self._readable(self.query("done", ScanIndexForward=False, Limit=100), report)
+        return self._readable(self.query("done", to_text(since)), report)
 
     def _readable(self, items: Iterable[Json], report: Report) -> Iterator[Record]:
         for item in items:
@@ -106,6 +107,9 @@ class Table:
         condition = {"ConditionExpression": f"{before} OR revision = :new", "ExpressionAttributeValues": values}
         return self._call("put_item", Item=_key(partition, key) | item, **condition) is not None
 
+    def delete_item(self, partition: str, key: str, revision: str) -> bool:
+        return self._call("delete_item", Key=_key(partition, key), **_equals("revision", revision)) is not None
+
     def _put(self, partition: str, key: str, record: Record, condition: Json) -> bool:
         item = _key(partition, key) | {
             "holder": {"S": record.holder},
@@ -116,8 +120,14 @@ class Table:
         }
         return self._call("put_item", Item=item, **condition) is not None
 
-    def query(self, partition: str, **more: Any) -> Iterator[Json]:
-        more |= {"KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": {":pk": {"S": partition}}}
+    def query(self, partition: str, lowest: str = "") -> Iterator[Json]:
+        """The highest key comes first."""
+        more: Json = {
+            "KeyConditionExpression": "pk = :pk AND sk >= :lowest" if lowest else "pk = :pk",
+            "ExpressionAttributeValues": {":pk": {"S": partition}} | ({":lowest": {"S": lowest}} if lowest else {}),
+            "ScanIndexForward": False,
+            "Limit": PAGE,
+        }
         while True:
             page = self._call("query", ConsistentRead=True, **more)
             yield from page["Items"]

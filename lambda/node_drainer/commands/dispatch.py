@@ -7,7 +7,7 @@ from ..action.run import Wiring
 from ..chore import Chore
 from ..clients import FAILURES
 from ..model.result import Outcome, result
-from . import check, extend, manual
+from . import check, extend, manual, roll
 from .targets import Refused
 
 
@@ -34,6 +34,8 @@ def dispatch(
                 return manual.complete(wiring, command)
             case events.Extend():
                 return extend.extend(wiring, command, function_name)
+            case events.Roll():
+                return roll.roll(wiring, command)
             case events.Outgoing():
                 return manual.outgoing(wiring, command)
     except Refused as refusal:

@@ -1,4 +1,4 @@
-"""The commands with which a person changes something: drain, uncordon, complete, and a roll's taints."""
+"""The commands with which a person changes something: drain, uncordon, complete, and outgoing."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -12,12 +12,12 @@ from ..action.run import Wiring
 from ..clients import Clients
 from ..events import Drain, Outgoing, Targeted
 from ..kube import nodes
+from ..model.mark import OUTGOING
 from ..model.result import Ending, Outcome, Result, Results, result
 from ..stale_marks import last_mark
 from . import targets
 from .targets import Refused
 
-OUTGOING = {"key": "node-drainer/outgoing", "effect": "PreferNoSchedule"}
 PATIENCE_SECONDS = 20
 
 
@@ -78,7 +78,7 @@ def complete(clients: Clients, command: Targeted) -> Result:
 
 
 def outgoing(clients: Clients, command: Outgoing) -> Results:
-    """Steer evicted pods away from nodes that are about to go too, so that each pod moves once."""
+    """For the first release's `roll`, and for rollouts that are no instance refresh."""
     ours = {instance.id for instance in targets.members(clients, command.group)[command.group]}
     results = []
     for node in [node for node in nodes.scan(clients.cluster) if node.instance_id in ours]:

@@ -39,7 +39,10 @@ def problems(clients: Clients, function_name: str, groups: Sequence[str]) -> dic
             ("put_item", never | {"Item": _KEY}),
             ("delete_item", never | {"Key": _KEY}),
         ],
-        "ec2": [("describe_instances", {"MaxResults": 5})],
+        "ec2": [
+            ("describe_instances", {"MaxResults": 5}),
+            ("describe_launch_template_versions", {"Versions": ["$Latest"], "MaxResults": 5}),
+        ],
         # EventBridge refuses an entry that has no detail, so nothing is published.
         "events": [("put_events", {"Entries": [{"Source": "node-drainer"}]})],
         "lambda": [("invoke", {"FunctionName": name, "InvocationType": "DryRun"}) for name in functions],
@@ -51,6 +54,8 @@ def _auto_scaling(installation: Installation, groups: Sequence[str]) -> Iterator
     yield "describe_auto_scaling_instances", {"MaxRecords": 1}
     for group in groups[:1]:
         yield "describe_scaling_activities", {"AutoScalingGroupName": group, "MaxRecords": 1}
+        # The right to cancel a refresh cannot be tried without the risk of doing so.
+        yield "describe_instance_refreshes", {"AutoScalingGroupName": group, "MaxRecords": 1}
         yield "describe_warm_pool", {"AutoScalingGroupName": group, "MaxRecords": 1}
     # These rights are granted group by group, or else by tags that all found groups share.
     for group in groups if installation.auto_scaling_groups else groups[:1]:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from ..aws import groups
+from ..aws.coverage import Described
 from ..aws.groups import Instance, Members
 from ..aws.table import TableError
 from ..clients import Clients
@@ -48,8 +49,12 @@ def node(clients: Clients, command: Targeted, of: Instance) -> Node:
 
 
 def members(clients: Clients, group: str | None) -> Members:
-    """Of that group, or of all of ours that exist."""
-    if found := clients.groups.members(*filter(None, [group])):
+    return groups.members_of(clients.aws, described(clients, group).values())
+
+
+def described(clients: Clients, group: str | None) -> Described:
+    """That group, or all of ours that exist."""
+    if found := clients.groups.describe(*filter(None, [group])):
         return found
     named = clients.installation.auto_scaling_groups
     if group and group not in named:

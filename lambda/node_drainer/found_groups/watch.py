@@ -22,17 +22,14 @@ class HookWatch:
         known = self._shelf.get(ledger.KEY) or ledger.Ledger()
         sweep.problems += known.problems.values()
         unhooked = known.unhooked(sweep.groups)
-        suspects = [name for name in self._sample(sorted(sweep.groups.keys() - unhooked)) if not self._is_hooked(name)]
+        sampled = sweep.sample(clients.clock.now(), SAMPLED).difference(unhooked)
+        suspects = [name for name in sampled if not self._is_hooked(name)]
         if suspects or unhooked or known.departed(sweep.groups):
             keeper, event = clients.installation.hook_keeper, json.dumps({"suspects": suspects})
             clients.aws.call("lambda", "invoke", FunctionName=keeper, InvocationType="Event", Payload=event)
         # A keeper that cannot run leaves no problem in the ledger, so this one stands until its work is done.
         if missing := [name for name in [*unhooked, *suspects] if name not in known.problems]:
             sweep.problems.append(f"Group {missing[0]} lacks our hooks. The hook keeper was asked to put them on.")
-
-    def _sample(self, names: list[str]) -> set[str]:
-        first = int(self._clients.clock.now() // 60) * SAMPLED
-        return {names[(first + step) % len(names)] for step in range(SAMPLED) if names}
 
     def _is_hooked(self, name: str) -> bool:
         installation = self._clients.installation

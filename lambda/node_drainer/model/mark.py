@@ -11,6 +11,8 @@ from ..clock import from_text
 
 FORMAT_VERSION = 1
 TAINT = {"key": "node-drainer/terminating", "effect": "NoSchedule"}
+# On the nodes that a rollout is going to replace.
+OUTGOING = {"key": "node-drainer/outgoing", "effect": "PreferNoSchedule"}
 ANNOTATION = "node-drainer/drain"
 # Taints and annotations cannot be selected on. This label lets one request find the marked nodes.
 MARKED = "node-drainer/marked"

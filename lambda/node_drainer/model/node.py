@@ -99,6 +99,7 @@ class Machine:
     address: str = ""
     launched: float = float("inf")
     gone: bool = False
+    image: str = ""
 
     def runs(self, node: Node) -> bool:
         if node.instance_id or node.name == self.instance_id:

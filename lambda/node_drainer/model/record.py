@@ -85,6 +85,8 @@ class Record:
     recovered: bool | None = None
     workloads: list[Workload] = field(default_factory=list)
     extensions: list[Extension] = field(default_factory=list)
+    # Every workload that was followed, as people know it.
+    workloads_moved: list[str] = field(default_factory=list)
 
     @property
     def key(self) -> str:

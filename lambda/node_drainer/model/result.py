@@ -29,6 +29,7 @@ class Outcome(StrEnum):
     PLANNED = "planned"
     EXTENDED = "extended"
     NOT_RECOVERED = "not-recovered"
+    STOPPED = "stopped"
     FAILED = "failed"
 
 

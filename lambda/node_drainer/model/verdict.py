@@ -50,6 +50,7 @@ class Reason(StrEnum):
     LAST_REPLICA = "last-replica"
     RESTARTING = "restarting"
     REPLACEMENT = "replacement"
+    ROLLOUT = "rollout"
     EVICT_LAST = "evict-last"
     NO_SPARE = "no-spare"
 

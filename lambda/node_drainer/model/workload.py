@@ -5,6 +5,8 @@ from typing_extensions import TypedDict
 from .deployment import name_of
 from .pod import Pod
 
+POD_NAME = "statefulset.kubernetes.io/pod-name"
+
 
 class Followed(TypedDict):
     """A controller whose pods were moved, and how it was before."""
@@ -49,3 +51,8 @@ def known_as(pod: Pod) -> tuple[str, str]:
 
 def title(workload: Workload) -> str:
     return f"{workload['kind']} {workload['namespace']}/{workload['name']}"
+
+
+def followed_title(followed: Followed) -> str:
+    kind, _, name = followed["known_as"].partition("/")
+    return f"{kind} {followed['namespace']}/{name}"

@@ -16,11 +16,10 @@ from ..model.pod import Pod
 from ..model.verdict import Reason, Verdict
 from ..model.view import View, Wait
 from ..model.wire import Json, fitting
-from ..model.workload import Followed, PodTrouble, Workload, known_as, title
+from ..model.workload import POD_NAME, Followed, PodTrouble, Workload, followed_title, known_as, title
 from ..settings import Settings
 from ..telemetry import log
 
-POD_NAME = "statefulset.kubernetes.io/pod-name"
 TEMPLATE_HASH = "pod-template-hash"
 READABLE = {"ReplicaSet": "apps/replicasets", "StatefulSet": "apps/statefulsets"}
 # A controller gets this long to make a replacement before we ask whether it still wants one.
@@ -29,6 +28,7 @@ LOOK_AGAIN_SECONDS = 5
 # A record may be 400 KB in all.
 FOLLOWED_BYTES = 120_000
 WORKLOAD_BYTES = 40_000
+MOVED_BYTES = 20_000
 EXAMPLES = 3
 
 
@@ -62,6 +62,8 @@ class Recovery(Safeguard):
             log.warning("Could not count a workload's pods", error=str(error))
             record.partly_followed = True
         record.followed = fitting(list(followed.values()), FOLLOWED_BYTES)
+        moved = {*record.workloads_moved, *map(followed_title, record.followed)}
+        record.workloads_moved = fitting(sorted(moved), MOVED_BYTES)
         record.partly_followed |= len(record.followed) < len(followed)
         self.site.save()
 

@@ -1,144 +1,26 @@
-"""Auto Scaling groups as a state machine: instances, hooks, and the actions that hold instances."""
+"""Auto Scaling groups as a state machine."""
 
 import dataclasses
 import itertools
 import secrets
-import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from threading import RLock
 from typing import Any
 
 from ..clock import Clock
 from ..cluster.kube import Json
 from ..cluster.kubelet import Kubelets
-from ..cluster.machine import FIRST_IMAGE, ROOMY, ZONES, Machine, Size
+from ..cluster.machine import DEAD_IMAGE, Machine
 from ..processes import Timers
-from .iam import AwsError, arn
+from .groups import EC2, GROUP, LAUNCHING, POOL, TERMINATING, WAITS, Action, Activity, Group, Hook, Instance
+from .iam import AwsError
 
-TERMINATING, LAUNCHING = "autoscaling:EC2_INSTANCE_TERMINATING", "autoscaling:EC2_INSTANCE_LAUNCHING"
-GROUP, POOL, EC2 = "AutoScalingGroup", "WarmPool", "EC2"
-# The state in which a hook holds an instance, by origin and destination.
-WAITS = {
-    (TERMINATING, GROUP, EC2): "Terminating:Wait",
-    (TERMINATING, GROUP, POOL): "Warmed:Pending:Wait",
-    (TERMINATING, GROUP, GROUP): "ReplacingRootVolume:Wait",
-    (TERMINATING, POOL, EC2): "Warmed:Terminating:Wait",
-    (LAUNCHING, EC2, GROUP): "Pending:Wait",
-    (LAUNCHING, POOL, GROUP): "Pending:Wait",
-    (LAUNCHING, EC2, POOL): "Warmed:Pending:Wait",
-}
-
-
-@dataclass(frozen=True)
-class Hook:
-    name: str
-    transition: str = TERMINATING
-    heartbeat: int = 3600
-    default: str = "ABANDON"
-
-    @property
-    def limit(self) -> int:
-        return min(48 * 3600, 100 * self.heartbeat)
-
-
-@dataclass
-class Group:
-    name: str
-    hooks: dict[str, Hook] = field(default_factory=dict)
-    retain_on_abandon: bool = False
-    warm_pool: bool = False
-    desired: int = 0
-    max_size: int = 1000
-    tags: dict[str, str] = field(default_factory=dict)
-    suspended: set[str] = field(default_factory=set)
-    # What DescribeAutoScalingGroups gives back, and nothing here acts on, such as TargetGroupARNs.
-    inert: Json = field(default_factory=dict)
-    # A group that is made again under the same name gets a new one.
-    id: str = field(default_factory=lambda: str(uuid.uuid4()))
-    # What its new instances get.
-    zones: tuple[str, ...] = ZONES[:1]
-    size: Size = ROOMY
-    image: str = FIRST_IMAGE
-    labels: dict[str, str] = field(default_factory=dict)
-    taints: tuple[Json, ...] = ()
-    # Seconds from a launch until the node registers, and from then until it is Ready. With None, it never is.
-    joins_after: float = 0
-    ready_after: float | None = 0
-
-    @property
-    def arn(self) -> str:
-        return arn("autoscaling", f"autoScalingGroup:{self.id}:autoScalingGroupName/{self.name}")
-
-
-@dataclass
-class Instance:
-    id: str
-    group: Group
-    dns_name: str
-    node: str
-    launched: float
-    machine: Machine
-    state: str = "InService"
-    power: str = "running"
-    # Workload pods that were running when it lost power.
-    killed: list[str] = field(default_factory=list)
-
-    @property
-    def address(self) -> str:
-        return self.machine.address
-
-    @property
-    def counts(self) -> bool:
-        """Whether it counts towards its group's desired capacity."""
-        return not self.state.startswith(("Terminat", "Warmed"))
-
-
-@dataclass
-class Action:
-    instance: Instance
-    hook: Hook
-    origin: str
-    destination: str
-    started: float
-    beaten: float
-    token: str = field(default_factory=lambda: str(uuid.uuid4()))
-    ended: float | None = None
-    result: str | None = None
-    # "call", "expiry", "hook deletion", "group deletion" or "another hook".
-    ended_by: str | None = None
-
-    @property
-    def event(self) -> Json:
-        verb = "terminate" if self.hook.transition == TERMINATING else "launch"
-        detail = {
-            "LifecycleActionToken": self.token,
-            "AutoScalingGroupName": self.instance.group.name,
-            "LifecycleHookName": self.hook.name,
-            "EC2InstanceId": self.instance.id,
-            "LifecycleTransition": self.hook.transition,
-            "Origin": self.origin,
-            "Destination": self.destination,
-        }
-        return {
-            "source": "aws.autoscaling",
-            "detail-type": f"EC2 Instance-{verb} Lifecycle Action",
-            "resources": [self.instance.group.arn],
-            "detail": detail,
-        }
-
-
-@dataclass
-class Activity:
-    instance: Instance
-    description: str
-    started: float
-    ended: float | None = None
+PASSING_SECONDS = 0.3
 
 
 class Fleet:
     def __init__(self, clock: Clock, kubelets: Kubelets, timers: Timers, publish: Callable[[Json], None]) -> None:
-        self.clock, self._kubelets, self._publish = clock, kubelets, publish
+        self.clock, self._kubelets, self._timers, self.publish = clock, kubelets, timers, publish
         self.lock = RLock()
         self.groups: dict[str, Group] = {}
         self.instances: dict[str, Instance] = {}
@@ -176,13 +58,16 @@ class Fleet:
             self._kubelets.power_on(instance.node, instance.id, ready_after, instance.group.taints, instance.machine)
         return instance
 
-    def launch(self, group: str, destination: str = GROUP, surge: bool = False, **machine: Any) -> Instance:
+    def launch(
+        self, group: str, destination: str = GROUP, surge: bool = False, gradual: bool = False, **machine: Any
+    ) -> Instance:
         """A new instance, through the launch hooks.
 
         It makes up for one that the group lacks, or else is a scale-out. A `surge` goes above the desired capacity.
         """
         with self.lock:
             instance = self._create(self.group(group), None, machine)
+            instance.gradual = gradual
             if destination == GROUP:
                 self._boot(instance)
             self._begin(instance, LAUNCHING, EC2, destination)
@@ -199,9 +84,9 @@ class Fleet:
     def terminate(self, instance: Instance, destination: str = EC2, replace: bool = False) -> None:
         """A scale-in. With `replace` the group wants as many as before, and the next `launch` makes up for it."""
         with self.lock:
-            if instance.state not in ("InService", "Warmed:Stopped"):
+            if instance.state not in ("InService", "Standby", "Warmed:Stopped"):
                 raise AwsError("ValidationError", f"The instance {instance.id} is not in InService.")
-            origin = GROUP if instance.state == "InService" else POOL
+            origin = POOL if instance.state == "Warmed:Stopped" else GROUP
             if origin == GROUP and destination != GROUP and not replace:
                 instance.group.desired = max(instance.group.desired - 1, 0)
             self._begin(instance, TERMINATING, origin, destination)
@@ -239,6 +124,7 @@ class Fleet:
         name = (node or dns_name).format(id=instance_id)
         usual = Machine(self._emptiest_zone(group), group.size, group.image, address, group.labels)
         instance = Instance(instance_id, group, dns_name, name, self.clock.now(), dataclasses.replace(usual, **machine))
+        group.version_of(instance.machine.image)
         self.instances[instance_id] = instance
         return instance
 
@@ -260,19 +146,35 @@ class Fleet:
     def _boot(self, instance: Instance) -> None:
         instance.power = "running"
         group = instance.group
+        if instance.machine.image == DEAD_IMAGE:
+            return
         self._kubelets.power_on(
             instance.node, instance.id, group.ready_after, group.taints, instance.machine, group.joins_after
         )
 
     def _begin(self, instance: Instance, transition: str, origin: str, destination: str) -> None:
-        now, verb = self.clock.now(), "Terminating" if transition == TERMINATING else "Launching a new"
+        verb = "Terminating" if transition == TERMINATING else "Launching a new"
+        self.activities.append(Activity(instance, f"{verb} EC2 instance: {instance.id}", self.clock.now()))
+        state = WAITS[transition, origin, destination].removesuffix(":Wait")
+        self._pass_through(instance, state, lambda: self._open_hooks(instance, transition, origin, destination))
+
+    def _pass_through(self, instance: Instance, state: str, then: Callable[[], None]) -> None:
+        def go_on() -> None:
+            with self.lock:
+                if instance.state == state and instance.id in self.instances:
+                    then()
+
+        instance.state = state
+        self._timers.after(PASSING_SECONDS, go_on) if instance.gradual else then()
+
+    def _open_hooks(self, instance: Instance, transition: str, origin: str, destination: str) -> None:
+        now = self.clock.now()
         instance.state = WAITS[transition, origin, destination]
-        self.activities.append(Activity(instance, f"{verb} EC2 instance: {instance.id}", now))
         hooks = [hook for hook in instance.group.hooks.values() if hook.transition == transition]
         actions = [Action(instance, hook, origin, destination, now, now) for hook in hooks]
         self.actions += actions
         for action in actions:
-            self._publish(action.event)
+            self.publish(action.event)
         if not actions:
             self._proceed(instance, transition, destination, "CONTINUE")
 
@@ -291,7 +193,11 @@ class Fleet:
                 each.ended, each.result = self.clock.now(), result
                 each.ended_by = by if each is action else "another hook"
             if not self.open_actions(action.instance):
-                self._proceed(action.instance, action.hook.transition, action.destination, result)
+                instance, transition = action.instance, action.hook.transition
+                state = instance.state.replace(":Wait", ":Proceed")
+                self._pass_through(
+                    instance, state, lambda: self._proceed(instance, transition, action.destination, result)
+                )
 
     def _proceed(self, instance: Instance, transition: str, destination: str, result: str) -> None:
         for activity in self.activities:

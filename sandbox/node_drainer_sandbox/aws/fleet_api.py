@@ -1,10 +1,11 @@
-"""The Auto Scaling and EC2 operations on instances. Methods and arguments have AWS's names."""
+"""The Auto Scaling operations on instances and refreshes. Methods and arguments have AWS's names."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from ..cluster.kube import Json
 from .fleet import Fleet
+from .groups import Instance
 from .groups_api import GroupOperations, member, page
 from .iam import AwsError
 from .refresh import Refreshes
@@ -19,8 +20,20 @@ class AutoScaling(GroupOperations):
         super().__init__(fleet)
         self._refreshes = refreshes
 
-    def start_instance_refresh(self, AutoScalingGroupName: str, Preferences: Json) -> Json:
-        return {"InstanceRefreshId": self._refreshes.start(AutoScalingGroupName, Preferences).id}
+    def start_instance_refresh(
+        self,
+        AutoScalingGroupName: str,
+        Preferences: Json | None = None,
+        DesiredConfiguration: Json | None = None,
+        Strategy: str = "Rolling",
+    ) -> Json:
+        if Strategy != "Rolling" or set(DesiredConfiguration or ()) - {"LaunchTemplate"}:
+            raise AwsError("NotImplemented", "the sandbox models only a rolling refresh to a launch template")
+        refresh = self._refreshes.start(AutoScalingGroupName, Preferences or {}, DesiredConfiguration)
+        return {"InstanceRefreshId": refresh.id}
+
+    def rollback_instance_refresh(self, AutoScalingGroupName: str) -> Json:
+        return {"InstanceRefreshId": self._refreshes.roll_back(AutoScalingGroupName).id}
 
     def cancel_instance_refresh(self, AutoScalingGroupName: str) -> Json:
         return {"InstanceRefreshId": self._refreshes.cancel(AutoScalingGroupName).id}
@@ -28,18 +41,49 @@ class AutoScaling(GroupOperations):
     def describe_instance_refreshes(
         self, AutoScalingGroupName: str, InstanceRefreshIds: Sequence[str] = (), MaxRecords: int = 50
     ) -> Json:
+        group = self._fleet.group(AutoScalingGroupName)
         described = [
             {
                 "InstanceRefreshId": each.id,
                 "Status": each.status,
-                "StartTime": moment(each.started),
-                "PercentageComplete": 100 - 100 * len(each.old) // max(each.total, 1),
+                "StatusReason": each.reason or None,
+                "StartTime": moment(int(each.started)),
+                "Preferences": {key: value for key, value in each.preferences.items() if value != ()},
+                "DesiredConfiguration": each.desired,
+                "PercentageComplete": 100 * each.done // each.total if each.total else 100,
                 "InstancesToUpdate": len(each.old),
             }
             for each in reversed(self._refreshes.all)
-            if each.group == AutoScalingGroupName and (not InstanceRefreshIds or each.id in InstanceRefreshIds)
+            if each.group is group and (not InstanceRefreshIds or each.id in InstanceRefreshIds)
         ]
         return {"InstanceRefreshes": described[:MaxRecords]}
+
+    def _named(self, group: str, ids: Sequence[str], *states: str) -> list[Instance]:
+        found = [each for each in self._fleet.members(group, *states) if each.id in ids]
+        if len(found) < len(ids):
+            raise AwsError("ValidationError", f"Not all of these instances are {' or '.join(states)} in {group}")
+        return found
+
+    def set_instance_protection(
+        self, AutoScalingGroupName: str, InstanceIds: Sequence[str], ProtectedFromScaleIn: bool
+    ) -> Json:
+        for instance in self._named(AutoScalingGroupName, InstanceIds, "InService", "Standby"):
+            instance.protected = ProtectedFromScaleIn
+        return {}
+
+    def enter_standby(
+        self, AutoScalingGroupName: str, InstanceIds: Sequence[str], ShouldDecrementDesiredCapacity: bool
+    ) -> Json:
+        for instance in self._named(AutoScalingGroupName, InstanceIds, "InService"):
+            instance.state = "Standby"
+            instance.group.desired -= ShouldDecrementDesiredCapacity
+        return self.set_desired_capacity(AutoScalingGroupName, self._fleet.group(AutoScalingGroupName).desired)
+
+    def exit_standby(self, AutoScalingGroupName: str, InstanceIds: Sequence[str]) -> Json:
+        for instance in self._named(AutoScalingGroupName, InstanceIds, "Standby"):
+            instance.state = "InService"
+            instance.group.desired += 1
+        return {}
 
     def describe_warm_pool(self, AutoScalingGroupName: str, MaxRecords: int = 50, NextToken: str = "") -> Json:
         pool = [each for each in self._fleet.members(AutoScalingGroupName) if each.state.startswith("Warmed")]
@@ -105,26 +149,3 @@ class AutoScaling(GroupOperations):
         if not ShouldDecrementDesiredCapacity:
             self._fleet.launch(instance.group.name)
         return {"Activity": {"Description": f"Terminating EC2 instance: {InstanceId}", "StatusCode": "InProgress"}}
-
-
-class Ec2:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-
-    def describe_instances(self, InstanceIds: Sequence[str] = (), MaxResults: int = 1000, NextToken: str = "") -> Json:
-        if unknown := [each for each in InstanceIds if each not in self._fleet.instances]:
-            raise AwsError("InvalidInstanceID.NotFound", f"The instance ID '{unknown[0]}' does not exist")
-        described = [
-            {
-                "InstanceId": each.id,
-                "PrivateDnsName": "" if each.power == "terminated" else each.dns_name,
-                "PrivateIpAddress": None if each.power == "terminated" else each.address,
-                "ImageId": each.machine.image,
-                "InstanceType": each.machine.size.instance_type,
-                "Placement": {"AvailabilityZone": each.machine.zone},
-                "State": {"Name": each.power},
-                "LaunchTime": moment(each.launched),
-            }
-            for each in (self._fleet.instances[name] for name in InstanceIds or list(self._fleet.instances))
-        ]
-        return page("Reservations", [{"Instances": [each]} for each in described], MaxResults, NextToken)

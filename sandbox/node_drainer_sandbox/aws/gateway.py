@@ -25,7 +25,7 @@ from werkzeug.serving import ThreadedWSGIServer
 from werkzeug.wrappers import Response
 
 from ..cluster.kube import Json
-from .fleet import Group
+from .groups import Group
 from .iam import AwsError, Iam, Role, arn
 
 # The parameter that names the resource of an action, for those that IAM can scope.
@@ -91,7 +91,8 @@ class Gateway:
         role = self._iam.by_key(key)
         if key == "EXPIRED":
             raise AwsError("ExpiredToken", "The security token included in the request is expired", 403)
-        if service not in (*self.services, "dynamodb") and not role:
+        # Anyone may ask STS who they are.
+        if service == "sts" or (service not in (*self.services, "dynamodb") and not role):
             return None
         body = MotoRequest(environ).get_data()
         request = MotoRequest(environ | {"wsgi.input": io.BytesIO(body)})

@@ -5,7 +5,8 @@ from typing import Any
 
 from ..cluster.kube import Json
 from ..cluster.machine import ZONES
-from .fleet import Fleet, Group, Hook, Instance
+from .fleet import Fleet
+from .groups import Group, Hook, Instance
 from .iam import AwsError
 
 JOIN_SECONDS = 3
@@ -40,6 +41,10 @@ def page(key: str, items: Sequence[Any], size: int, token: str) -> Json:
     }
 
 
+def _template(group: Group, version: str) -> Json:
+    return {"LaunchTemplateId": group.template_id, "LaunchTemplateName": group.name, "Version": version}
+
+
 def member(instance: Instance) -> Json:
     return {
         "InstanceId": instance.id,
@@ -48,7 +53,8 @@ def member(instance: Instance) -> Json:
         "AvailabilityZone": instance.machine.zone,
         "InstanceType": instance.machine.size.instance_type,
         "HealthStatus": "Healthy",
-        "ProtectedFromScaleIn": False,
+        "ProtectedFromScaleIn": instance.protected,
+        "LaunchTemplate": _template(instance.group, str(instance.group.version_of(instance.machine.image))),
     }
 
 
@@ -94,6 +100,8 @@ class GroupOperations:
         self, AutoScalingGroupName: str, MaxSize: int | None = None, DesiredCapacity: int | None = None, **more: Any
     ) -> Json:
         group = self._fleet.group(AutoScalingGroupName)
+        if version := more.pop("LaunchTemplate", {}).get("Version"):
+            group.image, group.takes_latest = group.image_of(version), version == "$Latest"
         group.inert |= _only_inert(more)
         group.max_size = group.max_size if MaxSize is None else MaxSize
         within_sizes = min(max(group.desired, group.inert.get("MinSize", 0)), group.max_size)
@@ -147,6 +155,7 @@ class GroupOperations:
             "AutoScalingGroupName": group.name,
             "AutoScalingGroupARN": group.arn,
             "DesiredCapacity": group.desired,
+            "LaunchTemplate": _template(group, "$Latest" if group.takes_latest else str(group.version_of(group.image))),
             "MaxSize": group.max_size,
             "AvailabilityZones": list(group.zones),
             "Instances": [member(each) for each in members],

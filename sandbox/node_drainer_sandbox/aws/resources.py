@@ -11,9 +11,10 @@ from typing import Any
 from ..cluster.kube import Json
 from .bus import Bus
 from .eks import Eks
-from .fleet import Fleet, Hook
+from .fleet import Fleet
 from .functions import Function, Functions
 from .gateway import Gateway
+from .groups import Hook
 from .iam import AwsError, Iam, Role, arn
 from .stacks import Resource
 

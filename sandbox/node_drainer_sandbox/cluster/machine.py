@@ -8,6 +8,8 @@ REGION_LABEL = "topology.kubernetes.io/region"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
 FIRST_IMAGE = "v1"
+# A machine with this image passes EC2's health checks, and never joins the cluster.
+DEAD_IMAGE = "never-joins"
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from itertools import count
 from threading import Event, Thread
 
-from ..aws.fleet import Instance
 from ..aws.gateway import Call
+from ..aws.groups import Instance
 from ..aws.iam import AwsError
 from ..cluster import workloads
 from ..cluster.kube import KubeError

@@ -1,16 +1,19 @@
-"""`node-drainer demo` rolls a small cluster, and `node-drainer sandbox` keeps a larger one running."""
+"""`node-drainer demo` rolls a small cluster twice, and `node-drainer sandbox` keeps a larger one running."""
 
 import shlex
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
+from ..aws.eks import CLUSTER
 from ..cluster import workloads
 from ..cluster.kube import Follower, Json
+from ..cluster.kubelet import CRASHES_ON_IMAGE
 from ..sandbox import Sandbox, running
 from . import production
 from .observer import Observer
@@ -21,15 +24,23 @@ NAMESPACE = "default"
 # Long enough to see a drain wait for its replacement.
 JOIN_SECONDS = 3
 READY_SECONDS = 1
+# These two are minutes by default.
+WARM_UP_SECONDS = 20
+RECOVERY_TIMEOUT = "10s"
+BAD_IMAGE = "v2-broken"
 # The fewest ready replicas that each budget allows.
 FLOORS = {"web": 5, "db": 2}
 REAL_CREDENTIALS = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS")
 
 
 def populate(box: Sandbox) -> None:
-    box.add_group(GROUP, 3, joins_after=JOIN_SECONDS, ready_after=READY_SECONDS)
+    group = box.add_group(GROUP, 3, joins_after=JOIN_SECONDS, ready_after=READY_SECONDS)
+    group.tags[f"kubernetes.io/cluster/{CLUSTER}"] = "owned"
+    group.inert["DefaultInstanceWarmup"] = WARM_UP_SECONDS
     for manifest in (
-        workloads.workload("Deployment", NAMESPACE, "web", 6, start=1, stop=1),
+        workloads.workload(
+            "Deployment", NAMESPACE, "web", 6, start=1, stop=1, annotations={CRASHES_ON_IMAGE: BAD_IMAGE}
+        ),
         workloads.budget(NAMESPACE, "web", maxUnavailable=1),
         workloads.workload("StatefulSet", NAMESPACE, "db", 3, start=1, stop=1),
         workloads.budget(NAMESPACE, "db", minAvailable=2),
@@ -48,7 +59,7 @@ def serve() -> bool:
         say("Starting the cluster's workloads")
         production.populate(box)
         say("Deploying with the cdk CLI")
-        box.deploy(auto_scaling_groups=f"{production.WORKERS},{production.SYSTEM}")
+        box.deploy()
         lines = [f"unset {' '.join(REAL_CREDENTIALS)}"]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in box.variables().items()]
         lines += [f'export PATH={shlex.quote(f"{box.tools}/path:{Path(sys.executable).parent}")}:"$PATH"']
@@ -71,8 +82,8 @@ def demo(output: Console | None = None) -> bool:
 
     with running(say) as box:
         populate(box)
-        say(f"cdk deploy -c cluster_name=sandbox -c auto_scaling_groups={GROUP}")
-        box.deploy(auto_scaling_groups=GROUP)
+        say(f"cdk deploy -c cluster_name=sandbox -c recovery_timeout={RECOVERY_TIMEOUT}")
+        box.deploy(recovery_timeout=RECOVERY_TIMEOUT)
         workloads.wait_until_ready(box.kube, NAMESPACE, 12)
         say("Rolling three nodes that run web (6 replicas), db (3) and a DaemonSet")
         observer = Observer(box, FLOORS, drain_timeout=3600)
@@ -118,4 +129,22 @@ def demo(output: Console | None = None) -> bool:
             console.print(problem, style="red", markup=False)
         if not problems:
             console.print("No budget was broken, and no instance went with a workload pod on it.", style="green")
-        return not problems
+        return not problems and _stop_a_bad_image(box, console, say)
+
+
+def _stop_a_bad_image(box: Sandbox, console: Console, say: Callable[[str], None]) -> bool:
+    good = box.fleet.members(GROUP)
+    box.fleet.groups[GROUP].image = BAD_IMAGE
+    say(f"Rolling to an image on which web crashes: node-drainer roll {GROUP} --yes")
+    log = box.folder / "roll.log"
+    command: list[str | Path] = [Path(sys.executable).with_name("node-drainer"), "roll", GROUP, "--yes"]
+    code = box.processes.start(command, log, box.environment()).wait(180)
+    say(f"It exited with {code}:")
+    console.print(log.read_text().splitlines()[-1], style="yellow", markup=False)
+    serving = sum(each.state == "InService" for each in good)
+    ready = box.kube.items("Deployment", NAMESPACE)[0]["status"].get("readyReplicas", 0)
+    stopped = code == 1 and box.refreshes.all[-1].status == "Cancelled" and ready >= FLOORS["web"]
+    verdict = "The bad image was stopped." if stopped else "The bad image was not stopped in time."
+    summary = f"{verdict} {serving} of the 3 good nodes are in service, and web has {ready} ready replicas."
+    console.print(summary, style="green" if stopped else "red")
+    return stopped

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from ..aws.fleet import LAUNCHING, TERMINATING, Action, Instance
 from ..aws.functions import Invocation
+from ..aws.groups import LAUNCHING, TERMINATING, Action, Instance
 from ..cluster.kube import Follower, Json, is_ready
 from ..sandbox import Sandbox
 from . import spot

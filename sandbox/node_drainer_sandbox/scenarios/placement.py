@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ..aws.fleet import Instance
+from ..aws.groups import Instance
 from ..cluster import workloads
 from ..cluster.kube import Json, KubeError
 from ..processes import until

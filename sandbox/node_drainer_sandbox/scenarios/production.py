@@ -6,6 +6,7 @@ eviction, and pods that nothing would bring back.
 
 from typing import Any
 
+from ..aws.eks import CLUSTER
 from ..cluster import workloads
 from ..cluster.kube import Json, Kube, is_ready
 from ..cluster.kubelet import CRASHES_ON_IMAGE
@@ -46,6 +47,9 @@ def populate(box: Sandbox) -> None:
         group.joins_after = JOIN_SECONDS
         group.ready_after = READY_SECONDS
         group.image = NEXT_IMAGE
+        group.tags[f"kubernetes.io/cluster/{CLUSTER}"] = "owned"
+        # As EKS sets it on the groups that it makes. A refresh takes it for its warm-up.
+        group.inert["HealthCheckGracePeriod"] = 15
     for name in NAMESPACES:
         box.kube.create({"kind": "Namespace", "metadata": {"name": name}})
     # The large pods go first, since they would find no room among the small ones.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..aws.fleet import Instance
+from ..aws.groups import Instance
 from ..processes import until
 from ..sandbox import Sandbox
 

@@ -1,6 +1,6 @@
 """EC2's part in a Spot interruption."""
 
-from ..aws.fleet import Instance
+from ..aws.groups import Instance
 from ..cluster.kube import Json
 from ..sandbox import Sandbox
 

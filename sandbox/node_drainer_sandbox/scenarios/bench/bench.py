@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from ...aws.fleet import Instance
 from ...aws.functions import peak_memory
+from ...aws.groups import Instance
 from ...cluster.kube import Json
 from ...cluster.kubelet import timestamp
 from ...processes import SandboxError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
-from ...aws.fleet import Instance
+from ...aws.groups import Instance
 from ...cluster import workloads
 from ...cluster.kube import Follower, Json
 from .bench import GROUP, NO_WAITS, Bench, Run, realistic_container

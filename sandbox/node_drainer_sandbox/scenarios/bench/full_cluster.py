@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
-from ...aws.fleet import Hook, Instance
+from ...aws.groups import Hook, Instance
 from ...cluster import workloads
 from ...cluster.kube import Follower, Json
 from ...cluster.machine import XLARGE

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
-from ...aws.fleet import Instance
+from ...aws.groups import Instance
 from ...cluster import workloads
 from ...cluster.kube import Json, is_ready, url
 from ...processes import until

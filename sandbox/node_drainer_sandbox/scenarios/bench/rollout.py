@@ -11,7 +11,7 @@ from rich.table import Table
 
 from node_drainer.launch.fitness import STARTUP
 
-from ...aws.fleet import Instance
+from ...aws.groups import Instance
 from ...cluster import workloads
 from ...cluster.kube import Follower, Json
 from ...processes import until
@@ -113,6 +113,7 @@ def launch_first(bench: Bench) -> None:
             gate = {"launch_gate": "true", "required_daemon_sets": f"{namespace}/cni"}
             box.deploy(auto_scaling_groups=GROUP, keep_available="true", load_balancer_hold="2s", **gate, **NO_WAITS)
             group.taints, box.bus.delivering = (STARTUP,), True
+            group.inert["DefaultInstanceWarmup"] = 0  # The gate has waited for the node already.
         measured = measure(box, namespace, roll)
         dark = sum(measured.dark.values()) - measured.dark["db"]
         moves = sum(measured.moves[each] * replicas for each, replicas in REPLICAS.items()) / PODS
@@ -121,5 +122,6 @@ def launch_first(bench: Bench) -> None:
         table.add_row(name, str(measured.killed), *figures, bench.expect(holds, "rollout") if roll is ours else "")
         box.clear(namespace)
     bench.console.print(table)
+    group.inert.clear()
     group.taints, group.ready_after, box.bus.delivering = (), 0, False
     box.deploy(auto_scaling_groups=GROUP)

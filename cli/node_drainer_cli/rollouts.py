@@ -1,0 +1,104 @@
+"""A rollout's report, from what the function has stored. It is the same during the rollout and months later."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+
+from node_drainer.clock import to_text
+from node_drainer.model.record import Record
+from node_drainer.model.result import Outcome
+from node_drainer.model.wire import Json
+from node_drainer.model.workload import title
+from node_drainer.rollouts.rollout import QUEUED, Rollout
+
+from . import views
+from .views import text
+
+CLEAN = (Outcome.DRAINED, Outcome.ADMITTED)
+
+
+def report(rollout: Rollout, records: Sequence[Record]) -> Json:
+    """`records` are the rollout's own, the earliest first."""
+    finished = [views.entry(each, time.time()) for each in records if each.finished]
+    under_way = [views.entry(each, time.time()) for each in records if not each.finished]
+    unclean = [each for each in finished if views.outcome(each) not in CLEAN]
+    down = [*rollout.workloads, *(workload for each in finished for workload in each["workloads"])]
+    return {
+        "ok": rollout.status == "Successful" and bool(rollout.finished) and not rollout.stopped and not unclean,
+        "message": _message(rollout, unclean),
+        "refresh_id": rollout.refresh_id,
+        "status": rollout.status,
+        "results": finished,
+        "under_way": under_way,
+        "group": rollout.group,
+        "asked_by": rollout.asked_by or None,
+        "started": to_text(rollout.started),
+        "finished": to_text(rollout.finished) if rollout.finished else None,
+        "old_images": rollout.old_images,
+        "new_images": rollout.new_images,
+        "stopped": rollout.stopped,
+        "moved": sorted({name for each in records for name in each.workloads_moved}),
+        "workloads": list({title(each): each for each in down}.values()),
+    }
+
+
+def _message(rollout: Rollout, unclean: Sequence[Json]) -> str:
+    subject = f"The instance refresh of {rollout.group}"
+    if rollout.status == QUEUED:
+        return f"{rollout.group} is next. Its refresh has not started."
+    if rollout.trouble:
+        how = "was cancelled" if rollout.status.startswith("Cancel") else "had ended" if rollout.ended else "goes on"
+        return f"The rollout of {rollout.group} failed, and its refresh {how}. {rollout.trouble}"
+    if rollout.cancelled_by:
+        return f"{subject} was cancelled by {rollout.cancelled_by}."
+    if rollout.status == "Successful" and not rollout.finished:
+        return f"{subject} has replaced its instances. The last nodes have yet to drain or to join."
+    if rollout.status == "Successful" and unclean:
+        return f"{subject} has ended, but {views.name(unclean[0])} ended as {views.outcome(unclean[0])}."
+    progress = "" if rollout.ended else f", {rollout.percent}% done"
+    return f"{subject} is {rollout.status}{progress}. {rollout.status_reason}".strip()
+
+
+def headline(each: Json) -> RenderableType:
+    return text(each["message"], "green" if each["ok"] else "red" if each["stopped"] or each["finished"] else "")
+
+
+def _facts(each: Json) -> Iterator[RenderableType]:
+    images = f"{', '.join(each['old_images']) or 'unknown'} to {', '.join(each['new_images']) or 'unknown'}"
+    yield text(f"Rollout of {each['group']}, from image {images}, started {each['started']}", "bold")
+    yield text(f"Instance refresh {each['refresh_id']}")
+    yield text(
+        f"Asked for by {each['asked_by']}" if each["asked_by"] else "Not started by roll. CloudTrail says who did."
+    )
+
+
+def summary(each: Json) -> RenderableType:
+    return Group(*_facts(each), headline(each))
+
+
+def all_in_full(answer: Json) -> RenderableType:
+    return Group(*(Group("", _in_full(each)) for each in answer["rollouts"]))
+
+
+def _in_full(each: Json) -> RenderableType:
+    parts = [*_facts(each), ""]
+    if each["results"]:
+        parts += [views.history(each), ""]
+    if each["moved"]:
+        parts += [text(f"Moved: {', '.join(each['moved'])}"), ""]
+    if each["under_way"]:
+        advice = "These are still under way, and a termination cannot be called off. See `node-drainer extend`."
+        parts += [text(advice), views.status({"results": each["under_way"]}, time.time()), ""]
+    return Group(*parts, headline(each))
+
+
+def preflight(found: Json) -> RenderableType:
+    target = f"launch template {found['template']}" if found["template"] else "its launch configuration"
+    image = f"image {found['image']}" if found["image"] else "no image that we can see"
+    return Group(
+        text(f"Group {found['group']} rolls to {target}, with {image}.", "bold"),
+        text(f"{found['matching']} of its {found['nodes']} nodes run that already."),
+        *(text(f"warning {each}", "yellow") for each in found["warnings"]),
+        *(text(f"blocker {each}", "red") for each in found["blockers"]),
+    )

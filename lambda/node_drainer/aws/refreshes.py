@@ -1,0 +1,70 @@
+"""Instance refreshes, and the launch template that a group rolls to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..model.node import Machine
+from ..model.wire import Json
+from .clients import AWS_ERRORS, Aws, error_code
+from .groups import machine_of
+
+# Only these may be cancelled by us. The same call would cancel a rollback too.
+ROLLING = ("Pending", "InProgress", "Baking")
+ENDED = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
+
+
+def recent(aws: Aws, group: str) -> list[Json]:
+    """The latest comes first. A group that does not exist has none."""
+    try:
+        answer = aws.call("autoscaling", "describe_instance_refreshes", AutoScalingGroupName=group, MaxRecords=5)
+    except AWS_ERRORS as error:
+        if error_code(error) != "ValidationError":
+            raise
+        return []
+    return list(answer["InstanceRefreshes"])
+
+
+def active(aws: Aws, group: str) -> Json | None:
+    return next((each for each in recent(aws, group) if each["Status"] not in ENDED), None)
+
+
+def cancel(aws: Aws, group: str) -> None:
+    try:
+        aws.call("autoscaling", "cancel_instance_refresh", AutoScalingGroupName=group)
+    except AWS_ERRORS as error:
+        if error_code(error) != "ActiveInstanceRefreshNotFound":
+            raise
+
+
+def machines(aws: Aws, ids: Sequence[str]) -> Iterator[Machine]:
+    """By a filter, since EC2 refuses a whole list of ids for one that it has yet to hear of."""
+    for start in range(0, len(ids), 200):
+        only = [{"Name": "instance-id", "Values": list(ids[start : start + 200])}]
+        for page in aws.pages("ec2", "describe_instances", Filters=only):
+            yield from (machine_of(each) for found in page["Reservations"] for each in found["Instances"])
+
+
+@dataclass(frozen=True)
+class Template:
+    id: str
+    name: str
+    version: str
+    image: str
+
+    def is_run_by(self, instance: Json) -> bool:
+        own = instance.get("LaunchTemplate", {})
+        return (own.get("LaunchTemplateId"), own.get("Version")) == (self.id, self.version)
+
+
+def template_of(aws: Aws, configuration: Json) -> Template | None:
+    """Of a group, or of a refresh's desired configuration. None for a launch configuration."""
+    mixed = configuration.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
+    named = configuration.get("LaunchTemplate") or mixed.get("LaunchTemplateSpecification")
+    if not named:
+        return None
+    key = "LaunchTemplateId" if "LaunchTemplateId" in named else "LaunchTemplateName"
+    versions = [named.get("Version", "$Default")]
+    answer = aws.call("ec2", "describe_launch_template_versions", Versions=versions, **{key: named[key]})
+    found = answer["LaunchTemplateVersions"][0]
+    image = found["LaunchTemplateData"].get("ImageId", "")
+    return Template(found["LaunchTemplateId"], found["LaunchTemplateName"], str(found["VersionNumber"]), image)

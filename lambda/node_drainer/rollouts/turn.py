@@ -1,0 +1,68 @@
+"""Keeping a rollout's drains from running ahead. AWS may start the next batch while our hook holds the last."""
+
+from collections.abc import Mapping
+
+from ..clients import FAILURES
+from ..clock import to_text
+from ..drain.decide import stays
+from ..drain.safeguard import Safeguard, Site
+from ..model.record import Record
+from ..model.verdict import Reason, Why
+from ..model.view import Advice, View
+from ..telemetry import log
+from .guard import RolloutGuard
+
+# Drains that start within this time are taken for one batch, and may evict side by side.
+BATCH_SECONDS = 30
+MAX_POLL_SECONDS = 10
+
+
+class RolloutTurn(Safeguard):
+    name = "the wait for earlier drains of the rollout"
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._guard = RolloutGuard(site.clients)
+
+    def advise(self, view: View) -> Mapping[str, Advice]:
+        record = self.site.record
+        begun = record.followed or record.evicted or record.refused or view.attempts
+        if begun or not record.hooked or view.now >= view.terms.half_time:
+            return {}
+        leaving = [pod for pod in view.pods if pod.deleted_at is None and not stays(pod, view)]
+        poll = min(max((view.now - record.started) / 5, 1), MAX_POLL_SECONDS)
+        why = self.site.reader.once("turn", self._why_wait, poll) if leaving else ""
+        advice = Advice(
+            wait=Why(Reason.ROLLOUT, f"{why} It stays until {to_text(view.terms.half_time)} at the latest.")
+        )
+        return {pod.uid: advice for pod in leaving} if why else {}
+
+    def _why_wait(self) -> str:
+        record = self.site.record
+        try:
+            rollout = self._guard.notice(record.group)
+            if rollout is None or rollout.rolling_back:
+                return ""
+            if not rollout.refresh_id:  # The refresh may have started since the guard last looked.
+                rollout = self._guard.tend(record.group) or rollout
+            if not rollout.owns(record):
+                return ""
+            if rollout.trouble:
+                return f"The rollout was stopped: {rollout.trouble}"
+            earlier = [
+                each for each in self.site.clients.table.open() if rollout.owns(each) and _is_ahead(each, record)
+            ]
+        except FAILURES as error:
+            # Most drains belong to no rollout, and none may wait because the table is down.
+            log.warning("Could not ask about a rollout", error=str(error))
+            return ""
+        return f"The workloads of {earlier[0].node} must come back first." if earlier else ""
+
+
+def _is_ahead(other: Record, record: Record) -> bool:
+    if other.cause != "termination" or (other.started, other.instance_id) >= (record.started, record.instance_id):
+        return False
+    if other.emptied and other.followed:
+        return True
+    in_line = other.followed or any(pod["reason"] == Reason.ROLLOUT for pod in other.pods)
+    return bool(in_line) and other.started <= record.started - BATCH_SECONDS
