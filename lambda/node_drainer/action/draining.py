@@ -38,7 +38,7 @@ class Draining:
         self._fates = Fates(lease.record)
         self._drain: Drain | None = None
         self._machine = Machine(lease.record.instance_id)
-        self._machine_seen = float("-inf")
+        self._machine_seen = self._passed = float("-inf")
         # How often the node was not found, the cluster failed in a row, and our marks were lost.
         self._misses = self._failures = self._setbacks = 0
 
@@ -78,7 +78,9 @@ class Draining:
             return Step(Ending(Outcome.INSTANCE_GONE, "EC2 has already stopped or terminated the instance."))
         if self._drain:
             # On a full node, changes come faster than passes are worth making.
-            wiring.clock.wait(min(record.remaining * PACE_SECONDS_PER_POD, MAX_PACE_SECONDS))
+            pace = min(record.remaining * PACE_SECONDS_PER_POD, MAX_PACE_SECONDS)
+            wiring.clock.wait(self._passed + pace - wiring.clock.now())
+            self._passed = wiring.clock.now()
             return self._after(self._drain.step(terms_of(wiring.installation, record)))
         node = nodes.find(wiring.cluster, self._machine, record.node)
         if node is None:
