@@ -1,5 +1,6 @@
 """A short chaos run, and proof that its observer catches a drainer that is broken on purpose."""
 
+import signal
 import time
 from itertools import islice
 from unittest import mock
@@ -115,6 +116,27 @@ def test_the_observer_catches_an_instance_that_a_sweep_left_waiting_past_its_dea
 
     assert [each.partition(":")[0] for each in observer.violations()] == ["held too long"]
     assert observer.violations(refusals=[swept.ended]) == []
+
+
+def test_the_observer_does_not_blame_us_for_a_budget_that_is_stale_while_its_controller_is_away(world):
+    doomed, drained = world.node(), world.node()
+    for name, instance in {"dies": doomed, "evicted": drained}.items():
+        world.pod(name, instance, app="web")
+    world.budget("web", minAvailable=1)
+    world.ready(2)
+    observer, away = Observer(world.box, {"web": 1}, drain_timeout=3600), [world.clock.now()]
+    controllers = world.box.control_plane._running[1]
+    controllers.send_signal(signal.SIGSTOP)
+    try:
+        world.fleet.power_off(doomed)
+        world.wait(lambda: observer.ready["web"] == 1)
+        world.drain(drained)
+    finally:
+        controllers.send_signal(signal.SIGCONT)
+
+    wait_for(world, observer, "budget broken")
+    observer.close()
+    assert (world.evictions(), observer.violations(downtime=away)) == ([("evicted", 201)], [])
 
 
 def wait_for(world, observer, violation):

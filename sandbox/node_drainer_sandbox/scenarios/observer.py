@@ -18,6 +18,8 @@ ROUNDING_SECONDS = 1
 HAND_OVER_SECONDS = 20
 # A safeguard that fails for this long may be given up.
 PATIENCE_SECONDS = 120
+# After a restart of the control plane, in the time of a chaos run.
+CONTROLLER_START_SECONDS = 100
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
 STARTUP = {"key": "startup-taint.cluster-autoscaler.kubernetes.io/node-drainer", "effect": "NoSchedule"}
 
@@ -106,7 +108,7 @@ class Observer:
 
     def violations(self, refusals: Sequence[float] = (), downtime: Sequence[float] = ()) -> list[str]:
         """`refusals` are the times at which a fault made an AWS call fail, and `downtime` those with no API server."""
-        found = self.broken_budgets() + self.outages()
+        found = self.broken_budgets(downtime) + self.outages()
         for action in self._actions(TERMINATING):
             found += self._release(action, refusals)
             found += self._traffic(action)
@@ -130,11 +132,20 @@ class Observer:
         killed = {(each.node, pod) for each in list(self._box.fleet.instances.values()) for pod in each.killed}
         return [each for each in self._losses if (each.node, each.pod) not in killed]
 
-    def broken_budgets(self) -> list[str]:
+    def broken_budgets(self, downtime: Sequence[float] = ()) -> list[str]:
+        """While its controller is away, a budget does not learn of pods that died, and the API server goes by it."""
+        removals = self._removals()
+        deaths = [each for each in self._losses if each not in removals]
+
+        def unseen(removal: Loss) -> int:
+            if not downtime or removal.at > max(downtime) + CONTROLLER_START_SECONDS:
+                return 0
+            return sum(each.app == removal.app and min(downtime) <= each.at <= removal.at for each in deaths)
+
         return [
             f"budget broken: {each.app} fell to {each.left} ready, below {self._floors[each.app]}"
-            for each in self._removals()
-            if each.left < self._floors.get(each.app, 0)
+            for each in removals
+            if each.left + unseen(each) < self._floors.get(each.app, 0)
         ]
 
     def outages(self) -> list[str]:
