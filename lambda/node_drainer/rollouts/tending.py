@@ -66,6 +66,7 @@ class Tending:
         self._try(self._sort_instances)
         if self._rollout.owns(record):
             self._stop_for(trouble_of(record))
+        self._save()  # Once the instance has gone, nothing says whether it was a new one.
 
     def run(self, close_now: bool = False) -> None:
         """No step's failure keeps the others from being tried. The first is raised at the end."""
