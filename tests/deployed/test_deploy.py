@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from installing import inventory, rbac_names
 from node_drainer import installer, rbac
 from node_drainer.settings import Installation
 from node_drainer_sandbox.processes import SandboxError
@@ -12,22 +13,6 @@ from node_drainer_sandbox.scenarios.observer import Observer
 from node_drainer_sandbox.scenarios.rollout import rolling_update
 
 HOOK = "AWS::AutoScaling::LifecycleHook"
-
-
-def inventory(box):
-    return {
-        "functions": set(box.functions.functions),
-        "roles": set(box.iam.roles),
-        "rules": set(box.bus.rules),
-        "entries": set(box.eks.entries),
-        "hooks": {name for group in box.fleet.groups.values() for name in group.hooks},
-        "logs": {each["logGroupName"] for each in box.client("logs").describe_log_groups()["logGroups"]},
-        "tables": set(box.client("dynamodb").list_tables()["TableNames"]),
-    }
-
-
-def rbac_names(box):
-    return {each["metadata"]["name"] for kind in ("ClusterRole", "ClusterRoleBinding") for each in box.kube.items(kind)}
 
 
 def test_a_rolling_update_drains_every_node_before_it_goes(world):
@@ -80,11 +65,13 @@ def test_destroy_succeeds_after_the_cluster_is_gone(box, install, monkeypatch):
     assert inventory(box) == before
 
 
-def test_a_missing_group_fails_the_deployment_and_leaves_no_hook(box, install):
+def test_a_missing_group_fails_the_deployment_and_leaves_no_hook_and_the_corrected_one_works(box, install):
     before = inventory(box)
     with pytest.raises(SandboxError, match="name not found - typo"):
         install("misspelt", auto_scaling_groups=["misspelt", "typo"])
     assert inventory(box) == before
+    name = install("misspelt").settings["name"]
+    assert list(box.fleet.groups["misspelt"].hooks) == [name]
 
 
 def test_manual_access_in_two_steps(box, install, world_of, monkeypatch):

@@ -15,6 +15,8 @@ from ..cluster.kube import Json
 from ..processes import Processes
 from .iam import REGION, AwsError, Role, arn
 
+# Every subnet is taken to be in this one.
+VPC = "vpc-0123abcd"
 # Runs the function's one source of time at the sandbox's speed. Only the chaos run needs it.
 # Kubernetes stamps a pod's deletion in real time, so that is translated too.
 FAST_CLOCK = """
@@ -45,6 +47,8 @@ class Function:
     # The ARNs of the rules that may invoke it.
     sources: set[str] = field(default_factory=set)
     idle: list["Worker"] = field(default_factory=list)
+    # Its subnets and security groups. They are only reported.
+    network: Json | None = None
 
     @property
     def arn(self) -> str:
@@ -121,7 +125,8 @@ class Functions:
 
     def get_function_configuration(self, FunctionName: str) -> Json:
         function = self.get(FunctionName)
-        return {"FunctionName": function.name, "Environment": {"Variables": function.variables}}
+        answer = {"FunctionName": function.name, "Environment": {"Variables": function.variables}}
+        return answer | ({"VpcConfig": function.network | {"VpcId": VPC}} if function.network else {})
 
     def logs(self, function: Function) -> list[Json]:
         log = self._folder / f"{function.name}.log"

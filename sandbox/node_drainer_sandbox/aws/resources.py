@@ -2,6 +2,7 @@
 
 import io
 import json
+import stat
 import uuid
 import zipfile
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from .fleet import Fleet, Hook
 from .functions import Function, Functions
 from .gateway import Gateway
 from .iam import AwsError, Iam, Role, arn
-from .stacks import Resource
+from .stacks import HalfMade, Resource
 
 # Types that have no effect on anything that the sandbox shows. Any other unknown type fails the deployment.
 INERT = (
@@ -25,6 +26,8 @@ INERT = (
     "AWS::KMS::Key",
     "AWS::S3::BucketPolicy",
 )
+# For all of a role's inline policies together, without white space.
+MAX_POLICY_CHARACTERS = 10_240
 
 
 class Resources:
@@ -80,8 +83,12 @@ class Resources:
         fleet, group = self._fleet, p["AutoScalingGroupName"]
         timeout, default = p.get("HeartbeatTimeout", 3600), p.get("DefaultResult", "ABANDON")
         hook = Hook(p["LifecycleHookName"], p["LifecycleTransition"], timeout, default)
+        identity = f"{group}|{hook.name}"
+        is_ours = old and old.physical_resource_id == identity
+        if hook.name in fleet.group(group).hooks and not is_ours:
+            raise AwsError("AlreadyExists", f"The lifecycle hook {hook.name} already exists on group {group}")
         fleet.put_hook(group, hook)
-        return Resource(f"{group}|{hook.name}", lambda: fleet.delete_hook(group, hook.name))
+        return Resource(identity, lambda: fleet.delete_hook(group, hook.name))
 
     def _access_entry(self, name: str, p: Json, old: Resource | None) -> Resource:
         self._eks.put_entry(p)
@@ -93,26 +100,36 @@ class Resources:
     def _role(self, name: str, p: Json, old: Resource | None) -> Resource:
         name, roles = p.get("RoleName", name), self._iam.roles
         role = roles.setdefault(name, Role(name))
-        role.policies |= {each["PolicyName"]: each["PolicyDocument"] for each in p.get("Policies", ())}
+        _attach(role, {each["PolicyName"]: each["PolicyDocument"] for each in p.get("Policies", ())})
         return Resource(name, lambda: roles.pop(name), {"Arn": role.arn})
 
     def _policy(self, name: str, p: Json, old: Resource | None) -> Resource:
         roles = [self._iam.roles[each] for each in p["Roles"]]
         for role in roles:
-            role.policies[name] = p["PolicyDocument"]
+            _attach(role, {name: p["PolicyDocument"]})
         return Resource(name, lambda: [role.policies.pop(name) for role in roles])
 
     def _function(self, name: str, p: Json, old: Resource | None) -> Resource:
-        key = p["Code"]["S3Key"]
         if p["Runtime"] != "python3.13" or p.get("Architectures", ["x86_64"]) != ["x86_64"]:
             raise AwsError("NotImplemented", "the sandbox runs python3.13 on x86_64 only")
-        if not (code := self._folder / key.removesuffix(".zip")).exists():
-            archive = self._client("s3").get_object(Bucket=p["Code"]["S3Bucket"], Key=key)["Body"].read()
-            zipfile.ZipFile(io.BytesIO(archive)).extractall(code)
+        code = self._unpack(p["Code"]["S3Bucket"], p["Code"]["S3Key"])
         variables = p.get("Environment", {}).get("Variables", {})
         role, timeout, memory = self._iam.by_arn(p["Role"]), p.get("Timeout", 3), p.get("MemorySize", 128)
-        self._functions.put(function := Function(name, code, p["Handler"], role, variables, timeout, memory))
+        function = Function(name, code, p["Handler"], role, variables, timeout, memory, network=p.get("VpcConfig"))
+        self._functions.put(function)
         return Resource(name, lambda: self._functions.cool(self._functions.functions.pop(name)), {"Arn": function.arn})
+
+    def _unpack(self, bucket: str, key: str) -> Path:
+        s3 = self._client("s3")
+        code = self._folder / s3.head_object(Bucket=bucket, Key=key)["ETag"].strip('"')
+        if not code.exists():
+            archive = zipfile.ZipFile(io.BytesIO(s3.get_object(Bucket=bucket, Key=key)["Body"].read()))
+            # Lambda runs as another user. It would take such a zip, and then fail at each invocation.
+            for entry in archive.infolist():
+                if not (entry.external_attr >> 16) & stat.S_IROTH:
+                    raise AwsError("PermissionDenied", f"Lambda cannot read {entry.filename}: only its owner may")
+            archive.extractall(code)
+        return code
 
     def _invoke_config(self, name: str, p: Json, old: Resource | None) -> Resource:
         function = self._functions.get(p["FunctionName"])
@@ -173,12 +190,21 @@ class Resources:
             answer, _ = self._functions.invoke(p["ServiceToken"], json.dumps(event).encode())
             reply = self._replies.pop(request_id, {"Reason": f"no reply; the function answered {answer.decode()}"})
             if reply.get("Status") != "SUCCESS":
-                raise AwsError("CustomResourceFailed", f"{name}: {reply['Reason']}")
+                raise HalfMade(f"{name}: {reply['Reason']}", made(physical_id or reply.get("PhysicalResourceId", name)))
             return str(reply["PhysicalResourceId"])
 
-        physical_id = send("Update", old.physical_resource_id) if old else send("Create", None)
-        return Resource(physical_id, lambda: send("Delete", physical_id))
+        def made(physical_id: str) -> Resource:
+            return Resource(physical_id, lambda: send("Delete", physical_id))
+
+        return made(send("Update", old.physical_resource_id) if old else send("Create", None))
 
     def _receive_reply(self, path: list[str], body: bytes) -> tuple[bytes, dict[str, str]]:
         self._replies[path[0]] = json.loads(body)
         return b"", {}
+
+
+def _attach(role: Role, policies: dict[str, Json]) -> None:
+    documents = (json.dumps(each, ensure_ascii=False) for each in (role.policies | policies).values())
+    if sum(len("".join(each.split())) for each in documents) > MAX_POLICY_CHARACTERS:
+        raise AwsError("LimitExceeded", f"Maximum policy size of {MAX_POLICY_CHARACTERS} exceeded for {role.name}")
+    role.policies |= policies

@@ -6,7 +6,8 @@ still reports success. This one does none of that.
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -34,6 +35,18 @@ class Resource:
         return self.attributes[name]
 
 
+class HalfMade(AwsError):
+    """A custom resource failed. Its function may have done part of the work, so a rollback calls it again."""
+
+    def __init__(self, message: str, resource: Resource) -> None:
+        super().__init__("CustomResourceFailed", message)
+        self.resource = resource
+
+
+class RolledBack(ValidationError):  # type: ignore[misc]
+    """CloudFormation would tell this in the stack's events. Here the call itself fails."""
+
+
 # Creates or updates a resource, given its type, a generated name, its properties and what there is now.
 Provider = Callable[[str, str, Json, Resource | None], Resource]
 
@@ -44,6 +57,28 @@ def _order(resources: Json) -> list[str]:
         return {*names, *listed(resource.get("DependsOn", []))} & set(resources)
 
     return list(TopologicalSorter({name: needs(each) for name, each in resources.items()}).static_order())
+
+
+def _refusals(template: Json, values: Any) -> Iterator[str]:
+    """What CloudFormation checks before it touches a resource."""
+    for name, parameter in template.get("Parameters", {}).items():
+        if "AllowedPattern" in parameter and not re.fullmatch(parameter["AllowedPattern"], values[name]):
+            yield f"Parameter {name} failed to satisfy constraint: {parameter.get('ConstraintDescription')}"
+    for rule in template.get("Rules", {}).values():
+        for assertion in rule["Assertions"]:
+            if not _is_true(clean_json(assertion["Assert"], values)):
+                yield assertion["AssertDescription"]
+
+
+def _is_true(condition: Json) -> bool:
+    match condition:
+        case {"Fn::Equals": [left, right]}:
+            return bool(left == right)
+        case {"Fn::Contains": [choices, value]}:
+            return value in choices
+        case {"Fn::Not": [inner]}:
+            return not _is_true(inner)
+    raise ValidationError(message=f"the sandbox cannot evaluate {condition} in a rule")
 
 
 def install(provider: Provider, journal: list[tuple[str, str]]) -> None:
@@ -68,17 +103,32 @@ def install(provider: Provider, journal: list[tuple[str, str]]) -> None:
             self._apply({"Resources": {}})
 
         def update(self, template: Json, parameters: Json | None = None) -> None:
-            before = getattr(self, "_applied", {"Resources": {}})
+            before, inputs = getattr(self, "_applied", {"Resources": {}}), self.input_parameters
             # For "use the previous value", moto passes what an SSM parameter resolved to instead of its name.
             given = (parameters or {}).items()
-            self.input_parameters = self.input_parameters | {
-                k: v for k, v in given if v != self.resolved_parameters.get(k)
-            }
+            self.input_parameters = inputs | {k: v for k, v in given if v != self.resolved_parameters.get(k)}
             try:
                 self._apply(template)
             except (AwsError, BotoCoreError, ClientError, CycleError) as error:
-                self._apply(before)
-                raise ValidationError(message=f"The deployment was rolled back: {error}") from error
+                self.input_parameters = inputs
+                try:
+                    self._apply(before)
+                except AwsError as second:
+                    raise ValidationError(message=f"{error}. The rollback failed too: {second}") from error
+                raise RolledBack(message=f"The deployment was rolled back: {error}") from error
+
+        def _put(self, name: str, kind: str, properties: Json) -> None:
+            def keep(new: Resource) -> None:
+                new.cf_resource_type, new.logical_resource_id, new.properties = kind, name, properties
+                self._parsed_resources[name] = new
+
+            old = self[name]
+            try:
+                keep(provider(kind, f"{self['AWS::StackName'][:25]}-{name[-38:]}", properties, old))
+            except HalfMade as error:
+                keep(error.resource)
+                raise
+            journal.append(("update" if old else "create", kind))
 
         def _apply(self, template: Json) -> None:
             obsolete = {name: self[name] for name in _order(self._resource_json_map) if self[name]}
@@ -86,21 +136,15 @@ def install(provider: Provider, journal: list[tuple[str, str]]) -> None:
             self._template = template
             self._resource_json_map = self._resource_json_map | template["Resources"]
             self.load()
+            if refusal := next(_refusals(template, self), None):
+                raise AwsError("ValidationError", refusal)
             for name in order:
                 declared, old = template["Resources"][name], self[name]
                 if "Condition" in declared and not self.lazy_condition_map[declared["Condition"]]:
                     continue
                 properties = clean_json(declared.get("Properties", {}), self)
                 if old is None or old.properties != properties:
-                    generated = f"{self['AWS::StackName'][:25]}-{name[-38:]}"
-                    new = provider(declared["Type"], generated, properties, old)
-                    new.cf_resource_type, new.logical_resource_id, new.properties = (
-                        declared["Type"],
-                        name,
-                        properties,
-                    )
-                    self._parsed_resources[name] = new
-                    journal.append(("update" if old else "create", declared["Type"]))
+                    self._put(name, declared["Type"], properties)
                 if old and old.physical_resource_id == self[name].physical_resource_id:
                     del obsolete[name]
             for name, resource in reversed(obsolete.items()):
@@ -113,7 +157,8 @@ def install(provider: Provider, journal: list[tuple[str, str]]) -> None:
 
     def apply(change_set: Any) -> None:
         stack = change_set.stack
-        stack.resource_map.update(change_set.template_dict, change_set.parameters)
+        with _ending(stack):
+            stack.resource_map.update(change_set.template_dict, change_set.parameters)
         stack.template_dict, stack.parameters = change_set.template_dict, change_set.parameters
         stack.output_map = stack._create_output_map()
 
@@ -135,3 +180,28 @@ def install(provider: Provider, journal: list[tuple[str, str]]) -> None:
     models.CloudFormationBackend.delete_change_set = delete
     models.ResourceMap = Engine
     models.ChangeSet.apply = apply
+    models.Stack.create_resources = _create_stack
+    models.Stack.update = _update_stack
+
+
+@contextmanager
+def _ending(stack: Any) -> Iterator[None]:
+    """After a failure, leave the stack as CloudFormation does. One that never was created can only be deleted."""
+    before = stack.template or "{}", stack.template_dict
+    is_new = stack.status in ("REVIEW_IN_PROGRESS", "CREATE_PENDING")
+    try:
+        yield
+    except RolledBack:
+        stack.template, stack.template_dict = before
+        stack.status = "ROLLBACK_COMPLETE" if is_new else "UPDATE_ROLLBACK_COMPLETE"
+        raise
+
+
+def _create_stack(stack: Any, create: Any = models.Stack.create_resources) -> None:
+    with _ending(stack):
+        create(stack)
+
+
+def _update_stack(stack: Any, *arguments: Any, update: Any = models.Stack.update, **options: Any) -> None:
+    with _ending(stack):
+        update(stack, *arguments, **options)
