@@ -121,7 +121,7 @@ class Resources:
 
     def _unpack(self, bucket: str, key: str) -> Path:
         s3 = self._client("s3")
-        code = self._folder / s3.head_object(Bucket=bucket, Key=key)["ETag"].strip('"')
+        code = self._folder / str(s3.head_object(Bucket=bucket, Key=key)["ETag"]).strip('"')
         if not code.exists():
             archive = zipfile.ZipFile(io.BytesIO(s3.get_object(Bucket=bucket, Key=key)["Body"].read()))
             # Lambda runs as another user. It would take such a zip, and then fail at each invocation.

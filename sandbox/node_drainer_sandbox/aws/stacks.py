@@ -100,7 +100,10 @@ def install(provider: Provider, journal: list[tuple[str, str]]) -> None:
             return True
 
         def delete(self) -> None:
-            self._apply({"Resources": {}})
+            try:
+                self._apply({"Resources": {}})
+            except AwsError as error:
+                raise ValidationError(message=f"The stack could not be deleted: {error}") from error
 
         def update(self, template: Json, parameters: Json | None = None) -> None:
             before, inputs = getattr(self, "_applied", {"Resources": {}}), self.input_parameters
