@@ -30,6 +30,8 @@ KEEP = {
 UNUSED = (
     "bin",
     ".lock",
+    # It has the hashes of the scripts in bin, which name this machine's Python.
+    "*.dist-info/RECORD",
     "**/*.pyi",
     "**/examples-1.json",
     "**/py.typed",
@@ -107,6 +109,9 @@ def bundle() -> Path:
             (target / path).write_bytes(source)
         precompile(target)
         shutil.copytree(built(location("dependencies", *recipe), _dependencies), target, dirs_exist_ok=True)
+        # Lambda runs as another user, and a zip keeps the modes that the umask gave.
+        for entry in [target, *target.rglob("*")]:
+            entry.chmod(0o755 if entry.is_dir() else 0o644)
 
     contents = [path.encode() + b"\0" + source for path, source in modules.items()]
     return built(location("bundle", *recipe, *contents), build)

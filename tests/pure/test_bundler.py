@@ -57,6 +57,16 @@ def test_it_takes_sub_packages_and_nothing_but_their_source(source):
     assert files(bundle.bundle()) == wanted | {"library.py"}
 
 
+def test_anyone_can_read_it_whatever_the_umask(source):
+    before = os.umask(0o027)
+    try:
+        made = bundle.bundle()
+    finally:
+        os.umask(before)
+    modes = {(each.is_dir(), each.stat().st_mode & 0o777) for each in [made, *made.rglob("*")]}
+    assert modes == {(True, 0o755), (False, 0o644)}
+
+
 def test_a_change_in_a_sub_package_makes_a_new_bundle(source):
     before = bundle.bundle()
     write(source / "drain/look.py", "CHANGED = True")
