@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
@@ -240,6 +241,30 @@ def rbac(context: typer.Context) -> None:
     print(yaml.safe_dump_all(objects, sort_keys=False), end="")
     print("# With cluster_access=manual, also add this to mapRoles in the ConfigMap kube-system/aws-auth:")
     print("\n".join(f"#   {line}" for line in yaml.safe_dump([entry], sort_keys=False).splitlines()))
+
+
+@app.command(epilog=SHARED)
+def settings(context: typer.Context) -> None:
+    """Print the deployed settings, as a settings file."""
+    from . import deployed_settings
+
+    session = _session(context)
+    deployed_settings.show(session.connection, session.terminal.as_json)
+
+
+@app.command(epilog="Also takes --output json.")
+def package(
+    context: typer.Context,
+    file: Annotated[str, typer.Option("--settings", metavar="FILE", help="A YAML file of settings.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to write the two files.")],
+) -> None:
+    """Write a CloudFormation template and the function's zip.
+
+    They need no CDK bootstrap, and writing them needs no AWS credentials.
+    """
+    from .package import view, write
+
+    _session(context).terminal.show(write(file, out), view)
 
 
 def _in_sandbox(name: str) -> NoReturn:

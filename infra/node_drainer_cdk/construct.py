@@ -30,7 +30,7 @@ from node_drainer.settings import (
     validated,
 )
 
-from . import bundle, monitoring, permissions
+from . import bundle, monitoring, permissions, place
 from .updates import warn_about_updates
 
 # Lambda allows 4096 bytes. The rest is for names and ARNs that are only known at deployment.
@@ -38,6 +38,8 @@ MAX_SETTINGS_BYTES = 3500
 # A role's inline policies may take 10,240 bytes. The rest is for the other statements.
 MAX_ARNS_BYTES = 7500
 GROUP_ARN_BYTES = 95
+# The context key by which a package adds to the installation's name.
+NAME_SUFFIX = "node-drainer:nameSuffix"
 
 
 class NodeDrainer(Construct):
@@ -99,9 +101,11 @@ class NodeDrainer(Construct):
             group_tags=group_tags,
             skip_groups=skip_groups,
         )
+        pinned = place.pin(self, cluster_name, auto_scaling_groups, alarm_topic.topic_arn if alarm_topic else "")
         stack = Stack.of(self)
         stack_name = "" if Token.is_unresolved(stack.stack_name) else stack.stack_name
         self._name = f"node-drainer-{_digest(f'{stack_name}/{self.node.path}')}"
+        self._name += self.node.try_get_context(NAME_SUFFIX) or ""
         self.hook_name = settings.hook_name(self._name)
         if vpc and not security_groups:  # One for both functions, so that the cluster has one to let in.
             security_groups = [ec2.SecurityGroup(self, "SecurityGroup", vpc=vpc)]
@@ -115,7 +119,9 @@ class NodeDrainer(Construct):
             "vpc_subnets": vpc_subnets,
             "security_groups": security_groups,
         }
-        self._code = lambda_.Code.from_asset(str(bundle.bundle()))
+        folder = bundle.bundle()
+        # The CDK's own hash ignores file modes, so it could reuse an upload that Lambda cannot read.
+        self._code = lambda_.Code.from_asset(str(folder), asset_hash=folder.name)
         if not bundle.compiler():
             Annotations.of(self).add_info(
                 f"No Python {bundle.PYTHON} was found, so the function ships without bytecode and starts more "
@@ -136,6 +142,9 @@ class NodeDrainer(Construct):
             self._tell_function(hook_keeper=keeper.function_name)
         if alarm_topic:
             self._tell_function(alarm_topic_arn=alarm_topic.topic_arn)
+        if pinned:  # For `node-drainer settings`, so that what it prints is pinned too.
+            arn = f"arn:{pinned.partition}:eks:{pinned.region}:{pinned.account}:cluster/{settings.cluster_name}"
+            self._tell_function(cluster_arn=arn)
         self.function = self._function("Function", "handler", role, log_group, Duration.minutes(15), **self._network)
         self.function.configure_async_invoke(retry_attempts=0, max_event_age=Duration.minutes(2))
         # The sweep invokes the function. In the role's own policy, that right would make a cycle.

@@ -11,11 +11,12 @@ import pytest
 from aws_cdk import App, CfnParameter, Stack, Validations
 from aws_cdk import aws_autoscaling as autoscaling
 from aws_cdk import aws_ec2 as ec2
+from aws_cdk.aws_s3_assets import Asset
 from cdk_nag import AwsSolutionsChecks
 from cfnlint.api import lint
 
 from node_drainer.settings import InvalidInput
-from node_drainer_cdk import NodeDrainer
+from node_drainer_cdk import NodeDrainer, bundle
 from node_drainer_cdk.stack import build
 
 ROOT = Path(__file__).parents[2]
@@ -28,6 +29,11 @@ NETWORK = {
 TOPIC = "arn:aws:sns:us-east-1:123456789012:pager"
 GATE = {"launch_gate": "True", "required_daemon_sets": "kube-system/aws-node", "keep_available": "true"}
 EVERYTHING = NETWORK | GATE | {"drain_timeout": "47h", "on_timeout": "force", "alarm_topic_arn": TOPIC}
+FOUND = {
+    "cluster_name": "arn:aws:eks:us-east-1:123456789012:cluster/prod",
+    "group_tags": "team=web,drain",
+    "skip_groups": "ci-*",
+}
 HOOK = "AWS::AutoScaling::LifecycleHook"
 
 
@@ -65,10 +71,10 @@ def default():
     return template()
 
 
-@pytest.mark.parametrize("context", [{}, EVERYTHING])
+@pytest.mark.parametrize("context", [REQUIRED, REQUIRED | EVERYTHING, FOUND | EVERYTHING])
 def test_the_template_passes_cfn_lint_and_cdk_nag(context):
-    app = App()
-    stack = build(app, REQUIRED | context)
+    app = unstaged_app()
+    stack = build(app, context)
     report = AwsSolutionsChecks(app).validate_scope(stack)
     assert [each.rule_name for each in report.violations] == []
     # W3005 is about a DependsOn that a reference implies. The CDK writes those, and the hooks want them.
@@ -166,8 +172,10 @@ def fires(alarm, minutes):
             return alarm["TreatMissingData"] == "breaching"
         return compare[alarm["ComparisonOperator"]](reduce(values), alarm["Threshold"])
 
-    periods = [minutes[start : start + size] for start in range(0, len(minutes), size)]
-    return all(map(breaches, periods[-alarm["EvaluationPeriods"] :]))
+    # The window slides, so it is tried as it ends at each minute.
+    length = size * alarm["EvaluationPeriods"]
+    windows = [minutes[end - length : end] for end in range(length, len(minutes) + 1)]
+    return any(all(breaches(window[start : start + size]) for start in range(0, length, size)) for window in windows)
 
 
 @pytest.fixture(scope="module")
@@ -179,22 +187,26 @@ def gated():
     ("written", "firing"),
     [
         ({}, []),
-        ({"SweepProblems": [0] * 8 + [1, 1]}, []),
-        ({"SweepProblems": [0] * 4 + [None] * 6}, []),
-        ({"SweepProblems": [1] * 10}, ["Broken"]),
+        ({"SweepProblems": [1, 1]}, []),
+        ({"SweepProblems": [1] * 6}, []),
+        ({"SweepProblems": [None] * 9}, []),
+        ({"SweepProblems": [1] * 7}, ["Broken"]),
         ({"SweepProblems": [None] * 10}, ["SweepStopped"]),
-        ({"BlockedAtHalfTime": [None] * 9 + [1]}, ["Blocked"]),
-        ({"TimedOut": [None] * 9 + [1]}, ["TimedOut"]),
-        ({"NotRecovered": [None] * 9 + [1]}, ["NotRecovered"]),
-        ({"Rejected": [None] * 9 + [1]}, ["Rejected"]),
-        ({"Errors": [0] * 9 + [1]}, ["Errors"]),
+        ({"BlockedAtHalfTime": [1]}, ["Blocked"]),
+        ({"TimedOut": [1]}, ["TimedOut"]),
+        ({"NotRecovered": [1]}, ["NotRecovered"]),
+        ({"Rejected": [1]}, ["Rejected"]),
+        ({"Errors": [1]}, ["Errors"]),
         ({"UnhealthyNodes": [3] * 10}, []),
     ],
 )
 def test_each_alarm_fires_on_its_own_trouble_and_on_no_other(gated, written, firing):
-    written = {"SweepProblems": [0] * 10, "Errors": [0] * 10} | written
+    def series(metric):
+        calm = [0 if metric in ("SweepProblems", "Errors") else None] * 20
+        return calm + written.get(metric, []) + calm
+
     alarms = {name: each["Properties"] for name, each in of_type(gated, "AWS::CloudWatch::Alarm").items()}
-    fired = [name for name, each in alarms.items() if fires(each, written.get(each["MetricName"], [None] * 10))]
+    fired = [name for name, each in alarms.items() if fires(each, series(each["MetricName"]))]
     assert [name.removeprefix("Drainer").partition("Alarm")[0] for name in fired] == firing
 
 
@@ -219,6 +231,7 @@ def test_both_functions_join_the_vpc():
     [
         ({"vpc_id": "vpc-0123abcd"}, "also needs subnet_ids and security_group_ids"),
         (NETWORK | {"subnet_ids": "private-a"}, "not an id like subnet-"),
+        ({"auto_scaling_groups": ""}, "auto_scaling_groups: is empty"),
         ({"vpcId": "vpc-0123abcd"}, "did you mean vpc_id"),
         ({"auto_scaling_groups": [f"{'x' * 90}{n}" for n in range(40)]}, "split auto_scaling_groups"),
         ({"auto_scaling_groups": [f"group-{n}" for n in range(100)]}, "do not fit into one IAM policy"),
@@ -239,8 +252,7 @@ def test_the_app_ends_with_a_message_and_no_traceback(tmp_path):
     done = subprocess.run([sys.executable, ROOT / "infra/app.py"], env=environment, capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.splitlines()[0] == (
-        "invalid settings: cluster_name is required; auto_scaling_groups is required; "
-        "'clustername' is unknown; did you mean cluster_name?"
+        "invalid settings: cluster_name is required; 'clustername' is unknown; did you mean cluster_name?"
     )
     assert "-c name=value" in done.stderr
 
@@ -285,3 +297,24 @@ def test_a_group_in_another_stack_with_no_rolling_update_is_not_warned_of():
     group = own_group(Stack(app := unstaged_app(), "Nodes"))
     NodeDrainer(stack := Stack(app, "Ours"), "Drainer", cluster_name="prod", auto_scaling_groups=[group])
     assert warnings(stack) == ""
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_vpc_without_security_groups_is_warned_of_and_the_clusters_own_makes_no_new_one(given):
+    stack = Stack(unstaged_app(), "Theirs")
+    vpc = ec2.Vpc.from_vpc_attributes(
+        stack, "Vpc", vpc_id="vpc-1", availability_zones=["a"], private_subnet_ids=["subnet-1"]
+    )
+    groups = [ec2.SecurityGroup.from_security_group_id(stack, "Cluster", "sg-1")] if given else None
+    NodeDrainer(stack, "Drainer", cluster_name="prod", vpc=vpc, security_groups=groups)
+    assert ("docs/private-clusters.md" in warnings(stack)) is not given
+    assert bool(of_type(synthesize(stack), "AWS::EC2::SecurityGroup")) is not given
+
+
+def test_an_upload_from_before_file_modes_were_fixed_is_not_reused(default):
+    """It has the key that the CDK takes from the files' contents alone."""
+    stack = Stack(unstaged_app(), "Plain")
+    by_contents = Asset(stack, "Code", path=str(bundle.bundle())).asset_hash
+    keys = {each["Code"]["S3Key"] for each in properties(default, "AWS::Lambda::Function")}
+    assert len(keys) == 1
+    assert keys != {f"{by_contents}.zip"}

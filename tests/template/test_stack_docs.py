@@ -3,7 +3,8 @@
 from aws_cdk import App
 
 from manual import REQUIRED, codes, rows
-from node_drainer_cdk.stack import Context, build
+from node_drainer_cdk.context import Context
+from node_drainer_cdk.stack import build
 
 
 def listed(value):

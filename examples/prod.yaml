@@ -1,0 +1,36 @@
+# Settings for a production cluster. Copy this file, change the cluster and the topic, and keep it in git.
+#
+#   cdk deploy -c settings=prod.yaml
+#
+# docs/settings.md describes every setting.
+
+# With the cluster's ARN in place of its name, a deployment to any other account or region is refused.
+cluster_name: prod
+
+# Without a topic, the alarms notify nobody. It must be in the cluster's region.
+alarm_topic_arn: arn:aws:sns:us-east-1:123456789012:on-call
+
+# Every Auto Scaling group with the tag kubernetes.io/cluster/prod is covered, new ones too. To leave some alone:
+# skip_groups: ["ci-*"]
+
+# After this long, the instance goes with whatever is still on it. An alarm fires at half time.
+drain_timeout: 2h
+
+# A Deployment's last ready replica is replaced before it is evicted.
+keep_available: true
+
+# A new node goes into service only once it is Ready and runs these. List only DaemonSets that your cluster has.
+# docs/rollouts.md has the startup taint that also keeps pods off it until then.
+launch_gate: true
+required_daemon_sets:
+  - kube-system/aws-node
+  - kube-system/kube-proxy
+
+# Pods that go after all others, and pods that are left to finish their work.
+# evict_last: app.kubernetes.io/name=fluent-bit
+# let_finish: app=ci-runner
+
+# If the cluster's endpoint is private, or open only to some addresses. Use the cluster's own security group.
+# vpc_id: vpc-0123abcd
+# subnet_ids: [subnet-0123abcd, subnet-4567abcd]
+# security_group_ids: [sg-0123abcd]
