@@ -7,7 +7,7 @@ ifdef KUBERNETES
 export NODE_DRAINER_SANDBOX_KUBERNETES := $(KUBERNETES)
 endif
 
-.PHONY: setup demo quick test lint bench matrix chaos placement picture lock
+.PHONY: setup demo quick test lint bench matrix chaos terraform placement picture lock
 
 setup: $(READY)
 
@@ -42,6 +42,9 @@ matrix: $(READY)
 
 chaos: matrix
 	$(BIN)/python -m node_drainer_sandbox.scenarios.chaos $(SEEDS) $(ARGS)
+
+terraform: $(READY)
+	$(BIN)/pytest tests/terraform/check_module.py $(ARGS)
 
 placement: $(READY)
 	$(BIN)/python -m node_drainer_sandbox.scenarios.placement $(RUNS)

@@ -6,7 +6,7 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from node_drainer_cdk import bundle
@@ -25,6 +25,7 @@ CONDA_FORGE = (
 )
 CDK = "aws-cdk@2.1149.0"
 RUNTIME = "awslambdaric==4.2.3"
+TERRAFORM = ("opentofu=1.11.5", "terraform-provider-aws=6.46.0")
 
 
 def fetch(say: Callable[[str], None] = lambda _: None) -> Path:
@@ -32,29 +33,45 @@ def fetch(say: Callable[[str], None] = lambda _: None) -> Path:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise SandboxError("the sandbox runs the function's real bundle, so it needs Linux on x86-64; use a VM")
     prefix = location("tools", *(each.encode() for each in (*CONDA_FORGE, CDK, RUNTIME)))
+    news = f"Fetching Kubernetes {KUBERNETES}, etcd, Node.js, Python and the cdk CLI (once)"
+    return _once(prefix, _install, lambda: say(news), f"Kubernetes {KUBERNETES}")
+
+
+def fetch_terraform(say: Callable[[str], None] = lambda _: None) -> Path:
+    """A prefix with `bin/tofu`, and the AWS provider under `plugins`. It takes over 1 GB, so it is apart."""
+    prefix = location("terraform", *(each.encode() for each in TERRAFORM))
+    news = "Fetching OpenTofu and the AWS provider (once)"
+    return _once(prefix, lambda target: _conda(TERRAFORM, target), lambda: say(news), " and ".join(TERRAFORM))
+
+
+def _once(prefix: Path, install: Callable[[Path], None], announce: Callable[[], None], needed: str) -> Path:
     # A conda prefix cannot be moved, so it is built in place, under a lock.
     with prefix.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "ready").exists():
-            say(f"Fetching Kubernetes {KUBERNETES}, etcd, Node.js, Python and the cdk CLI (once)")
+            announce()
             try:
-                _install(prefix)
+                install(prefix)
             except Exception as error:
                 detail = getattr(error, "stderr", None) or error
-                remedy = f"check the network, and that conda-forge has Kubernetes {KUBERNETES}"
+                remedy = f"check the network, and that conda-forge has {needed}"
                 raise SandboxError(f"could not fetch the sandbox's programs; {remedy}: {detail}") from error
             (prefix / "ready").touch()
     return prefix
 
 
-def _install(prefix: Path) -> None:
+def _conda(packages: Sequence[str], prefix: Path) -> None:
     import rattler
 
-    async def conda() -> None:
-        records = await rattler.solve(["conda-forge"], CONDA_FORGE, virtual_packages=rattler.VirtualPackage.detect())
+    async def install() -> None:
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, target_prefix=prefix, show_progress=False)
 
-    asyncio.run(conda())
+    asyncio.run(install())
+
+
+def _install(prefix: Path) -> None:
+    _conda(CONDA_FORGE, prefix)
     subprocess.run(
         [prefix / "bin/npm", "install", "--global", "--prefix", prefix, "--no-audit", "--no-fund", CDK],
         env=os.environ | {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "NO_UPDATE_NOTIFIER": "1"},
