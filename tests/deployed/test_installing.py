@@ -102,9 +102,8 @@ def test_a_package_deploys_twice_updates_drains_and_leaves_nothing(box, cli, tmp
     assert {name: each.heartbeat for name, each in group.hooks.items()} == {hook: 900}
 
     drain_a_node(box, "packaged")
-    assert [each["outcome"] for each in json.loads(cli("history", "-o", "json", stack="packaged")[1])["results"]] == [
-        "drained"
-    ]
+    [result] = json.loads(cli("history", "-o", "json", stack="packaged")[1])["results"]
+    assert result["outcome"] == "drained"
     assert "add alarm_topic_arn" in cli("settings", stack="packaged")[2]
 
     stacks.delete_stack(StackName="packaged")

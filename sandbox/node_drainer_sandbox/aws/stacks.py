@@ -138,6 +138,8 @@ def install(provider: Provider, journal: list[tuple[str, str]]) -> None:
             order = _order(template["Resources"])
             self._template = template
             self._resource_json_map = self._resource_json_map | template["Resources"]
+            # moto would look for the last template's parameters in this one.
+            self.resolved_parameters: Json = {}
             self.load()
             if refusal := next(_refusals(template, self), None):
                 raise AwsError("ValidationError", refusal)
