@@ -26,6 +26,9 @@ required_daemon_sets:
   - kube-system/aws-node
   - kube-system/kube-proxy
 
+# An instance refresh is cancelled at the first trouble, also if Terraform or CloudFormation started it.
+guard_rollouts: true
+
 # Pods that go after all others, and pods that are left to finish their work.
 # evict_last: app.kubernetes.io/name=fluent-bit
 # let_finish: app=ci-runner
