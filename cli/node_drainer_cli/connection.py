@@ -16,7 +16,7 @@ from node_drainer.aws.table import Table
 from node_drainer.model.result import Outcome
 from node_drainer.model.wire import Json
 from node_drainer.rollouts.rollout import Rollouts
-from node_drainer.settings import OUTPUT_DESCRIPTION, Installation, InvalidInput, group_name, not_our_group
+from node_drainer.settings import OUTPUT_DESCRIPTION, Installation, InvalidInput, group_name, not_our_group, unknown
 
 from .errors import Exit, Failure
 
@@ -38,6 +38,7 @@ class Connection:
     region: str | None
     stack: str | None
     construct: str | None
+    cluster: str | None = None
 
     @cached_property
     def _session(self) -> Any:
@@ -68,15 +69,33 @@ class Connection:
             subject = f"Stack {self.stack} has no" if self.stack else "No stack has a"
             raise Failure(f"{subject} node drainer {where}. Deploy one, or check --region and --profile.")
         chosen = [name for (_, construct), name in found.items() if self.construct in (None, construct)]
+        if self.cluster is not None:
+            chosen = self._of_cluster(chosen, self.cluster.strip().rpartition(":cluster/")[2])
         if len(chosen) != 1:
             choices = "; ".join(f"--stack {stack} --construct {construct}" for stack, construct in found)
-            raise Failure(f"Choose one drainer: {choices}", Exit.INPUT)
+            raise Failure(f"Choose one drainer, with --cluster NAME or one of these: {choices}", Exit.INPUT)
         return str(chosen[0])
+
+    def _of_cluster(self, functions: list[str], cluster: str) -> list[str]:
+        clusters = {}
+        for name in functions:
+            try:
+                clusters[name] = self._installation_of(name).cluster_name
+            except exceptions.ClientError as error:
+                # Another team's function may be none of the caller's business.
+                if not is_denial(error) or (name == functions[-1] and cluster not in clusters.values()):
+                    raise
+        if functions and cluster not in clusters.values():
+            raise Failure(f"--cluster: {unknown(cluster, set(clusters.values()))}", Exit.INPUT)
+        return [name for name in clusters if clusters[name] == cluster]
+
+    def _installation_of(self, function_name: str) -> Installation:
+        configuration = self.aws["lambda"].get_function_configuration(FunctionName=function_name)
+        return Installation.from_environment(configuration.get("Environment", {}).get("Variables", {}))
 
     @cached_property
     def installation(self) -> Installation:
-        configuration = self.aws["lambda"].get_function_configuration(FunctionName=self.function_name)
-        return Installation.from_environment(configuration.get("Environment", {}).get("Variables", {}))
+        return self._installation_of(self.function_name)
 
     @cached_property
     def table(self) -> Table:
@@ -101,9 +120,8 @@ class Connection:
         except ValueError as error:
             raise InvalidInput(str(error)) from None
         if not self.groups.covers(name):
-            raise InvalidInput(
-                not_our_group(name, self.installation.auto_scaling_groups or list(self.groups.describe()))
-            )
+            named = self.installation.auto_scaling_groups
+            raise InvalidInput(not_our_group(name, named or list(self.groups.describe())))
         return name
 
     @cached_property

@@ -11,6 +11,7 @@ class Exit(IntEnum):
     INPUT = 2
     # There is no answer: credentials, the stack, the function or the cluster are at fault.
     UNAVAILABLE = 3
+    INTERRUPTED = 130
 
 
 class Failure(Exception):

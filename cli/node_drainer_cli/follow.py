@@ -1,6 +1,5 @@
 """Following drains as they happen, from their records."""
 
-import sys
 import time
 from collections.abc import Iterator
 from functools import cache
@@ -15,7 +14,7 @@ from node_drainer.rollouts.rollout import Rollout
 from . import rollouts, views
 from .connection import Connection
 from .errors import Failure
-from .terminal import Terminal, printable
+from .terminal import Terminal, complain
 
 POLL_SECONDS = 1
 SWEEP_SECONDS = 60
@@ -24,7 +23,7 @@ SWEEP_SECONDS = 60
 @cache
 def warn(problem: str) -> None:
     """Once, however often a live view reads the table."""
-    print(f"node-drainer: {printable(problem)}", file=sys.stderr)
+    complain(problem)
 
 
 def under_way(connection: Connection) -> Json:

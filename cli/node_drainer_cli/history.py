@@ -76,7 +76,7 @@ def _rows(answer: Json) -> Iterator[Json]:
         )
         yield report | {"cause": "rollout", "outcome": outcome}
     for each in answer["results"]:
-        pods = [f"{views.pod_name(pod)} {pod['state']} ({pod['reason']})" for pod in each["pods"]]
+        pods = [f"{views.pod_name(pod)} {views.state(pod)} ({pod['reason']})" for pod in views.unclean(each["pods"])]
         yield (
             each
             | rolled.get((each["instance_id"], each["started"]), {})

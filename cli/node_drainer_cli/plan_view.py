@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
-from rich.text import Text
 
 from node_drainer.model.verdict import TAKING_TURNS
 from node_drainer.model.wire import Json
 
-from .views import pod_name, table, text
+from .layout import Table, joined, styled, text
+from .views import pod_name, state
 
 # Without --all: the rows of a table, the messages for one reason, and the subjects of one message.
 ROWS = 10
@@ -53,13 +52,13 @@ def _without_room(node: Json) -> str:
 
 def _nodes(nodes: Sequence[Json], everything: bool) -> Iterator[RenderableType]:
     def row(node: Json) -> tuple[object, ...]:
-        leaving = sum(count for state, count in node["counts"].items() if state != "left")
+        leaving = sum(count for kind, count in node["counts"].items() if kind != "left")
         room = (_without_room(node), node["room"].get("not-judged", 0)) if "room" in node else ("", "")
         return node["node"] or "(no node)", node["instance_id"], leaving, *room
 
     worst_first = sorted(nodes, key=lambda node: _without_room(node) == "0")
     listed = nodes if everything or len(nodes) <= ROWS else worst_first[:ROWS]
-    yield table(("NODE", "INSTANCE", "TO EVICT", "NO ROOM", "NOT JUDGED"), map(row, listed))
+    yield Table(("NODE", "INSTANCE", "TO EVICT", "NO ROOM", "NOT JUDGED"), map(row, listed))
     if len(listed) < len(nodes):
         yield text(f"and {len(nodes) - len(listed)} more nodes", "dim")
 
@@ -67,8 +66,8 @@ def _nodes(nodes: Sequence[Json], everything: bool) -> Iterator[RenderableType]:
 def _pods(answer: Json, everything: bool) -> Iterator[RenderableType]:
     def row(pod: Json) -> tuple[object, ...]:
         # A first pass calls a pod blocked that only waits for its turn.
-        state = "waiting" if pod["reason"] in TAKING_TURNS and pod["state"] == "blocked" else pod["state"]
-        return pod_name(pod), state, pod["reason"], pod.get("room") or ""
+        shown = "waiting" if pod["reason"] in TAKING_TURNS and pod["state"] == "blocked" else state(pod)
+        return pod_name(pod), shown, pod["reason"], pod.get("room") or ""
 
     pods = answer["pods"]
     headings = ("POD", "STATE", "REASON", "ROOM")
@@ -76,22 +75,22 @@ def _pods(answer: Json, everything: bool) -> Iterator[RenderableType]:
         yield text(f"{answer['node']} has no pods.")
         return
     if everything:
-        yield table((*headings, "MESSAGE"), ((*row(pod), pod["message"]) for pod in pods))
+        yield Table((*headings, "MESSAGE"), ((*row(pod), pod["message"]) for pod in pods))
         return
     leaving = [pod for pod in pods if pod["state"] != "left"]
     leaving.sort(key=lambda pod: (pod["state"] != "blocked", pod.get("room") == "elsewhere"))
     if leaving:
-        yield table(headings, map(row, leaving[:ROWS]))
+        yield Table(headings, map(row, leaving[:ROWS]))
     rest = f"{len(leaving) - ROWS} more to evict. " if len(leaving) > ROWS else ""
     yield text(f"{rest}{len(pods) - len(leaving)} of {len(pods)} pods stay until the node goes.", "dim")
 
 
 def _indented(line: str, style: str = "") -> RenderableType:
-    return Padding(text(line, style), (0, 0, 0, 2), expand=False)
+    return text(line, style, indent=2)
 
 
-def _heading(problem: Json, subjects: str) -> Text:
-    return Text.assemble(text(problem["severity"]), " ", text(subjects, "bold"), text(f" ({problem['reason']})"))
+def _heading(problem: Json, subjects: str) -> RenderableType:
+    return joined(styled(problem["severity"]), " ", styled(subjects, "bold"), styled(f" ({problem['reason']})"))
 
 
 def _some(names: Sequence[str], total: int) -> str:

@@ -22,6 +22,7 @@ from node_drainer.settings import InvalidInput, duration
 from . import follow, plan_view, rollouts, views
 from .connection import Connection
 from .errors import Exit, Failure
+from .layout import text
 from .terminal import Terminal
 
 T = TypeVar("T")
@@ -87,7 +88,7 @@ class Roll:
         raise Failure("There is no group to roll. `node-drainer check` says why.", Exit.PROBLEM)
 
     def _say(self, message: str, style: str = "") -> None:
-        self._terminal.print(views.text(message, style))
+        self._terminal.print(text(message, style))
 
     def _step(self, step: str, group: str, **more: object) -> Json:
         return self._connection.command("roll", step=step, group=group, **more)
@@ -128,15 +129,14 @@ class Roll:
     @contextmanager
     def _until_interrupted(self) -> Iterator[None]:
         # A pipeline that is cancelled sends SIGTERM.
+        again = f"node-drainer roll {' '.join(self._groups)}"
+        self._terminal.if_interrupted = (
+            "A refresh that has started goes on, and the function still guards it. "
+            f"`{again} --attach` follows it, and `{again} --cancel` stops it."
+        )
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             yield
-        except KeyboardInterrupt:
-            again = f"node-drainer roll {' '.join(self._groups)}"
-            self._say("A refresh that has started goes on, and the function still guards it.")
-            self._say(f"To follow it: {again} --attach")
-            self._say(f"To stop it:   {again} --cancel")
-            raise
         finally:
             signal.signal(signal.SIGTERM, previous)
             self._withdraw()

@@ -13,7 +13,7 @@ from node_drainer.model.workload import title
 from node_drainer.rollouts.rollout import QUEUED, Rollout
 
 from . import views
-from .views import text
+from .layout import text
 
 CLEAN = (Outcome.DRAINED, Outcome.ADMITTED)
 

@@ -30,11 +30,20 @@ def _console(stderr: bool) -> "Console":
     return Console(stderr=stderr, width=width, highlight=False, markup=False, emoji=False)
 
 
+def complain(message: object) -> None:
+    """A terminal would fold a long line in the middle of a name."""
+    from .layout import text
+
+    _console(stderr=True).print(text(f"node-drainer: {message}"), crop=False)
+
+
 class Terminal:
     """Results go to standard output. With JSON output, all else goes to standard error."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool = False) -> None:
         self.as_json = as_json
+        # What goes on after Ctrl-C, and how to stop it.
+        self.if_interrupted = "Nothing was changed."
 
     @cached_property
     def console(self) -> "Console":
@@ -48,10 +57,10 @@ class Terminal:
 
     def print(self, renderable: "RenderableType") -> None:
         if self.console.is_terminal:
-            self.console.print(renderable)
+            self.console.print(renderable, crop=False)
             return
         with self.console.capture() as captured:
-            self.console.print(renderable)
+            self.console.print(renderable, crop=False)
         print("\n".join(line.rstrip() for line in captured.get().splitlines()), file=self.console.file, flush=True)
 
     @contextmanager
@@ -77,5 +86,12 @@ class Terminal:
             return
         if not sys.stdin.isatty():
             raise Failure(f"{question} There is no terminal to ask on, so give --yes.", Exit.INPUT)
-        if not typer.confirm(printable(question), err=True):
+        from .layout import text
+
+        _console(stderr=True).print(text(question), crop=False)
+        try:
+            agreed = typer.confirm("Go on?", err=True)
+        except typer.Abort:
+            raise KeyboardInterrupt from None
+        if not agreed:
             raise Failure("Nothing was changed.", Exit.PROBLEM)

@@ -1,10 +1,8 @@
-"""Answers, laid out for people. What comes from a cluster or a user is shown as text, never as markup."""
+"""Answers, laid out for people."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
-from rich.table import Table
-from rich.text import Text
 
 from node_drainer.clock import from_text, span, to_text
 from node_drainer.model.record import Record
@@ -12,30 +10,10 @@ from node_drainer.model.result import of_record
 from node_drainer.model.wire import Json
 from node_drainer.model.workload import Workload, title
 
-from .terminal import printable
+from .layout import Table, joined, styled, text
 
-COLOURS = {
-    "green": "ok drained evict evicted uncordoned admitted extended",
-    "yellow": "warning waiting in-progress node-unreachable node-not-found released unverified",
-    "red": "FAIL blocker blocked timed-out delete deleted failed rejected not-recovered",
-    "dim": "left gone",
-}
-STYLES = {word: style for style, words in COLOURS.items() for word in words.split()}
 # The states of a pod that holds a drain up, the most telling first.
 HOLDING = ("blocked", "delete", "waiting", "terminating", "evict")
-
-
-def text(value: object, style: str = "") -> Text:
-    return Text(printable(value), style or STYLES.get(str(value), ""))
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    made = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        made.add_column(heading, overflow="fold")
-    for row in rows:
-        made.add_row(*map(text, row))
-    return made
 
 
 def name(each: Json) -> str:
@@ -46,9 +24,19 @@ def pod_name(pod: Json) -> str:
     return f"{pod['namespace']}/{pod['name']}"
 
 
+def state(pod: Json) -> str:
+    """On the wire, a pod that is left alone is `left`. People read that as "gone" or as "remaining"."""
+    return "stays" if pod["state"] == "left" else str(pod["state"])
+
+
+def unclean(entries: Sequence[Json]) -> list[Json]:
+    """An emptyDir is meant to go with its pod."""
+    return [pod for pod in entries if (pod["state"], pod["reason"]) != ("evicted", "local-data")]
+
+
 def pods(entries: Sequence[Json]) -> list[RenderableType]:
-    rows = ((pod_name(pod), pod["state"], pod["reason"], pod["message"]) for pod in entries)
-    return [table(("POD", "STATE", "REASON", "MESSAGE"), rows)] if entries else []
+    rows = ((pod_name(pod), state(pod), pod["reason"], pod["message"]) for pod in entries)
+    return [Table(("POD", "STATE", "REASON", "MESSAGE"), rows)] if entries else []
 
 
 def outcome(answer: Json) -> str:
@@ -62,13 +50,13 @@ def workloads(entries: Sequence[Workload]) -> Iterator[RenderableType]:
         short = workload["wanted"] - workload["ready"]
         yield text(f"{title(workload)}: {short} {'pod' if short == 1 else 'pods'} did not come back.", "red")
         troubles = [f"{pod['name']}: {pod['trouble']}" for pod in workload["pods"]]
-        yield from (text(f"  {line}") for line in troubles or [workload["message"]])
+        yield from (text(line, indent=2) for line in troubles or [workload["message"]])
 
 
 def one(answer: Json) -> RenderableType:
     subject = answer["node"] or answer["instance_id"]
-    line = Text.assemble(
-        text(f"{subject}: " if subject else "", "bold"), text(outcome(answer)), ". ", text(answer["message"])
+    line = joined(
+        styled(f"{subject}: " if subject else "", "bold"), styled(outcome(answer)), ". ", styled(answer["message"])
     )
     return Group(
         line, *pods(answer["pods"]), *workloads(answer["workloads"] if answer.get("recovered") is False else ())
@@ -85,7 +73,7 @@ def manual_drain(answer: Json) -> RenderableType:
 def checks(answer: Json) -> RenderableType:
     rows = [("ok" if each["ok"] else "FAIL", each["name"], each["message"]) for each in answer["checks"]]
     rows += [("warning", each["name"], each["message"]) for each in answer.get("warnings", ())]
-    return table(("RESULT", "CHECK", "MESSAGE"), rows)
+    return Table(("RESULT", "CHECK", "MESSAGE"), rows)
 
 
 def anything(answer: Json) -> RenderableType:
@@ -126,23 +114,28 @@ def status(answer: Json, now: float) -> RenderableType:
         pod = next(iter(holding(each)), None)
         why = each["message"] or (pod["message"] if pod else "")
         left = span(from_text(each["deadline"]) - now)
-        down = (title(each["workloads"][0]), "recovery") if each["workloads"] else ("", "")
-        waits = (pod_name(pod), pod["reason"]) if pod else down
-        return each["node"] or each["instance_id"], each["cause"], left, each["remaining"], *waits, why
+        down = (title(each["workloads"][0]), "not back", "") if each["workloads"] else ("", "", "")
+        # A pod that is on its way out needs no reason.
+        waits = (pod_name(pod), state(pod), pod["reason"].replace("evictable", "")) if pod else down
+        return name(each), each["cause"], left, each["remaining"], *waits, why
 
-    headings = ("NODE", "CAUSE", "TIME LEFT", "PODS", "WAITING FOR", "REASON", "MESSAGE")
-    return table(headings, map(row, answer["results"])) if answer["results"] else text("No drain is under way.")
+    headings = ("NODE", "CAUSE", "DEADLINE IN", "PODS TO GO", "WAITING FOR", "STATE", "REASON", "MESSAGE")
+    return Table(headings, map(row, answer["results"])) if answer["results"] else text("No drain is under way.")
 
 
 def history(answer: Json) -> RenderableType:
     entries = answer["results"]
     if not entries:
-        return text("No action has finished yet.")
+        return text("Nothing has finished yet.")
 
-    rows = ((e["started"], name(e), e["cause"], outcome(e), span(e["seconds"]), e["evicted"]) for e in entries)
-    parts: list[RenderableType] = [table(("STARTED", "NODE", "CAUSE", "OUTCOME", "TOOK", "EVICTED"), rows)]
+    def row(each: Json) -> tuple[object, ...]:
+        started = each["started"][:16].replace("T", " ")
+        return name(each), outcome(each), each["cause"], started, span(each["seconds"]), each["evicted"]
+
+    headings = ("NODE", "OUTCOME", "CAUSE", "STARTED (UTC)", "TOOK", "EVICTED")
+    parts: list[RenderableType] = [Table(headings, map(row, entries))]
     for each in entries:
-        if each["pods"] or each["extensions"] or outcome(each) in ("timed-out", "rejected", "not-recovered"):
-            parts += ["", one(each)]
+        if unclean(each["pods"]) or each["extensions"] or outcome(each) in ("timed-out", "rejected", "not-recovered"):
+            parts += ["", one(each | {"pods": unclean(each["pods"])})]
             parts += [text(f"Extended by {span(step['seconds'])} at {step['at']}.") for step in each["extensions"]]
     return Group(*parts)

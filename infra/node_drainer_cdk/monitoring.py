@@ -43,6 +43,7 @@ def add_alarms(
         alarms.append(made)
         if topic:
             made.add_alarm_action(actions.SnsAction(topic))
+            made.add_ok_action(actions.SnsAction(topic))
 
     alarm(
         "Blocked",

@@ -16,6 +16,7 @@ from .model.record import Record
 from .model.result import Outcome, of_record
 from .model.verdict import TAKING_TURNS, Reason, State, Verdict
 from .model.wire import fitting
+from .model.workload import not_back
 from .telemetry import log, metrics
 
 SOURCE = "node-drainer"
@@ -24,6 +25,8 @@ MAX_PODS = 50
 POD_BYTES = 150_000
 # Waits that the user has asked for, and that are no cause for alarm.
 BY_REQUEST = (Reason.LET_FINISH, Reason.EVICT_LAST)
+# A message quotes the cluster. Chat reads <...> as a link or a mention, and EventBridge's templates escape nothing.
+_HARMLESS = str.maketrans('<>"\\', "()'/")
 REPEAT_SECONDS = 30
 # A replacement that takes longer than this to become ready is worth a message.
 QUIET_SECONDS = 60
@@ -75,7 +78,7 @@ class Herald:
         patience = LASTING_SECONDS if reasons - set(TAKING_TURNS) else QUIET_SECONDS
         if (reasons or failing) and record.still_for(now) >= patience:
             self._announced = now
-            record.announced = _publish(self._clients, "Drain Blocked", record)
+            record.announced = _publish(self._clients, "Drain Blocked", record, _why_blocked(record))
 
     def finished(self, node: Node) -> None:
         record = self._record
@@ -97,6 +100,7 @@ def decided(clients: Clients, record: Record) -> None:
 
 def ended(clients: Clients, record: Record) -> None:
     name = clients.installation.name
+    node = record.node or record.instance_id
     seconds = round(clients.clock.now() - record.started, 1)
     summary = {key: value for key, value in of_record(record, record.outcome, "").items() if key != "message"}
     log.info(f"Finished: {record.message}", extra=summary | {"cause": record.cause, "seconds": seconds})
@@ -106,17 +110,30 @@ def ended(clients: Clients, record: Record) -> None:
         down = record.recovered is False and record.outcome != Outcome.UNCORDONED
         not_recovered = {"NotRecovered": 1} if down else {}
         metrics(name, DrainSeconds=seconds, **timed_out, **not_recovered)
-        _publish(clients, "Drain Finished", record)
+        _publish(clients, "Drain Finished", record, f"The drain of {node} ended as {record.outcome}. {record.message}")
         if not_recovered:  # An event of its own, since filters for trouble go by the outcome.
-            _publish(clients, "Drain Not Recovered", replace(record, outcome=Outcome.NOT_RECOVERED))
+            message = f"After the drain of {node}, {not_back(record.workloads)}"
+            _publish(clients, "Drain Not Recovered", replace(record, outcome=Outcome.NOT_RECOVERED), message)
     elif record.outcome == Outcome.REJECTED:
         metrics(name, Rejected=1)
-        _publish(clients, "Launch Rejected", record)
+        _publish(
+            clients, "Launch Rejected", record, f"New node {node} of {record.group} was rejected. {record.message}"
+        )
 
 
-def _publish(clients: Clients, detail_type: str, record: Record) -> bool:
+def _why_blocked(record: Record) -> str:
+    blocked = [pod for pod in record.pods if pod["state"] == State.BLOCKED]
+    more = f" (one of {len(blocked)})" if len(blocked) > 1 else ""
+    why = record.message or "".join(
+        f"Pod {pod['namespace']}/{pod['name']}{more}: {pod['message']}" for pod in blocked[:1]
+    )
+    node = record.node or record.instance_id
+    return f"The drain of {node} is blocked, and its deadline is {to_text(record.deadline)}. {why}"
+
+
+def _publish(clients: Clients, detail_type: str, record: Record, message: str) -> bool:
     detail = {
-        **of_record(record, record.outcome, record.message),
+        **of_record(record, record.outcome, message),
         "pods": fitting(record.pods[:MAX_PODS], POD_BYTES),
         "group": record.group,
         "cause": record.cause,
@@ -125,7 +142,9 @@ def _publish(clients: Clients, detail_type: str, record: Record) -> bool:
 
 
 def publish(clients: Clients, detail_type: str, detail: Mapping[str, object]) -> bool:
-    body = json.dumps({**detail, "cluster": clients.cluster.name})
+    """Its message is made fit to be posted as it is."""
+    message = " ".join(f"Cluster {clients.cluster.name}: {detail['message']}".split()).translate(_HARMLESS)
+    body = json.dumps({**detail, "message": message, "cluster": clients.cluster.name})
     entry = {"Source": SOURCE, "DetailType": detail_type, "Detail": body}
     try:
         failure = clients.aws.call("events", "put_events", Entries=[entry])["Entries"][0].get("ErrorMessage")

@@ -228,7 +228,9 @@ def unknown(name: str, known: Iterable[str]) -> str:
 
 def not_our_group(name: str, ours: Sequence[str]) -> str:
     listed = ", ".join(ours[:20]) + (" and more" if len(ours) > 20 else "")
-    return f"{name} is none of our groups: {listed or 'we have found none'}."
+    close = difflib.get_close_matches(name, ours, n=1)
+    hint = f" Did you mean {close[0]}?" if close else ""
+    return f"{name} is none of our groups: {listed or 'we have found none'}.{hint}"
 
 
 def validated(model: type[_Model], values: object, subject: str) -> _Model:

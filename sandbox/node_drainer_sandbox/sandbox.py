@@ -81,7 +81,7 @@ class Sandbox:
         self._lock = threading.Lock()
         self.functions = Functions(self.tools, self.folder, self.processes, self.clock, self.gateway.port)
         cleanup.callback(self.functions.close)
-        self.bus = Bus(self.clock, self.functions, self.timers)
+        self.bus = Bus(self.clock, self.functions, self.timers, self.client)
         self.journal: list[tuple[str, str]] = []
         self.gateway.routes["authenticate"] = lambda _, body: (
             json.dumps(self.eks.review(json.loads(body))).encode(),

@@ -25,6 +25,7 @@ CONDA_FORGE = (
 )
 CDK = "aws-cdk@2.1149.0"
 RUNTIME = "awslambdaric==4.2.3"
+AWS_CLI = "awscli=2.36.47"
 TERRAFORM = ("opentofu=1.11.5", "terraform-provider-aws=6.46.0")
 
 
@@ -42,6 +43,20 @@ def fetch_terraform(say: Callable[[str], None] = lambda _: None) -> Path:
     prefix = location("terraform", *(each.encode() for each in TERRAFORM))
     news = "Fetching OpenTofu and the AWS provider (once)"
     return _once(prefix, lambda target: _conda(TERRAFORM, target), lambda: say(news), " and ".join(TERRAFORM))
+
+
+def fetch_aws(say: Callable[[str], None] = lambda _: None) -> Path:
+    """A folder that holds only `aws`. The demo has no use for it, so it is apart."""
+
+    def install(prefix: Path) -> None:
+        _conda([AWS_CLI], prefix)
+        (prefix / "path").mkdir(exist_ok=True)
+        (prefix / "path/aws").unlink(missing_ok=True)
+        (prefix / "path/aws").symlink_to(prefix / "bin/aws")
+
+    return (
+        _once(location("aws", AWS_CLI.encode()), install, lambda: say("Fetching the AWS CLI (once)"), AWS_CLI) / "path"
+    )
 
 
 def _once(prefix: Path, install: Callable[[Path], None], announce: Callable[[], None], needed: str) -> Path:

@@ -1,6 +1,7 @@
 """Which events start a drain, and which touch nothing."""
 
 import pytest
+from steps import published
 
 from node_drainer.settings import InvalidInput
 from node_drainer_sandbox.aws.groups import Hook
@@ -104,3 +105,21 @@ def test_a_malformed_event_names_the_field_and_touches_nothing(world, change, me
     with pytest.raises(InvalidInput, match=message):
         world.handle(event)
     assert world.calls() == []
+
+
+def test_each_event_has_a_message_that_can_be_posted_as_it_is(world, webhook):
+    webhook.message = 'Ask <!channel>\nabout "C:\\db"'
+    world.pod("db", instance := world.node())
+    drain = world.start(world.terminate(instance))
+    world.wait_blocked("db")
+    world.jump(3)
+    world.wait(lambda: published(world, instance, "Drain Blocked"))
+    world.jump(3600)
+    drain.result(20)
+
+    [blocked], [finished] = (published(world, instance, kind) for kind in ("Drain Blocked", "Drain Finished"))
+
+    assert blocked["message"].startswith(f"Cluster sandbox: The drain of {instance.node} is blocked")
+    assert f"{world.namespace}/db" in blocked["message"]
+    assert "Ask (!channel) about 'C:/db'" in blocked["message"]
+    assert finished["message"].startswith(f"Cluster sandbox: The drain of {instance.node} ended as timed-out.")

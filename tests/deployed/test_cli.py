@@ -163,3 +163,43 @@ def test_rbac_prints_what_the_installer_applies(world, cli):
     assert role["rules"] == world.kube.get("ClusterRole", None, world.name)["rules"]
     assert binding["subjects"][0]["name"] == world.name
     assert f"rolearn: {world.deployed.function.role.arn}" in out
+
+
+def test_the_cluster_picks_the_stack_and_check_compares_versions(world, complete, cli, monkeypatch):
+    theirs = complete.function.variables
+    renamed = json.loads(theirs["NODE_DRAINER_SETTINGS"]) | {"cluster_name": "staging"}
+    monkeypatch.setitem(theirs, "NODE_DRAINER_SETTINGS", json.dumps(renamed))
+    assert yaml.safe_load(cli("settings", "--cluster", "staging", stack=None)[1])["auto_scaling_groups"] == ["complete"]
+    assert "did you mean staging?" in cli("status", "--cluster", "stagign", stack=None)[2]
+
+    assert "Upgrade the older one" not in cli("check")[1]
+    monkeypatch.delitem(world.deployed.function.variables, "NODE_DRAINER_MORE_SETTINGS")
+    code, out, _ = cli("check")
+    assert (code, "Version 0.1.0 is deployed in cluster sandbox" in out, "Upgrade the older one" in out) == (
+        0,
+        True,
+        True,
+    )
+    assert "Deploy this version first" in cli("roll", "workers")[2]
+
+
+@pytest.mark.parametrize("arguments", ["plan wrokers", "plan Workers", "plan --group wrokers", "roll wrokers"])
+def test_a_mistyped_group_is_reported_as_a_group(world, cli, arguments):
+    code, _, error = cli(*arguments.split())
+    assert (code, "none of our groups" in error, "Did you mean workers?" in error) == (2, True, True)
+
+
+def test_ctrl_c_exits_with_130_and_says_what_goes_on(world, cli, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(follow, "time", SimpleNamespace(time=time.time, sleep=interrupt))
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=lambda: True, readline=interrupt))
+    world.stuck(instance := world.node())
+    for arguments, said in {
+        ("complete", instance.node): ("cluster sandbox (account 123456789012", "Nothing was changed"),
+        ("drain", instance.node): ("The drain goes on", f"uncordon {instance.node}"),
+        ("status", "--watch"): ("Drains and rollouts go on",),
+    }.items():
+        code, _, error = cli(*arguments)
+        assert (code, [each for each in said if each not in error]) == (130, [])

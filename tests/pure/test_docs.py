@@ -10,7 +10,7 @@ from node_drainer import rbac
 from node_drainer.model.result import Outcome
 from node_drainer.model.verdict import Reason, State
 from node_drainer.settings import Settings
-from node_drainer_cli.main import app
+from node_drainer_cli.commands import app
 
 
 @pytest.mark.parametrize(("heading", "names"), [("Outcomes", Outcome), ("Pod states", State), ("Reasons", Reason)])
@@ -48,7 +48,7 @@ def test_the_rbac_page_is_exact():
 
 
 def test_every_link_leads_somewhere():
-    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
             text = (page.parent / target if target else page).read_text()
             headings = {each.lower().replace(" ", "-") for each in re.findall(r"(?m)^#+ (.*)", text)}

@@ -10,4 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_there_is_a_valid_sample_of_every_event():
     parsed = {type(events.parse(json.loads(each.read_text()))) for each in (ROOT / "events").glob("*.json")}
-    assert parsed == {events.Lifecycle, events.Launch, events.Spot, *events.COMMANDS.values()} - {events.Resume}
+    assert parsed == {events.Lifecycle, events.Launch, events.Spot, events.Refresh, *events.COMMANDS.values()} - {
+        events.Resume,
+        events.Roll,
+    }

@@ -11,7 +11,7 @@ from node_drainer_cdk.stack import build
 
 INLINE_LIMIT = 10_240
 # For the actions that later features add.
-SPARE = 600
+SPARE = 400
 CLUSTER = "c" * 100
 NETWORK = {"vpc_id": "vpc-0123abcd", "subnet_ids": "subnet-0123abcd", "security_group_ids": "sg-0123abcd"}
 # The longest partition and the longest region, though they do not go together.

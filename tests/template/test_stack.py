@@ -155,11 +155,15 @@ def test_every_alarm_goes_to_the_topic_and_says_what_to_do():
         ("BlockedAtHalfTime", "notBreaching"),
         ("Errors", "notBreaching"),
         ("NotRecovered", "notBreaching"),
+        ("RolloutStopped", "notBreaching"),
         ("SweepProblems", "breaching"),
         ("SweepProblems", "notBreaching"),
         ("TimedOut", "notBreaching"),
     ]
-    assert all(each["AlarmActions"] == [TOPIC] and "Run `node-drainer" in each["AlarmDescription"] for each in alarms)
+    assert all(
+        each["AlarmActions"] == each["OKActions"] == [TOPIC] and "Run `node-drainer" in each["AlarmDescription"]
+        for each in alarms
+    )
 
 
 def fires(alarm, minutes):

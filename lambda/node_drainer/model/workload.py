@@ -56,3 +56,10 @@ def title(workload: Workload) -> str:
 def followed_title(followed: Followed) -> str:
     kind, _, name = followed["known_as"].partition("/")
     return f"{kind} {followed['namespace']}/{name}"
+
+
+def not_back(workloads: list[Workload]) -> str:
+    if not workloads:
+        return "a workload did not come back."
+    more = f" and {len(workloads) - 1} more" if len(workloads) > 1 else ""
+    return f"{title(workloads[0])}{more} did not come back. {workloads[0]['message']}".strip()

@@ -8,7 +8,7 @@ from ..aws.table import Table
 from ..clock import to_text
 from ..model.record import Moment, Record
 from ..model.result import Outcome
-from ..model.workload import Workload, title
+from ..model.workload import Workload, not_back
 
 # The status of a rollout whose refresh has yet to be started.
 QUEUED = "Queued"
@@ -84,11 +84,6 @@ def trouble_of(record: Record) -> str:
     if record.decided and record.recovered is False and record.workloads:
         return f"{name} ended as {Outcome.NOT_RECOVERED}. {not_back(record.workloads)}"
     return ""
-
-
-def not_back(workloads: list[Workload]) -> str:
-    more = f" and {len(workloads) - 1} more" if len(workloads) > 1 else ""
-    return f"{title(workloads[0])}{more} did not come back. {workloads[0]['message']}".strip()
 
 
 class Rollouts:

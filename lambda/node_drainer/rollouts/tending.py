@@ -17,9 +17,10 @@ from ..model.mark import OUTGOING
 from ..model.record import Record
 from ..model.result import Outcome, result
 from ..model.wire import Json, fitting
+from ..model.workload import not_back
 from ..telemetry import log, metrics
 from . import down
-from .rollout import Rollout, Rollouts, not_back, trouble_of
+from .rollout import Rollout, Rollouts, trouble_of
 
 # An invocation stops putting taints on after half of this, which leaves its last write the time to end.
 TAINTING_SECONDS = 100

@@ -6,7 +6,7 @@ import hmac
 import re
 import time
 from datetime import UTC, datetime
-from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
 
 from ..cluster.kube import Json
 from .iam import AwsError, Iam, Role, arn
@@ -22,6 +22,8 @@ class Eks:
     def __init__(self, iam: Iam) -> None:
         self._iam = iam
         self.exists = True
+        # The one cluster answers to each of these.
+        self.names = {CLUSTER}
         self.endpoint = self.ca_data = ""
         self.authentication_mode = "API_AND_CONFIG_MAP"
         self.public = True
@@ -30,7 +32,7 @@ class Eks:
         self.aws_auth: dict[str, list[str]] = {}
 
     def describe_cluster(self, name: str) -> Json:
-        if name != CLUSTER or not self.exists:
+        if name not in self.names or not self.exists:
             raise AwsError("ResourceNotFoundException", f"No cluster found for name: {name}.", 404)
         cluster = {
             "name": name,
@@ -72,8 +74,7 @@ class Eks:
         pairs = parse_qsl(url.query)
         query = dict(pairs)
         signed_at = datetime.strptime(query["X-Amz-Date"], "%Y%m%dT%H%M%SZ").replace(tzinfo=UTC).timestamp()
-        key, _, scope = query["X-Amz-Credential"].partition("/")
-        role = self._iam.by_key(key)
+        role = self._iam.by_key(query["X-Amz-Credential"].partition("/")[0])
         well_formed = (
             prefix == "k8s-aws-v1"
             and "=" not in encoded
@@ -90,18 +91,23 @@ class Eks:
         if not well_formed or role is None:
             raise ValueError("malformed or expired token")
         signature = query.pop("X-Amz-Signature")
-        canonical = [
-            "GET",
-            url.path,
-            urlencode(sorted(query.items()), quote_via=quote),
-            f"host:{url.netloc}\nx-k8s-aws-id:{CLUSTER}\n",
-            query["X-Amz-SignedHeaders"],
-            hashlib.sha256(b"").hexdigest(),
-        ]
-        digest = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
-        expected = f"AWS4{role.secret}".encode()
-        for part in (*scope.split("/"), f"AWS4-HMAC-SHA256\n{query['X-Amz-Date']}\n{scope}\n{digest}"):
-            expected = hmac.digest(expected, part.encode(), "sha256")
-        if expected.hex() != signature:
+        if signature not in (_signature(role, url, query, name) for name in list(self.names)):
             raise ValueError("wrong signature")
         return role
+
+
+def _signature(role: Role, url: SplitResult, query: dict[str, str], cluster: str) -> str:
+    scope = query["X-Amz-Credential"].partition("/")[2]
+    canonical = [
+        "GET",
+        url.path,
+        urlencode(sorted(query.items()), quote_via=quote),
+        f"host:{url.netloc}\nx-k8s-aws-id:{cluster}\n",
+        query["X-Amz-SignedHeaders"],
+        hashlib.sha256(b"").hexdigest(),
+    ]
+    digest = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
+    expected = f"AWS4{role.secret}".encode()
+    for part in (*scope.split("/"), f"AWS4-HMAC-SHA256\n{query['X-Amz-Date']}\n{scope}\n{digest}"):
+        expected = hmac.digest(expected, part.encode(), "sha256")
+    return expected.hex()

@@ -96,7 +96,7 @@ class Resources:
         return Resource(p["PrincipalArn"], lambda: self._eks.entries.pop(p["PrincipalArn"], None))
 
     def _rule(self, name: str, p: Json, old: Resource | None) -> Resource:
-        return Resource(name, lambda: self._bus.rules.pop(name), {"Arn": self._bus.put_rule(name, p)})
+        return Resource(name, lambda: self._bus.rules.pop(name), {"Arn": self._bus.deploy_rule(name, p)})
 
     def _role(self, name: str, p: Json, old: Resource | None) -> Resource:
         name, roles = p.get("RoleName", name), self._iam.roles

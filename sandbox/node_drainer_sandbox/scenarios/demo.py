@@ -4,12 +4,12 @@ import shlex
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
+from .. import tools
 from ..aws.eks import CLUSTER
 from ..cluster import workloads
 from ..cluster.kube import Follower, Json
@@ -49,28 +49,27 @@ def populate(box: Sandbox) -> None:
         box.kube.create(manifest)
 
 
-def serve() -> bool:
+def serve() -> None:
     """`node-drainer sandbox`. The environment goes to standard output, as lines for a shell."""
 
     def say(text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
     with running(say) as box:
+        aws = tools.fetch_aws(say)
         say("Starting the cluster's workloads")
         production.populate(box)
         say("Deploying with the cdk CLI")
         box.deploy()
         lines = [f"unset {' '.join(REAL_CREDENTIALS)}"]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in box.variables().items()]
-        lines += [f'export PATH={shlex.quote(f"{box.tools}/path:{Path(sys.executable).parent}")}:"$PATH"']
+        lines += [f'export PATH={shlex.quote(f"{box.tools}/path:{aws}:{Path(sys.executable).parent}")}:"$PATH"']
         print("\n".join(lines), flush=True)
         say(f"Ready: cluster sandbox, groups {production.WORKERS} and {production.SYSTEM}.")
         say("Paste the lines above into another shell. Ctrl-C ends the sandbox.")
-        with suppress(KeyboardInterrupt):
-            while True:
-                box.timers.check()
-                time.sleep(1)
-    return True
+        while True:
+            box.timers.check()
+            time.sleep(1)
 
 
 def demo(output: Console | None = None) -> bool:
