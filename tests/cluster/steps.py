@@ -78,3 +78,15 @@ def marks(world, instance):
         "labels": node["metadata"]["labels"],
         "annotated": ANNOTATION in node["metadata"].get("annotations", {}),
     }
+
+
+def hurry_to_the_end(world, invocation):
+    """The result that ends the drain, in this invocation or after later sweeps."""
+    world.clock.hurry = True
+    result = invocation.result(60)
+    for _ in range(30):
+        if result["outcome"] != "in-progress":
+            break
+        world.jump(60)
+        result = sweep(world)[-1]
+    return result

@@ -1,7 +1,7 @@
 """A drain goes on without a safeguard that fails, and says so."""
 
 import pytest
-from steps import EXCLUDE, LOCAL, serve, sweep
+from steps import EXCLUDE, LOCAL, hurry_to_the_end, serve
 
 from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster.kube import KubeError, url
@@ -36,18 +36,6 @@ def refuse_the_label(world):
     for collection in (bindings, policies):
         world.kube.call("DELETE", collection)
     world.wait(lambda: not is_refused(), "the policy to go")
-
-
-def hurry_to_the_end(world, invocation):
-    """The result that ends the drain, in this invocation or after later sweeps."""
-    world.clock.hurry = True
-    result = invocation.result(60)
-    for _ in range(30):
-        if result["outcome"] != "in-progress":
-            break
-        world.jump(60)
-        result = sweep(world)[-1]
-    return result
 
 
 def assert_drained_without(safeguard, result, instance):

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 from servers import WRONG, false_aws
-from test_actions import ONE_LOOK, hurry_to_the_end, outcomes, stored, sweep
+from steps import ONE_LOOK, hurry_to_the_end, outcomes, stored, sweep
 
 from node_drainer.aws import clients
 from node_drainer_sandbox.aws.iam import AwsError

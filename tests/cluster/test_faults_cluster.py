@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from servers import ENDLESS, NONSENSE, WRONG, refusal
-from test_actions import command, hurry_to_the_end, stored
+from steps import command, hurry_to_the_end, stored
 
 from node_drainer.kube import cluster as cluster_module
 from node_drainer_sandbox.cluster import workloads

@@ -1,7 +1,7 @@
 """Node objects and instances that do not pair one to one."""
 
 import pytest
-from test_actions import hurry_to_the_end
+from steps import hurry_to_the_end
 
 from node_drainer_sandbox.cluster.kubelet import node_manifest, ready_condition
 from node_drainer_sandbox.cluster.machine import Machine

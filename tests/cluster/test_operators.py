@@ -2,7 +2,7 @@
 
 import pytest
 from servers import admission, eviction_webhook
-from test_actions import LOCAL, ONE_LOOK, command, jump_to, marks, outcomes, serve, stored
+from steps import LOCAL, ONE_LOOK, command, jump_to, marks, outcomes, serve, stored
 
 from node_drainer.clock import from_text
 from node_drainer.kube import cluster as cluster_module

@@ -104,6 +104,7 @@ def test_the_demo_runs_and_ignores_the_users_profile(installed, tmp_path):
 
     assert out.count("CONTINUE") == 3
     assert "Fewest ready replicas of web: 5" in out
+    assert "The bad image was stopped" in out
 
 
 def test_every_command_works_through_a_running_sandbox(installed, tmp_path):
@@ -132,9 +133,10 @@ def test_every_command_works_through_a_running_sandbox(installed, tmp_path):
         assert "does not hold" in shell(f"node-drainer complete {instance} --yes; test $? = 1")
         assert shell("timeout 3 node-drainer status --watch; test $? = 124") == "No drain is under way.\n"
         assert "bootstrapped" in shell("cdk bootstrap --no-notices aws://123456789012/us-east-1 2>&1")
+        shell("aws autoscaling update-auto-scaling-group --auto-scaling-group-name system --default-instance-warmup 12")
         assert "is Successful" in shell("node-drainer roll system --yes")
         folder = Path(shell("echo $KUBECONFIG").strip()).parent
     finally:
         sandbox.send_signal(signal.SIGTERM)
         sandbox.wait(30)
-    assert (sandbox.returncode, folder.exists()) == (0, False)
+    assert (sandbox.returncode, folder.exists()) == (130, False)

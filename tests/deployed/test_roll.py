@@ -165,7 +165,13 @@ def test_all_groups_roll_in_turn_and_their_report_outlives_the_terminal(two_grou
 
     assert (code, kept.state, tainted(world)) == (0, "InService", set())
     assert seen[0] == {each.node for group in world.old.values() for each in group}
-    for fact in ("cluster sandbox (account 123456789012", "with image v2", "1 of its 3 nodes", "launch_gate is off"):
+    for fact in (
+        "cluster sandbox (account 123456789012",
+        "with image v2",
+        "1 of its 3 nodes",
+        "launch_gate is off",
+        "warm-up is only 0s",
+    ):
         assert fact in out
     first, second = world.box.refreshes.all
     assert (first.group.name, first.batch, second.group.name, second.batch) == ("batch", 2, "workers", 2)
@@ -186,6 +192,7 @@ def test_all_groups_roll_in_turn_and_their_report_outlives_the_terminal(two_grou
 def test_a_soak_pauses_after_the_first_batch_and_cancel_ends_it_with_the_groups_to_come(two_groups, cli, monkeypatch):
     world = two_groups
     monkeypatch.delitem(world.fleet.groups["workers"].inert, "DefaultInstanceWarmup")
+    monkeypatch.setitem(world.fleet.groups["workers"].inert, "HealthCheckGracePeriod", 15)
 
     def cancel_in_the_pause():
         [refresh] = world.box.refreshes.all

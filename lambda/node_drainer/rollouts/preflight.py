@@ -7,6 +7,7 @@ from typing import TypedDict
 from ..aws import refreshes
 from ..aws.coverage import tags_of
 from ..clients import Clients
+from ..clock import span
 from ..model.wire import Json
 from ..model.workload import title
 from . import down
@@ -35,14 +36,16 @@ class Preflight(TypedDict):
 def preflight(clients: Clients, group: Json) -> Preflight:
     target = refreshes.template_of(clients.aws, group)
     serving = [each for each in group.get("Instances", ()) if each["LifecycleState"] == "InService"]
-    has_warm_up = group.get("DefaultInstanceWarmup", -1) >= 0 or group.get("HealthCheckGracePeriod")
+    warm_up = min(WARM_UP_SECONDS, clients.installation.launch_timeout // 2)
+    # A refresh falls back on the grace period. That was chosen for health checks, and is often only seconds.
+    has_warm_up = group.get("DefaultInstanceWarmup", -1) >= 0 or group.get("HealthCheckGracePeriod", 0) >= warm_up
     return {
         "group": group["AutoScalingGroupName"],
         "template": f"{target.name} version {target.version}" if target else None,
         "image": target.image if target and target.image else None,
         "nodes": len(serving),
         "matching": sum(map(target.is_run_by, serving)) if target else 0,
-        "warm_up": None if has_warm_up else min(WARM_UP_SECONDS, clients.installation.launch_timeout // 2),
+        "warm_up": None if has_warm_up else warm_up,
         "warnings": list(_warnings(clients, group)),
         "blockers": [*_obstacles(group), *_left_down(clients)],
     }
@@ -53,6 +56,11 @@ def _warnings(clients: Clients, group: Json) -> Iterator[str]:
         yield "launch_gate is off, so old nodes can go before the guard sees that new ones never join."
     if not clients.installation.recovery_timeout:
         yield "recovery_timeout is 0s, so a workload that does not come back will not stop the rollout."
+    if 0 <= group.get("DefaultInstanceWarmup", -1) < min(WARM_UP_SECONDS, clients.installation.recovery_timeout):
+        yield (
+            f"The group's warm-up is only {span(group['DefaultInstanceWarmup'])}. If the refresh does not wait for "
+            "drains, it can take many nodes before a workload counts as down. --soak or a longer warm-up prevents that."
+        )
     if node_group := tags_of(group).get("eks:nodegroup-name"):
         yield (
             f"{group['AutoScalingGroupName']} belongs to managed node group {node_group}. A refresh does not change "

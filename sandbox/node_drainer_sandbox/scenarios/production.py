@@ -48,7 +48,7 @@ def populate(box: Sandbox) -> None:
         group.ready_after = READY_SECONDS
         group.image = NEXT_IMAGE
         group.tags[f"kubernetes.io/cluster/{CLUSTER}"] = "owned"
-        # As EKS sets it on the groups that it makes. A refresh takes it for its warm-up.
+        # As EKS sets it on the groups that it makes.
         group.inert["HealthCheckGracePeriod"] = 15
     for name in NAMESPACES:
         box.kube.create({"kind": "Namespace", "metadata": {"name": name}})

@@ -1,0 +1,133 @@
+"""The guides' commands, run in order against the sandbox. What a guide shows of their output must be in it."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from node_drainer_sandbox import tools
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE
+from node_drainer_sandbox.processes import until
+from node_drainer_sandbox.sandbox import APP
+from world import ROOT
+
+GUIDES = ["install", "slack", "alarms", "roll-out", "upgrade"]
+STEP = re.compile(r"<!-- scene: (\w+) -->|^\$ (.*)\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)
+# What differs from run to run: ids, generated names, and numbers.
+VARIES = re.compile(r"\b[0-9a-f-]{36}\b|\bi-[0-9a-f]{17}\b|(?<=web)(-\w+){2}|\d[\dhms]*")
+
+
+class Reader:
+    """Follows the guides. Its methods are their scenes: what the rest of the world does between two commands."""
+
+    def __init__(self, box, folder):
+        self.box, self.folder = box, folder
+        self.variables = box.environment() | {"AWS_PAGER": ""}
+        self.variables["PATH"] = f"{tools.fetch_aws()}:{Path(sys.executable).parent}:{self.variables['PATH']}"
+
+    def run(self, command):
+        if assignment := re.fullmatch(r"(\w+)=(\S+)", command):
+            self.variables[assignment[1]] = assignment[2]
+            return 0, ""
+        shell = ["bash", "-o", "pipefail", "-c", command]
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        done = subprocess.run(shell, cwd=self.folder, env=self.variables, text=True, timeout=400, **streams)
+        return done.returncode, done.stdout
+
+    def clear(self):
+        for namespace in ("shop", "kube-system"):
+            self.box.clear(namespace)
+
+    def _cluster(self, name):
+        """Both clusters are the one control plane, so they take turns."""
+        self.clear()
+        kube, tags = self.box.kube, {f"kubernetes.io/cluster/{name}": "owned"}
+        self.group = self.box.add_group(f"{name}-workers", tags=tags, image="ami-first")
+        for _ in range(2):
+            self.box.fleet.add(self.group.name).launched -= 60
+        for agent in ("aws-node", "kube-proxy"):
+            kube.create(workloads.workload("DaemonSet", "kube-system", agent, tolerations=[{"operator": "Exists"}]))
+        kube.create(workloads.workload("Deployment", "shop", "web", 4, annotations={CRASHES_ON_IMAGE: "ami-broken"}))
+        kube.create(workloads.budget("shop", "web", maxUnavailable=1))
+        workloads.wait_until_ready(kube, "shop", 4)
+        self.first = self.box.fleet.members(self.group.name)[0]
+        self.variables |= {"NODE": self.first.node, "INSTANCE": self.first.id}
+
+    def staging(self):
+        self._cluster("staging")
+
+    def terminated(self):
+        until(lambda: self.first.state == "Terminated" and not self.box.functions.busy, "the drain")
+
+    def production(self):
+        assert self.run("cdk destroy -c settings=staging.yaml --force")[0] == 0
+        self._cluster("prod")
+
+    def blocked(self):
+        self.box.kube.create(workloads.pod("shop", "db-0", self.first.node, app="db"))
+        self.box.kube.create(workloads.budget("shop", "db", minAvailable=1))
+        workloads.wait_until_ready(self.box.kube, "shop", 5)
+        self.box.fleet.terminate(self.first, replace=True)
+        self.box.fleet.launch(self.group.name)
+        until(
+            lambda: len(self.box.kube.items("Pod", fieldSelector=f"spec.nodeName={self.first.node}")) == 3, "web to go"
+        )
+
+    def patching(self):
+        self.group.inert["DefaultInstanceWarmup"] = 0
+
+    def crashing(self):
+        """Five minutes are too long for a test."""
+        function = self.box.deployed("NodeDrainer-prod").function
+        newer = json.loads(function.variables["NODE_DRAINER_MORE_SETTINGS"]) | {"recovery_timeout": "8s"}
+        function.variables["NODE_DRAINER_MORE_SETTINGS"] = json.dumps(newer)
+        until(lambda: not self.box.functions.busy, "the last invocations")
+        self.box.functions.cool(function)
+
+    def quiet(self):
+        def is_quiet():
+            self.box.deployed("NodeDrainer-prod").invoke({"command": "sweep"})
+            return self.run("node-drainer status --cluster prod")[1].count("\n") == 1
+
+        until(is_quiet, "the last drains", 120)
+
+
+@pytest.fixture
+def reader(box, tmp_path, monkeypatch):
+    for folder in ("examples", "events"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    (tmp_path / "cdk.json").write_text(json.dumps({"app": APP, "requireApproval": "never"}))
+    monkeypatch.setattr(box.eks, "names", {*box.eks.names, "staging", "prod"})
+    monkeypatch.setattr(box.fleet, "groups", {})
+    monkeypatch.setattr(box.bus, "rules", {})
+    monkeypatch.setattr(box.bus, "delivering", True)
+    monkeypatch.setattr(box.refreshes, "waits_for_hooks", True)
+    box.kube.create({"kind": "Namespace", "metadata": {"name": "shop"}})
+    yield (made := Reader(box, tmp_path))
+    made.clear()
+
+
+def plain(text):
+    return " ".join(VARIES.sub("#", text).split())
+
+
+def test_the_commands_work_and_print_what_the_guides_show(reader):
+    assert sorted(GUIDES) == sorted(each.stem for each in (ROOT / "docs/guides").iterdir())
+    drifted = []
+    for name in GUIDES:
+        for scene, command, shown in STEP.findall((ROOT / f"docs/guides/{name}.md").read_text()):
+            if scene:
+                getattr(reader, scene)()
+                continue
+            code, output = reader.run(command)
+            print(f"$ {command}\n{output}")
+            assert code == command.endswith("# exits with 1"), f"{name}: {command}\n{output}"
+            drifted += [
+                (name, line) for line in shown.splitlines() if line != "..." and plain(line) not in plain(output)
+            ]
+    assert drifted == []
