@@ -37,6 +37,7 @@ def report(rollout: Rollout, records: Sequence[Record]) -> Json:
         "finished": to_text(rollout.finished) if rollout.finished else None,
         "old_images": rollout.old_images,
         "new_images": rollout.new_images,
+        "new_instances": rollout.new,
         "stopped": rollout.stopped,
         "moved": sorted({name for each in records for name in each.workloads_moved}),
         "workloads": list({title(each): each for each in down}.values()),
@@ -87,6 +88,8 @@ def _in_full(each: Json) -> RenderableType:
         parts += [views.history(each), ""]
     if each["moved"]:
         parts += [text(f"Moved: {', '.join(each['moved'])}"), ""]
+    if each["stopped"] and each["new_instances"]:
+        parts += [text(f"Launched since it started: {' '.join(each['new_instances'])}"), ""]
     if each["under_way"]:
         advice = "These are still under way, and a termination cannot be called off. See `node-drainer extend`."
         parts += [text(advice), views.status({"results": each["under_way"]}, time.time()), ""]

@@ -123,6 +123,7 @@ def ended(clients: Clients, record: Record) -> None:
 
 def _why_blocked(record: Record) -> str:
     blocked = [pod for pod in record.pods if pod["state"] == State.BLOCKED]
+    blocked = [pod for pod in blocked if pod["reason"] not in TAKING_TURNS] or blocked
     more = f" (one of {len(blocked)})" if len(blocked) > 1 else ""
     why = record.message or "".join(
         f"Pod {pod['namespace']}/{pod['name']}{more}: {pod['message']}" for pod in blocked[:1]

@@ -242,6 +242,8 @@ def test_a_drain_evicts_nothing_while_an_earlier_one_waits_for_recovery_or_has_f
     world.jump(600 - WARM_UP)
     assert earlier.result(20)["recovered"] is False
     assert "The rollout was stopped" in world.handle(event, ONE_LOOK)["pods"][0]["message"]
+    world.handle({"command": "roll", "step": "queue", "group": world.group})
+    assert "A later rollout" in world.handle(event, ONE_LOOK)["pods"][0]["message"]
 
     world.jump(1800)
     assert world.handle(event)["outcome"] == "drained"

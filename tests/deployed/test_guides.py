@@ -80,6 +80,7 @@ class Reader:
 
     def patching(self):
         self.group.inert["DefaultInstanceWarmup"] = 0
+        workloads.wait_until_ready(self.box.kube, "shop", 4)
 
     def crashing(self):
         """Five minutes are too long for a test."""
@@ -88,6 +89,10 @@ class Reader:
         function.variables["NODE_DRAINER_MORE_SETTINGS"] = json.dumps(newer)
         until(lambda: not self.box.functions.busy, "the last invocations")
         self.box.functions.cool(function)
+
+    def stopped(self):
+        [bad] = [each for each in self.box.fleet.members(self.group.name) if each.machine.image == "ami-broken"]
+        self.variables["INSTANCE"] = bad.id
 
     def quiet(self):
         def is_quiet():

@@ -54,13 +54,6 @@ class RolloutGuard:
 
     def queue(self, group: str, asked_by: str, skip_matching: bool = False) -> Rollout | None:
         """Guard the group's refresh that is under way, or else its next one."""
-
-        def make_way(rollout: Rollout) -> None:
-            tending = self._tending(rollout)
-            if rollout.ended or not rollout.refresh_id:
-                tending.run(close_now=True)
-
-        self._attempt(group, make_way)
         recent = refreshes.recent(self._clients.aws, group)
         under_way = bool(recent) and recent[0]["Status"] not in refreshes.ENDED
         previous = recent[0]["InstanceRefreshId"] if recent and not under_way else ""
@@ -68,7 +61,14 @@ class RolloutGuard:
         # Whoever attaches to a refresh did not ask for it.
         new = Rollout(group, now, "" if under_way else asked_by, now + QUEUE_SECONDS, previous)
         new.skip_matching = skip_matching and not under_way
-        self._rollouts.open.put(group, new)
+
+        def make_way(rollout: Rollout) -> None:
+            tending = self._tending(rollout)
+            if rollout.ended or not rollout.refresh_id:
+                tending.run(successor=new)
+
+        if self._attempt(group, make_way) is None:
+            self._rollouts.open.put(group, new)
         return self.tend(group)
 
     def notice(self, group: str) -> Rollout | None:

@@ -69,18 +69,21 @@ class Tending:
             self._stop_for(trouble_of(record))
         self._save()  # Once the instance has gone, nothing says whether it was a new one.
 
-    def run(self, close_now: bool = False) -> None:
-        """No step's failure keeps the others from being tried. The first is raised at the end."""
+    def run(self, successor: Rollout | None = None) -> None:
+        """No step's failure keeps the others from being tried. The first is raised at the end.
+
+        With a `successor` the rollout ends now. That takes its place in one write, so that no drain sees a gap.
+        """
         for step in (self._sort_instances, self._judge_records, self._judge_new_nodes, self._judge_workloads):
             self._try(step)
         self._try(self._enforce)
-        over = close_now or self._is_over()
+        over = successor is not None or self._is_over()
         self._try(lambda: self._set_taints(self._rollout.goes_on and not over))
         self._save()
         if self._errors:
             raise self._errors[0]
-        if over and (close_now or self._clients.clock.now() >= self._rollout.tainting_until):
-            self._close()
+        if over and (successor or self._clients.clock.now() >= self._rollout.tainting_until):
+            self._close(successor)
 
     def _try(self, step: Callable[[], None]) -> None:
         try:
@@ -212,12 +215,16 @@ class Tending:
         unproven = rollout.status == "Successful" and self._is_judged() and self._awaited()
         return rollout.ended and (self._superseded or not (leaving or self._drains or unproven))
 
-    def _close(self) -> None:
+    def _close(self, successor: Rollout | None) -> None:
         rollouts, rollout = self._rollouts, self._rollout
         rollout.finished = self._clients.clock.now()
         if rollout.refresh_id:
             rollouts.done.put(
                 rollouts.history_key(rollout), replace(rollout, revision=""), rollout.started + KEEP_SECONDS
             )
-        if not rollouts.open.delete(rollout.group, rollout):
+        if successor:
+            closed = rollouts.open.put(rollout.group, replace(successor, revision=rollout.revision))
+        else:
+            closed = rollouts.open.delete(rollout.group, rollout)
+        if not closed:
             raise Changed

@@ -46,7 +46,8 @@ class RolloutTurn(Safeguard):
             if not rollout.refresh_id:  # The refresh may have started since the guard last looked.
                 rollout = self._guard.tend(record.group) or rollout
             if not rollout.owns(record):
-                return ""
+                # Its own rollout was stopped. Its pods would land on the bad nodes that this one is to replace.
+                return "A later rollout of the group must end first." if _is_in_line(record) else ""
             if rollout.trouble:
                 return f"The rollout was stopped: {rollout.trouble}"
             earlier = [
@@ -64,5 +65,9 @@ def _is_ahead(other: Record, record: Record) -> bool:
         return False
     if other.emptied and other.followed:
         return True
-    in_line = other.followed or any(pod["reason"] == Reason.ROLLOUT for pod in other.pods)
+    in_line = other.followed or _is_in_line(other)
     return bool(in_line) and other.started <= record.started - BATCH_SECONDS
+
+
+def _is_in_line(record: Record) -> bool:
+    return any(pod["reason"] == Reason.ROLLOUT for pod in record.pods)
