@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 
 import yaml
 
@@ -10,11 +9,9 @@ from node_drainer.model.wire import Json
 from node_drainer.settings import NEWER_VARIABLE, Installation, Settings
 
 from .connection import Connection
+from .terminal import complain
 
-NO_TOPIC = (
-    "The function knows of no alarm topic. A stack of the first release does not tell it, so if your alarms "
-    "do notify one, add alarm_topic_arn before you deploy with these settings."
-)
+NO_TOPIC = "Version 0.1.0 does not record its alarm topic. If it has one, add alarm_topic_arn before you deploy."
 
 
 def show(connection: Connection, as_json: bool) -> None:
@@ -24,8 +21,8 @@ def show(connection: Connection, as_json: bool) -> None:
         print(json.dumps(settings, indent=2))
     else:
         print(yaml.safe_dump(settings, sort_keys=False, width=math.inf), end="")
-    if "alarm_topic_arn" not in settings:
-        print(NO_TOPIC, file=sys.stderr)
+    if connection.installation.version == "0.1.0":
+        complain(NO_TOPIC)
 
 
 def from_function(configuration: Json) -> Json:

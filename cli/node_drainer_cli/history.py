@@ -1,6 +1,7 @@
 """`node-drainer history`: finished actions and rollouts, for a terminal or a spreadsheet."""
 
 import csv
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -86,13 +87,12 @@ def _rows(answer: Json) -> Iterator[Json]:
 
 def _cell(value: object) -> str:
     cell = printable("; ".join(value) if isinstance(value, list) else "" if value is None else value)
-    # A spreadsheet would run a cell that starts with one of these as a formula.
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    # A spreadsheet runs a cell that starts with one of these as a formula. In many countries it splits at semicolons.
+    return re.sub(r'(^|;)(?=[ "]*[=+@-])', r"\1'", cell)
 
 
 def write_csv(answer: Json) -> None:
-    # Every cell is quoted, so that a spreadsheet which splits at semicolons starts no new cell inside one.
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL, lineterminator="\n")
+    writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(COLUMNS)
     for row in sorted(_rows(answer), key=lambda row: str(row["started"]), reverse=True):
         row["not_back"] = [f"{title(each)}: {each['message']}" for each in row["workloads"]]

@@ -3,10 +3,13 @@
 import shutil
 from pathlib import Path
 
+from rich.console import Group, RenderableType
+
 from node_drainer.model.wire import Json
 from node_drainer_cdk.context import gather
 
 from .errors import Exit, Failure
+from .layout import text
 
 TEMPLATE = "node-drainer.template.json"
 CODE = "node-drainer.zip"
@@ -38,11 +41,11 @@ def write(settings_file: str, folder: Path) -> Json:
     }
 
 
-def view(answer: Json) -> str:
+def view(answer: Json) -> RenderableType:
     lines = [
         f"Wrote {answer['template']} and {answer['zip']}.",
         f"Upload the zip as {answer['key']}, and deploy the template as {answer['stack_name']}.",
     ]
     if not answer["fits_inline"]:
         lines.append(f"The template is larger than {MAX_INLINE_BYTES:,} bytes, so it must go through S3 too.")
-    return "\n".join(lines)
+    return Group(*map(text, lines))

@@ -1,6 +1,5 @@
 """The NodeDrainer construct. Construct ids and hook names are public: changing one replaces a resource."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from itertools import product
@@ -26,18 +25,12 @@ from node_drainer.settings import (
     NEWER_VARIABLE,
     OUTPUT_DESCRIPTION,
     InvalidInput,
-    Settings,
-    validated,
 )
 
 from . import bundle, monitoring, permissions, place
+from .arguments import digest, to_settings
 from .updates import warn_about_updates
 
-# Lambda allows 4096 bytes. The rest is for names and ARNs that are only known at deployment.
-MAX_SETTINGS_BYTES = 3500
-# A role's inline policies may take 10,240 bytes. The rest is for the other statements.
-MAX_ARNS_BYTES = 7500
-GROUP_ARN_BYTES = 95
 # The context key by which a package adds to the installation's name.
 NAME_SUFFIX = "node-drainer:nameSuffix"
 
@@ -82,7 +75,7 @@ class NodeDrainer(Construct):
         self.node.set_context("@aws-cdk/aws-iam.arnSizeEstimate", 1)
         if vpc is None and (vpc_subnets or security_groups):
             raise InvalidInput("invalid settings: vpc_subnets and security_groups need vpc")
-        self._settings = settings = _validate(
+        self._settings = settings = to_settings(
             cluster_name,
             auto_scaling_groups,
             drain_timeout=drain_timeout,
@@ -106,7 +99,7 @@ class NodeDrainer(Construct):
         pinned = place.pin(self, cluster_name, auto_scaling_groups, alarm_topic.topic_arn if alarm_topic else "")
         stack = Stack.of(self)
         stack_name = "" if Token.is_unresolved(stack.stack_name) else stack.stack_name
-        self._name = f"node-drainer-{_digest(f'{stack_name}/{self.node.path}')}"
+        self._name = f"node-drainer-{digest(f'{stack_name}/{self.node.path}')}"
         self._name += self.node.try_get_context(NAME_SUFFIX) or ""
         self.hook_name = settings.hook_name(self._name)
         if vpc and not security_groups:  # One for both functions, so that the cluster has one to let in.
@@ -238,7 +231,7 @@ class NodeDrainer(Construct):
                 "ClusterName": self._settings.cluster_name,
                 "FunctionName": self.function.function_name,
                 # Only there to make CloudFormation call the installer when the rules change.
-                "RulesDigest": _digest(json.dumps(rbac.rules(self._settings))),
+                "RulesDigest": digest(json.dumps(rbac.rules(self._settings))),
             },
         )
         resource.node.add_dependency(self._access_entry("InstallerAccess", role, access_policies=[admin]))
@@ -294,7 +287,7 @@ class NodeDrainer(Construct):
             hook = autoscaling.CfnLifecycleHook(
                 self,
                 # By name and not by position: reordering the list must not replace a hook.
-                prefix + _digest(json.dumps(Stack.of(self).resolve(group))),
+                prefix + digest(json.dumps(Stack.of(self).resolve(group))),
                 auto_scaling_group_name=group,
                 lifecycle_hook_name=spec["LifecycleHookName"],
                 lifecycle_transition=spec["LifecycleTransition"],
@@ -302,50 +295,3 @@ class NodeDrainer(Construct):
                 heartbeat_timeout=spec["HeartbeatTimeout"],
             )
             hook.node.add_dependency(*everything_else)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:10]
-
-
-def _validate(
-    cluster_name: str, groups: str | Sequence[str | autoscaling.IAutoScalingGroup] | None, **chosen: object
-) -> Settings:
-    """Names that are tokens are only known at deployment, so stand-ins are validated in their place."""
-    tokens: dict[str, str] = {}
-
-    def stand_in(value: object) -> object:
-        name = getattr(value, "auto_scaling_group_name", value)
-        if isinstance(name, str) and Token.is_unresolved(name):
-            # As long as a generated name, for the check on size.
-            tokens[alias := f"token-{_digest(name) * 8}"] = name
-            return alias
-        return name
-
-    values = {
-        name: f"{value.to_seconds()}s" if isinstance(value, Duration) else value
-        for name, value in chosen.items()
-        if value is not None
-    }
-    values["cluster_name"] = stand_in(cluster_name)
-    if groups is not None:
-        values["auto_scaling_groups"] = (
-            [*map(stand_in, groups)] if isinstance(groups, list | tuple) else stand_in(groups)
-        )
-    settings = validated(Settings, values, "invalid settings")
-    if (size := sum(len(json.dumps(value)) for value in settings.variables().values())) > MAX_SETTINGS_BYTES:
-        raise InvalidInput(
-            f"invalid settings: they take {size} bytes, and a function's environment has room for "
-            f"{MAX_SETTINGS_BYTES}; split auto_scaling_groups between two installations, or leave it out"
-        )
-    if sum(len(name) + GROUP_ARN_BYTES for name in settings.auto_scaling_groups) > MAX_ARNS_BYTES:
-        raise InvalidInput(
-            "invalid settings: the groups' ARNs do not fit into one IAM policy; split auto_scaling_groups "
-            "between two installations, or leave it out to find groups by tag"
-        )
-    return settings.model_copy(
-        update={
-            "cluster_name": tokens.get(settings.cluster_name, settings.cluster_name),
-            "auto_scaling_groups": tuple(tokens.get(name, name) for name in settings.auto_scaling_groups),
-        }
-    )

@@ -180,6 +180,7 @@ def test_the_cluster_picks_the_stack_and_check_compares_versions(world, complete
         True,
         True,
     )
+    assert "add alarm_topic_arn" in cli("settings")[2]
     assert "Deploy this version first" in cli("roll", "workers")[2]
 
 

@@ -104,7 +104,7 @@ def test_a_package_deploys_twice_updates_drains_and_leaves_nothing(box, cli, tmp
     drain_a_node(box, "packaged")
     [result] = json.loads(cli("history", "-o", "json", stack="packaged")[1])["results"]
     assert result["outcome"] == "drained"
-    assert "add alarm_topic_arn" in cli("settings", stack="packaged")[2]
+    assert "drain_timeout: 10m" in cli("settings", stack="packaged")[1]
 
     stacks.delete_stack(StackName="packaged")
     assert (inventory(box), rbac_names(box)) == before

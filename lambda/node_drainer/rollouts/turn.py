@@ -49,7 +49,7 @@ class RolloutTurn(Safeguard):
                 # Its own rollout was stopped. Its pods would land on the bad nodes that this one is to replace.
                 return "A later rollout of the group must end first." if _is_in_line(record) else ""
             if rollout.trouble:
-                return f"The rollout was stopped: {rollout.trouble}"
+                return "The rollout was stopped."
             earlier = [
                 each for each in self.site.clients.table.open() if rollout.owns(each) and _is_ahead(each, record)
             ]
