@@ -101,14 +101,30 @@ class Roll:
         return {"ok": any(each["outcome"] == "stopped" for each in answers), "results": answers}
 
     def attach(self) -> Json:
-        """Follow what is under way, or else report the last rollout. It never starts one."""
+        """Follow what is under way, and report the last rollout of the other groups. It never starts one."""
+        reports: list[Json] = []
         with self._until_interrupted():
-            under_way = [group for group in self._groups if self._is_refreshing(group)]
-            # The last drains of a refresh that has ended may still be under way.
-            reports = [self._attach(group) for group in under_way or self._groups if under_way or self._find(group, "")]
+            for group in self._groups:
+                if self._is_refreshing(group):
+                    reports.append(self._attach(group))
+                elif latest := self._latest_rollout(group):
+                    reports.append(self._follow(group, latest.refresh_id))
         if not reports:
-            raise Failure(f"No refresh of {', '.join(self._groups)} is under way, and none is on record.", Exit.PROBLEM)
-        return _together(reports)
+            raise Failure(
+                f"No refresh of {', '.join(self._groups)} is under way, and none is on record as its last.",
+                Exit.PROBLEM,
+            )
+        # A group that was never started has an older rollout than the one before it, or none.
+        rolled = [each["group"] for each in reports if each["started"] >= reports[0]["started"]]
+        left_out = [group for group in self._groups if group not in rolled]
+        if left_out:
+            self._say(f"Not rolled along with {reports[0]['group']}: {', '.join(left_out)}.", "red")
+        return _together(reports) | ({"ok": False} if left_out else {})
+
+    def _latest_rollout(self, group: str) -> Rollout | None:
+        """None if the group's last refresh was not guarded."""
+        recent = refreshes.recent(self._connection.aws, group)
+        return self._find(group, recent[0]["InstanceRefreshId"] if recent else "")
 
     def run(self, choices: Choices) -> Json:
         fresh = [group for group in self._groups if not self._is_refreshing(group)]

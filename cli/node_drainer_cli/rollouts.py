@@ -24,9 +24,10 @@ def report(rollout: Rollout, records: Sequence[Record]) -> Json:
     under_way = [views.entry(each, time.time()) for each in records if not each.finished]
     unclean = [each for each in finished if views.outcome(each) not in CLEAN]
     down = [*rollout.workloads, *(workload for each in finished for workload in each["workloads"])]
+    settled = bool(rollout.finished) and not rollout.unproven and not under_way
     return {
-        "ok": rollout.status == "Successful" and bool(rollout.finished) and not rollout.stopped and not unclean,
-        "message": _message(rollout, unclean),
+        "ok": rollout.status == "Successful" and settled and not rollout.stopped and not unclean,
+        "message": _message(rollout, settled, unclean),
         "refresh_id": rollout.refresh_id,
         "status": rollout.status,
         "results": finished,
@@ -44,7 +45,7 @@ def report(rollout: Rollout, records: Sequence[Record]) -> Json:
     }
 
 
-def _message(rollout: Rollout, unclean: Sequence[Json]) -> str:
+def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
     subject = f"The instance refresh of {rollout.group}"
     if rollout.status == QUEUED:
         return f"{rollout.group} is next. Its refresh has not started."
@@ -53,8 +54,9 @@ def _message(rollout: Rollout, unclean: Sequence[Json]) -> str:
         return f"The rollout of {rollout.group} failed, and its refresh {how}. {rollout.trouble}"
     if rollout.cancelled_by:
         return f"{subject} was cancelled by {rollout.cancelled_by}."
-    if rollout.status == "Successful" and not rollout.finished:
-        return f"{subject} has replaced its instances. The last nodes have yet to drain or to join."
+    if rollout.status == "Successful" and not settled:
+        last = "had yet to drain or to join when the next began" if rollout.finished else "have yet to drain or to join"
+        return f"{subject} has replaced its instances. The last nodes {last}."
     if rollout.status == "Successful" and unclean:
         return f"{subject} has ended, but {views.name(unclean[0])} ended as {views.outcome(unclean[0])}."
     progress = "" if rollout.ended else f", {rollout.percent}% done"

@@ -6,10 +6,11 @@ Failing to tell never fails the work.
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from .aws.clients import AWS_ERRORS
-from .clients import Clients
-from .clock import span, to_text
+from .clients import FAILURES, Clients
+from .clock import span, to_text, within
 from .kube.notices import Notices
 from .model.node import Node
 from .model.record import Record
@@ -27,6 +28,8 @@ POD_BYTES = 150_000
 BY_REQUEST = (Reason.LET_FINISH, Reason.EVICT_LAST)
 # A message quotes the cluster. Chat reads <...> as a link or a mention, and EventBridge's templates escape nothing.
 _HARMLESS = str.maketrans('<>"\\', "()'/")
+# The instance is held meanwhile, perhaps past its deadline.
+LISTENER_SECONDS = 15
 REPEAT_SECONDS = 30
 # A replacement that takes longer than this to become ready is worth a message.
 QUIET_SECONDS = 60
@@ -93,9 +96,11 @@ class Herald:
 def decided(clients: Clients, record: Record) -> None:
     for listener in clients.listeners:
         try:
-            listener(record)
+            within(LISTENER_SECONDS, partial(listener, record))
+        except (TimeoutError, *FAILURES) as error:
+            log.warning("Left a listener's work to the sweep", error=str(error))
         except Exception:
-            log.exception("A listener failed; the sweep will make up for it")
+            log.exception("A listener crashed")
 
 
 def ended(clients: Clients, record: Record) -> None:

@@ -1,10 +1,14 @@
 """The function guards a refresh by itself. No terminal takes part in these tests."""
 
+import time
+
 import pytest
 
+from node_drainer.clock import from_text
 from node_drainer.launch.fitness import STARTUP
 from node_drainer.rollouts.rollout import Rollouts
-from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE
+from node_drainer_cli.rollouts import report
+from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE, ready_condition
 from node_drainer_sandbox.cluster.machine import DEAD_IMAGE
 from world import metrics, sample, states
 
@@ -88,9 +92,9 @@ def test_old_nodes_are_tainted_until_the_refresh_ends_however_it_ends(world, mon
     cancelled(world, refresh)
     world.sweep()
 
-    [], [report] = stored(world)
+    [], [rollout] = stored(world)
     assert (tainted(world), told(world)) == (set(), [])
-    assert (report.status, report.old_images, report.new_images) == ("Cancelled", ["v1"], ["v2"])
+    assert (rollout.status, rollout.old_images, rollout.new_images) == ("Cancelled", ["v1"], ["v2"])
 
 
 @either_way
@@ -341,3 +345,93 @@ def test_a_refresh_whose_terminal_died_just_after_starting_it_is_guarded(world, 
     cancelled(world, refresh)
     world.sweep()
     assert [each.asked_by for each in stored(world)[1]] == ["ann"]
+
+
+def test_a_drain_does_not_wait_for_an_earlier_one_that_waits_for_it(world, monkeypatch):
+    """The first node's pod has moved to the second, which is leaving too."""
+
+    def running(instance):
+        pods = world.wait(lambda: [each for each in world.pods(instance) if each["status"]["phase"] == "Running"])
+        return pods[0]["metadata"]["name"]
+
+    world.configure(recovery_timeout="10m")
+    [first] = old_nodes(world, 1)
+    world.workload("Deployment", "web", 1, annotations={"sandbox/ready": "false"})
+    world.set_status(running(first), conditions=[ready_condition("True")])
+    # Kubernetes stamps pods in whole seconds, and the replacement must be the younger.
+    created = from_text(world.pods(first)[0]["metadata"]["creationTimestamp"])
+    world.wait(lambda: time.time() >= created + 1)
+    [second] = old_nodes(world, 1)
+    refresh = start(world, monkeypatch, DEAD_IMAGE, LAUNCH_FIRST | {"InstanceWarmup": 3600})
+    world.handle(started_event(world))
+    earlier = world.start(world.terminate(first))
+    world.wait(lambda: world.pods(second) and world.records()[0].emptied)
+    third, moved = world.node(), running(second)
+    world.jump(2)
+    world.start(world.terminate(second))
+    world.wait_marked(second)
+
+    world.set_status(moved, conditions=[ready_condition("True")])
+
+    world.wait(lambda: world.pods(third) or earlier.done() or world.jump(1))
+    assert not earlier.done()
+    world.set_status(running(third), conditions=[ready_condition("True")])
+    assert (earlier.result(20)["recovered"], refresh.status) == (True, "InProgress")
+
+
+def test_a_held_drain_stays_held_although_calls_fail(world, monkeypatch):
+    refresh, first, second = crashing_rollout(world, monkeypatch, waits=False)
+    world.configure(recovery_timeout="10m")
+    earlier = world.start(world.event(first))
+    wait_for_a_crash(world)
+    next_to_go(world, refresh)
+    world.wait(lambda: world.records()[0].emptied)
+    world.handle(event := world.event(second), ONE_LOOK)
+    world.fail("autoscaling:DescribeInstanceRefreshes")
+    world.jump(600 - WARM_UP)
+    assert (earlier.result(20)["recovered"], told(world)) == (False, [])
+
+    assert states(world.handle(event, ONE_LOOK)) == {"second": ("waiting", "rollout")}
+    world.fail("dynamodb:Query")
+    assert states(world.handle(event, ONE_LOOK)) == {"second": ("waiting", "rollout")}
+
+
+def test_a_rollout_that_the_next_one_cuts_short_is_no_success(world, monkeypatch):
+    old_nodes(world, 1)
+    refresh = start(world, monkeypatch, DEAD_IMAGE)
+    world.handle(started_event(world))
+    world.handle(world.event(old := next_to_go(world, refresh)))
+    world.wait(lambda: (old.state, refresh.status) == ("Terminated", "Successful"))
+
+    world.handle({"command": "roll", "step": "queue", "group": world.group})
+
+    [cut_short] = stored(world)[1]
+    assert (report(cut_short, [])["ok"], "Successful" in report(cut_short, [])["message"]) == (False, False)
+
+
+def test_a_person_can_cancel_while_the_cluster_and_the_table_are_down(world, monkeypatch):
+    old_nodes(world, 1)
+    refresh = start(world, monkeypatch, "v2")
+    world.cut_route(monkeypatch)
+    world.fail("dynamodb")
+    assert world.handle({"command": "roll", "step": "cancel", "group": world.group})["outcome"] == "stopped"
+    cancelled(world, refresh)
+
+
+def test_the_preflight_refuses_while_a_workload_that_was_left_down_gets_no_pod(world):
+    world.configure(recovery_timeout="1m")
+    instance = world.node()
+    world.workload("Deployment", "web", 1)
+    world.ready(1)
+    world.node()
+    quota = {"metadata": {"namespace": world.namespace, "name": "none"}, "spec": {"hard": {"pods": "0"}}}
+    world.kube.call("POST", f"/api/v1/namespaces/{world.namespace}/resourcequotas", quota)
+    full = {"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}  # No quota controller runs.
+    world.kube.call("PATCH", f"/api/v1/namespaces/{world.namespace}/resourcequotas/none/status", full)
+    drain = world.start(world.terminate(instance))
+    world.wait(lambda: drain.done() or world.jump(1))
+    assert drain.result()["recovered"] is False
+
+    [blocker] = world.handle({"command": "roll", "step": "preflight", "group": world.group})["blockers"]
+
+    assert f"{world.namespace}/web down" in blocker

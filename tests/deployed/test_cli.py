@@ -74,7 +74,7 @@ def test_drain_shows_progress_and_keeps_json_clean(world, cli):
     world.pod("app", instance := world.node(), stop=0.5)
     code, out, progress = cli("drain", instance.node, "-o", "json")
     assert (code, json.loads(out)["outcome"], json.loads(out)["evicted"]) == (0, "drained", 1)
-    assert "TIME LEFT" in progress
+    assert "DEADLINE IN" in progress
     assert cli("uncordon", instance.node)[0] == 0
     assert world.taints(instance) == set()
 
@@ -145,7 +145,8 @@ def test_a_bad_event_file_is_one_line_and_never_reaches_the_function(world, cli,
         (["status", "--region", "eu-west-1"], {}, 3, "in eu-west-1"),
         (["status", "--construct", "Other"], {}, 2, f"--stack {STACK} --construct Drainer"),
         (["drain", "nowhere"], {}, 2, "has no node nowhere"),
-        (["plan", "[bold]\x1b[2J"], {}, 2, "is not a node name"),
+        (["plan", "[bold]\x1b[2J"], {}, 2, "is not an Auto Scaling group"),
+        (["drain", "[bold]\x1b[2J"], {}, 2, "is not a node name"),
         (["invoke", "missing.json"], {}, 2, "Cannot read missing.json"),
     ],
 )

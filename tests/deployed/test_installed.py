@@ -117,7 +117,7 @@ def test_every_command_works_through_a_running_sandbox(installed, tmp_path):
 
     try:
         until(lambda: sandbox.poll() is not None or "PATH=" in exports.read_text(), "the sandbox", 180)
-        # The workers are too full for a drain to end well, and too slow to roll here.
+        # The workers are too full for a drain to end well. The demo, above, runs `roll`.
         node = shell("kubectl get nodes -l pool=system -o name").split()[0]
         instance = shell(f"kubectl get {node} -o jsonpath={{.spec.providerID}}").rpartition("/")[2]
         assert "All 8 instances" in shell("node-drainer check")
@@ -133,8 +133,7 @@ def test_every_command_works_through_a_running_sandbox(installed, tmp_path):
         assert "does not hold" in shell(f"node-drainer complete {instance} --yes; test $? = 1")
         assert shell("timeout 3 node-drainer status --watch; test $? = 124") == "No drain is under way.\n"
         assert "bootstrapped" in shell("cdk bootstrap --no-notices aws://123456789012/us-east-1 2>&1")
-        shell("aws autoscaling update-auto-scaling-group --auto-scaling-group-name system --default-instance-warmup 12")
-        assert "is Successful" in shell("node-drainer roll system --yes")
+        assert shell("aws autoscaling describe-auto-scaling-groups --query 'length(AutoScalingGroups)'") == "2\n"
         folder = Path(shell("echo $KUBECONFIG").strip()).parent
     finally:
         sandbox.send_signal(signal.SIGTERM)

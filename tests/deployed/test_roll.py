@@ -103,8 +103,8 @@ def test_run_again_it_attaches_and_cancels_at_a_timed_out_drain(world, cli, monk
         raise KeyboardInterrupt
 
     at_each_poll(monkeypatch, interrupt)
-    code, out, _ = cli("roll", world.group, "--yes", stack="complete")
-    assert (code, "--attach" in out, tainted(world)) == (130, True, {first.node, second.node})
+    code, _, error = cli("roll", world.group, "--yes", stack="complete")
+    assert (code, "--attach" in error, tainted(world)) == (130, True, {first.node, second.node})
     assert "The instance refresh of complete is" in cli("status", stack="complete")[1]
     world.stuck(first)
     [new] = world.wait(lambda: world.fleet.members(world.group, "Pending:Wait"))
@@ -212,6 +212,7 @@ def test_a_soak_pauses_after_the_first_batch_and_cancel_ends_it_with_the_groups_
     for fact in ("checkpoint delay", "cancelled by ann", "Not started: batch"):
         assert fact in out
     assert cli("roll", "workers", "--cancel")[0] == 1
+    assert "Not rolled along with workers: batch" in cli("roll", "workers", "batch", "--attach")[1]
 
 
 def test_successful_is_never_shown_above_a_drain_that_still_waits(two_groups, cli, monkeypatch):

@@ -52,6 +52,8 @@ def broken(stage, run, observer, events):
         found += [(Promise.AVAILABLE, each) for each in observer.outages()]
     if not is_over(stage, run):
         found.append((Promise.ENDS, f"open records: {world.records()}, tidy: {run.is_tidy()}"))
+    if not run.is_on_record():
+        found.append((Promise.HISTORY, "the rollout's report is missing, or lacks its trouble"))
     for subject in run.subjects:
         entries = [each for each in history if each.instance_id == subject.instance.id]
         details = [each["detail"] for each in events if each["detail"]["instance_id"] == subject.instance.id]

@@ -39,6 +39,7 @@ class Run:
     is_tidy: Callable[[], bool] = lambda: True
     # Another event that must be published.
     also_told: str = ""
+    is_on_record: Callable[[], bool] = lambda: True
 
 
 def _terminate(world, instance, outcome):
@@ -157,13 +158,16 @@ def rollout(world, stage, monkeypatch):
     subject = _terminate(world, blocked, "timed-out")
     stage.meanwhile = lambda: world.wait(lambda: refresh.status != "Cancelling")
 
-    def is_tidy():
-        rollouts = Rollouts(world.runtime.table)
-        reported = [each.trouble for each in rollouts.done.all(print)]
-        closed = len(reported) == 1 and "timed-out" in reported[0] and not rollouts.open.get(world.group)
-        return refresh.status == "Cancelled" and closed and not world.taints(other)
+    rollouts = Rollouts(world.runtime.table)
 
-    return Run(world.event(blocked), [subject], {"stuck": 1}, Extras(), (other.node,), is_tidy, "Rollout Stopped")
+    def is_tidy():
+        return refresh.status == "Cancelled" and not rollouts.open.get(world.group) and not world.taints(other)
+
+    def is_on_record():
+        return ["timed-out" in each.trouble for each in rollouts.done.all(print)] == [True]
+
+    also = {"also_told": "Rollout Stopped", "is_on_record": is_on_record}
+    return Run(world.event(blocked), [subject], {"stuck": 1}, Extras(), (other.node,), is_tidy, **also)
 
 
 RUNS = [termination, timeout, spot_drain, manual_drain, launch, sweep, rollout]

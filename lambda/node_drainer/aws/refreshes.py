@@ -30,7 +30,10 @@ def active(aws: Aws, group: str) -> Json | None:
 
 def cancel(aws: Aws, group: str) -> None:
     try:
-        aws.call("autoscaling", "cancel_instance_refresh", AutoScalingGroupName=group)
+        # Otherwise it would stay Cancelling, and keep a better refresh out, for as long as our hook holds an instance.
+        aws.call(
+            "autoscaling", "cancel_instance_refresh", AutoScalingGroupName=group, WaitForTransitioningInstances=False
+        )
     except AWS_ERRORS as error:
         if error_code(error) != "ActiveInstanceRefreshNotFound":
             raise

@@ -1,9 +1,10 @@
 """The function's side of `node-drainer roll`. The command line starts the refresh, and the guard does the rest."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from ..aws import refreshes
-from ..clients import Clients
+from ..clients import FAILURES, Clients
 from ..events import Roll
 from ..model.result import Outcome, result
 from ..rollouts.guard import RolloutGuard
@@ -37,6 +38,8 @@ def _cancel(clients: Clients, guard: RolloutGuard, command: Roll) -> Mapping[str
         if queued and not queued.refresh_id:
             return result(Outcome.STOPPED, f"{group} was queued, and will not be rolled.")
         return result(Outcome.NO_ACTION, f"No refresh of {group} is under way.")
-    guard.queue(group, asked_by="")
-    guard.tend(group, cancelled_by=command.by or "someone")
+    if refresh["Status"] in refreshes.ROLLING:
+        refreshes.cancel(clients.aws, group)
+    with suppress(*FAILURES):  # The sweep does the rest, and only the name is lost.
+        guard.tend(group, cancelled_by=command.by or "someone")
     return result(Outcome.STOPPED, f"The refresh of {group} was cancelled. Instances that are leaving still go.")

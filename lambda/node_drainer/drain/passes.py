@@ -70,6 +70,8 @@ class Drain:
             self._evictor.send(view, verdicts)
         for guard in self._guards:
             guard.act(view, verdicts)
+        # A safeguard may have added to the mark, and this may be the invocation's last pass.
+        self.site.record.mark = self.site.node.mark or self.site.record.mark
         if not view.rushed:
             self._evictor.send(view, verdicts)
         return self._progress(view, verdicts, settled=now >= self._settled_at)

@@ -1,14 +1,14 @@
 """Workloads that a drain moved and that are down now, whether or not that drain has ended."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ..kube import pods
-from ..kube.cluster import Cluster
+from ..kube.cluster import Cluster, path
 from ..model.pod import Pod
 from ..model.readiness import should_serve, subject
 from ..model.record import Record
-from ..model.workload import POD_NAME, Followed, Workload, followed_title, known_as, title
+from ..model.workload import POD_NAME, READABLE, Followed, Workload, followed_title, known_as, title
 
 EXAMPLES = 3
 
@@ -68,3 +68,11 @@ def still(cluster: Cluster, left_down: Sequence[Workload]) -> Iterator[Workload]
         unready = [pod for pod in theirs if not pod.ready]
         if unready and len(theirs) - len(unready) < workload["wanted"]:
             yield _entry(theirs, unready)
+
+
+def without_pods(cluster: Cluster, followed: Iterable[Followed]) -> Iterator[str]:
+    """The workloads whose controller cannot even make the pods that it wants, as under a quota."""
+    for each in {each["uid"]: each for each in followed if each["kind"] in READABLE}.values():
+        controller = cluster.get(path(READABLE[each["kind"]], each["namespace"], each["name"]))
+        if controller and controller.get("status", {}).get("replicas", 0) < controller["spec"].get("replicas", 1):
+            yield followed_title(each)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..aws import refreshes
+from ..aws.table import TableError
 from ..chore import Round
 from ..clients import FAILURES, Clients
 from ..model.record import Record
@@ -83,8 +84,15 @@ class RolloutGuard:
 
     def hear(self, record: Record) -> None:
         """Before the instance is let go, since a refresh that waits for the hook would then take the next."""
-        if trouble_of(record) and self.notice(record.group):
-            self._attempt(record.group, lambda rollout: self._tending(rollout).hear(record))
+        clients, group = self._clients, record.group
+        try:
+            if trouble_of(record) and self.notice(group):
+                self._attempt(group, lambda rollout: self._tending(rollout).hear(record))
+        except TableError:
+            # Only with this setting can we tell without the table that a refresh is ours to guard.
+            if clients.installation.guard_rollouts and refreshes.active(clients.aws, group):
+                Tending(clients, self._rollouts, Rollout(group, clients.clock.now()), stores=False).hear(record)
+            raise
 
     def run(self, sweep: Round) -> None:
         guarded = [rollout.group for rollout in self._rollouts.open.all(sweep.problems.append)]

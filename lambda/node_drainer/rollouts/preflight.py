@@ -84,9 +84,13 @@ def _obstacles(group: Json) -> Iterator[str]:
 
 def _left_down(clients: Clients) -> Iterator[str]:
     rollouts = Rollouts(clients.table)
-    records = islice(clients.table.history(), RECORDS_SEARCHED)
+    records = [each for each in islice(clients.table.history(), RECORDS_SEARCHED) if each.recovered is False]
     earlier = [*rollouts.open.all(lambda _: None), *islice(rollouts.done.all(lambda _: None), ROLLOUTS_SEARCHED)]
-    left = [workload for record in records if record.recovered is False for workload in record.workloads]
+    left = [workload for record in records for workload in record.workloads]
     left += [workload for rollout in earlier for workload in rollout.workloads]
-    for workload in down.still(clients.cluster, left):
-        yield f"An earlier drain left {title(workload)} down, and it has not come back. {workload['message']}"
+    troubles = {title(workload): workload["message"] for workload in down.still(clients.cluster, left)}
+    if clients.installation.recovery_timeout:  # Only then may we read controllers.
+        followed = (each for record in records for each in record.followed or ())
+        troubles = dict.fromkeys(down.without_pods(clients.cluster, followed), "It lacks pods.") | troubles
+    for name, trouble in troubles.items():
+        yield f"An earlier drain left {name} down, and it has not come back. {trouble}"

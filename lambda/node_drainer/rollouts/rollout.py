@@ -48,6 +48,8 @@ class Rollout(Document):
     # The instances whose nodes have our taint, and until when an invocation may still be putting it on others.
     tainted: list[str] = field(default_factory=list)
     tainting_until: float = 0
+    # The group's next rollout began before all of this one's new nodes were seen Ready.
+    unproven: bool = False
     finished: Moment | None = None
 
     @property
@@ -70,7 +72,7 @@ class Rollout(Document):
     def owns(self, record: Record) -> bool:
         """A Spot drain, a manual drain and the scale-in of a new node say nothing about the rollout."""
         in_time = int(self.started) <= record.started <= (self.finished or float("inf"))
-        replaced = record.cause == "termination" and record.instance_id not in (*self.new, *self.skipped)
+        replaced = record.cause == "termination" and record.instance_id not in self.new
         return (
             bool(self.refresh_id) and record.group == self.group and in_time and (replaced or record.cause == "launch")
         )

@@ -33,11 +33,12 @@ class Changed(Exception):
 
 
 class Tending:
-    def __init__(self, clients: Clients, rollouts: Rollouts, rollout: Rollout) -> None:
+    def __init__(self, clients: Clients, rollouts: Rollouts, rollout: Rollout, stores: bool = True) -> None:
         """Raises if the refresh cannot be read. Without its status, a cancellation could hit a rollback."""
         self._clients = clients
         self._rollouts = rollouts
         self._rollout = rollout
+        self._stores = stores
         self._stored = deepcopy(rollout)
         self._errors: list[Exception] = []
         self._drains: list[Record] = []
@@ -51,12 +52,13 @@ class Tending:
         if not rollout.refresh_id and recent and recent[0]["InstanceRefreshId"] != rollout.previous_id:
             rollout.refresh_id = recent[0]["InstanceRefreshId"]
             rollout.skip_matching |= recent[0].get("Preferences", {}).get("SkipMatching", False)
-            if "StartTime" in recent[0]:  # A refresh that is still pending may have none.
-                rollout.started = recent[0]["StartTime"].timestamp()
+            rollout.started = self._clients.clock.now()
         if not rollout.refresh_id:
             return {}
         gone = {"Status": "Failed", "StatusReason": "It no longer exists."}
         refresh: Json = next((each for each in recent if each["InstanceRefreshId"] == rollout.refresh_id), gone)
+        if "StartTime" in refresh:  # One that is still pending may have none.
+            rollout.started = refresh["StartTime"].timestamp()
         rollout.status = refresh["Status"]
         rollout.status_reason = refresh.get("StatusReason", "")
         rollout.percent = refresh.get("PercentageComplete", 0)
@@ -93,7 +95,7 @@ class Tending:
             self._errors.append(error)
 
     def _save(self) -> None:
-        if self._rollout != self._stored:
+        if self._stores and self._rollout != self._stored:
             if not self._rollouts.open.put(self._rollout.group, self._rollout):
                 raise Changed
             self._stored = deepcopy(self._rollout)
@@ -135,7 +137,9 @@ class Tending:
 
     def _judge_new_nodes(self) -> None:
         clients, timeout = self._clients, self._clients.installation.launch_timeout
-        for machine in refreshes.machines(clients.aws, self._awaited() if self._is_judged() else []):
+        for machine in refreshes.machines(
+            clients.aws, self._awaited() if self._is_judged() or self._superseded else []
+        ):
             overdue = clients.clock.now() >= machine.launched + timeout
             # A scan of all nodes is too heavy for every look.
             node = (nodes.find if overdue or self._rollout.ended else nodes.by_name)(clients.cluster, machine)
@@ -217,6 +221,7 @@ class Tending:
 
     def _close(self, successor: Rollout | None) -> None:
         rollouts, rollout = self._rollouts, self._rollout
+        rollout.unproven = bool(self._awaited())
         rollout.finished = self._clients.clock.now()
         if rollout.refresh_id:
             rollouts.done.put(

@@ -9,12 +9,15 @@ from ..drain.safeguard import Safeguard, Site
 from ..model.record import Record
 from ..model.verdict import Reason, Why
 from ..model.view import Advice, View
+from ..model.workload import ON_LEAVING_NODE
 from ..telemetry import log
 from .guard import RolloutGuard
+from .rollout import Rollouts, trouble_of
 
 # Drains that start within this time are taken for one batch, and may evict side by side.
 BATCH_SECONDS = 30
 MAX_POLL_SECONDS = 10
+STOPPED = "The rollout was stopped."
 
 
 class RolloutTurn(Safeguard):
@@ -38,26 +41,40 @@ class RolloutTurn(Safeguard):
         return {pod.uid: advice for pod in leaving} if why else {}
 
     def _why_wait(self) -> str:
-        record = self.site.record
         try:
-            rollout = self._guard.notice(record.group)
-            if rollout is None or rollout.rolling_back:
-                return ""
-            if not rollout.refresh_id:  # The refresh may have started since the guard last looked.
-                rollout = self._guard.tend(record.group) or rollout
-            if not rollout.owns(record):
-                # Its own rollout was stopped. Its pods would land on the bad nodes that this one is to replace.
-                return "A later rollout of the group must end first." if _is_in_line(record) else ""
-            if rollout.trouble:
-                return "The rollout was stopped."
-            earlier = [
-                each for each in self.site.clients.table.open() if rollout.owns(each) and _is_ahead(each, record)
-            ]
+            return self._ask()
         except FAILURES as error:
-            # Most drains belong to no rollout, and none may wait because the table is down.
             log.warning("Could not ask about a rollout", error=str(error))
+            # Most drains belong to no rollout, and none of those may wait because the table is down.
+            return "The state of its rollout cannot be read." if _is_in_line(self.site.record) else ""
+
+    def _ask(self) -> str:
+        record, table = self.site.record, self.site.clients.table
+        rollout = self._guard.notice(record.group)
+        if rollout is None or rollout.rolling_back:
             return ""
-        return f"The workloads of {earlier[0].node} must come back first." if earlier else ""
+        if not rollout.refresh_id:  # The refresh may have started since the guard last looked.
+            rollout = self._guard.tend(record.group) or rollout
+        if not rollout.owns(record):
+            # Its own rollout was stopped. Its pods would land on the bad nodes that this one is to replace.
+            return "A later rollout of the group must end first." if _is_in_line(record) else ""
+        if rollout.trouble:
+            return STOPPED
+        earlier = [each for each in table.open() if rollout.owns(each) and _is_ahead(each, record)]
+        if earlier and not any(_needs_to_go_on(each, record) for each in earlier):
+            return f"The workloads of {earlier[0].node} must come back first."
+        # The guard may have yet to learn how the last drain ended.
+        return STOPPED if any(map(trouble_of, Rollouts(table).records_of(rollout))) else ""
+
+
+def _needs_to_go_on(other: Record, record: Record) -> bool:
+    """The other drain's pods are all ready, but some are on this node. Each would wait for the other."""
+    only_leaving = [
+        each["pods"] and all(pod["trouble"].endswith(ON_LEAVING_NODE) for pod in each["pods"])
+        for each in other.workloads
+    ]
+    here = (f" {record.node}," in pod["trouble"] for each in other.workloads for pod in each["pods"])
+    return all(only_leaving) and any(here)
 
 
 def _is_ahead(other: Record, record: Record) -> bool:

@@ -16,12 +16,21 @@ from ..model.pod import Pod
 from ..model.verdict import Reason, Verdict
 from ..model.view import View, Wait
 from ..model.wire import Json, fitting
-from ..model.workload import POD_NAME, Followed, PodTrouble, Workload, followed_title, known_as, title
+from ..model.workload import (
+    ON_LEAVING_NODE,
+    POD_NAME,
+    READABLE,
+    Followed,
+    PodTrouble,
+    Workload,
+    followed_title,
+    known_as,
+    title,
+)
 from ..settings import Settings
 from ..telemetry import log
 
 TEMPLATE_HASH = "pod-template-hash"
-READABLE = {"ReplicaSet": "apps/replicasets", "StatefulSet": "apps/statefulsets"}
 # A controller gets this long to make a replacement before we ask whether it still wants one.
 CREATE_SECONDS = 1
 LOOK_AGAIN_SECONDS = 5
@@ -126,7 +135,7 @@ class Recovery(Safeguard):
         if len(ready) >= wanted or not troubles:
             leaving = [pod for pod in ready if self._is_on_a_leaving_node(pod, followed)]
             ready = [pod for pod in ready if pod not in leaving]
-            troubles += [{"name": pod.name, "trouble": f"It is on {pod.node}, which is leaving."} for pod in leaving]
+            troubles += [{"name": pod.name, "trouble": f"It is on {pod.node}, {ON_LEAVING_NODE}"} for pod in leaving]
         if len(ready) >= wanted:
             return None
         kind, _, name = followed["known_as"].partition("/")

@@ -35,8 +35,8 @@ class AutoScaling(GroupOperations):
     def rollback_instance_refresh(self, AutoScalingGroupName: str) -> Json:
         return {"InstanceRefreshId": self._refreshes.roll_back(AutoScalingGroupName).id}
 
-    def cancel_instance_refresh(self, AutoScalingGroupName: str) -> Json:
-        return {"InstanceRefreshId": self._refreshes.cancel(AutoScalingGroupName).id}
+    def cancel_instance_refresh(self, AutoScalingGroupName: str, WaitForTransitioningInstances: bool = True) -> Json:
+        return {"InstanceRefreshId": self._refreshes.cancel(AutoScalingGroupName, WaitForTransitioningInstances).id}
 
     def describe_instance_refreshes(
         self, AutoScalingGroupName: str, InstanceRefreshIds: Sequence[str] = (), MaxRecords: int = 50

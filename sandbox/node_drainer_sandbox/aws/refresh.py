@@ -45,6 +45,8 @@ class Refresh:
     stuck_since: float | None = None
     status: str = "Pending"
     reason: str = ""
+    # It stays Cancelling while an instance is on its way in or out.
+    cancels_gently: bool = True
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
     @property
@@ -104,11 +106,12 @@ class Refreshes:
         ]
         refresh.total = len(refresh.old)
 
-    def cancel(self, name: str) -> Refresh:
+    def cancel(self, name: str, waits: bool = True) -> Refresh:
         """A rollback is cancelled too. Terminations that have begun go on."""
         with self._fleet.lock:
             refresh = self._active(name)
             refresh.status, refresh.reason = "Cancelling", "Cancelled due to user request."
+            refresh.cancels_gently = waits
             return refresh
 
     def roll_back(self, name: str) -> Refresh:
@@ -125,7 +128,11 @@ class Refreshes:
         with self._fleet.lock:
             for refresh in self.all:
                 if refresh.status == "Cancelling":
-                    refresh.status = "Cancelled"
+                    moving = (
+                        each.state.startswith(("Pending", "Terminating"))
+                        for each in self._fleet.members(refresh.group.name)
+                    )
+                    refresh.status = "Cancelling" if refresh.cancels_gently and any(moving) else "Cancelled"
                 elif refresh.status in ACTIVE:
                     refresh.status = "InProgress" if refresh.status == "Pending" else refresh.status
                     refresh.reason = self._advance(refresh)
