@@ -1,5 +1,8 @@
 """The function's bundle: its code and pinned dependencies for Lambda's platform, without Docker."""
 
+import gzip
+import json
+import re
 import shutil
 import subprocess
 from functools import cache
@@ -27,6 +30,7 @@ KEEP = {
     "aws_lambda_powertools": "*.py exceptions logging metrics shared tracing utilities warnings",
     "aws_lambda_powertools/utilities": "__init__.py jmespath_utils",
 }
+EC2_OPERATIONS = ("DescribeInstances", "DescribeLaunchTemplateVersions")
 UNUSED = (
     "bin",
     ".lock",
@@ -90,7 +94,22 @@ def _dependencies(target: Path) -> None:
     # The originals import kubeconfig, WebSocket and OAuth support, which doubles the cold start.
     for package in ("kubernetes", "kubernetes/utils"):
         (target / package / "__init__.py").touch()
+    _trim_ec2(target / "botocore/data/ec2")
     precompile(target)
+
+
+def _trim_ec2(folder: Path) -> None:
+    """Loading EC2's whole API takes over a tenth of a drain's cold start, and we make two of its calls."""
+    *older, latest = sorted(folder.iterdir())
+    for version in older:
+        _remove(version)
+    file = latest / "service-2.json.gz"
+    model = json.loads(gzip.decompress(file.read_bytes()))
+    model["operations"] = {name: model["operations"][name] for name in EC2_OPERATIONS}
+    every_shape, model["shapes"] = model["shapes"], {}
+    while missing := set(re.findall(r'"shape": "(\w+)"', json.dumps(model))) - model["shapes"].keys():
+        model["shapes"] |= {name: every_shape[name] for name in sorted(missing)}
+    file.write_bytes(gzip.compress(json.dumps(model).encode(), mtime=0))
 
 
 def _modules() -> dict[str, bytes]:
