@@ -128,13 +128,19 @@ class Roll:
 
     def run(self, choices: Choices) -> Json:
         fresh = [group for group in self._groups if not self._is_refreshing(group)]
+        busy = [group for group in self._groups if group not in fresh]
+        if busy and choices != Choices(yes=choices.yes):
+            message = (
+                f"A refresh of {busy[0]} is under way, and your options cannot change it. Use --attach or --cancel."
+            )
+            raise Failure(message, Exit.PROBLEM)
         found = self._preflight(fresh, choices) if fresh else {}
         reports = []
         with self._until_interrupted():
             for group in fresh:
                 self._queued.append(group)
                 self._step("queue", group, by=self._connection.caller, skip_matching=choices.skip_matching)
-            for group in sorted(self._groups, key=fresh.__contains__):
+            for group in [*busy, *fresh]:
                 reports.append(
                     self._start(group, choices.preferences(found[group])) if group in found else self._attach(group)
                 )

@@ -105,6 +105,7 @@ def test_run_again_it_attaches_and_cancels_at_a_timed_out_drain(world, cli, monk
     at_each_poll(monkeypatch, interrupt)
     code, _, error = cli("roll", world.group, "--yes", stack="complete")
     assert (code, "--attach" in error, tainted(world)) == (130, True, {first.node, second.node})
+    assert "options cannot change it" in cli("roll", world.group, "--soak", "1h", stack="complete")[2]
     assert "The instance refresh of complete is" in cli("status", stack="complete")[1]
     world.stuck(first)
     [new] = world.wait(lambda: world.fleet.members(world.group, "Pending:Wait"))

@@ -36,29 +36,31 @@ class Preflight(TypedDict):
 def preflight(clients: Clients, group: Json) -> Preflight:
     target = refreshes.template_of(clients.aws, group)
     serving = [each for each in group.get("Instances", ()) if each["LifecycleState"] == "InService"]
-    warm_up = min(WARM_UP_SECONDS, clients.installation.launch_timeout // 2)
+    ours = min(WARM_UP_SECONDS, clients.installation.launch_timeout // 2)
+    own = group.get("DefaultInstanceWarmup", -1)
     # A refresh falls back on the grace period. That was chosen for health checks, and is often only seconds.
-    has_warm_up = group.get("DefaultInstanceWarmup", -1) >= 0 or group.get("HealthCheckGracePeriod", 0) >= warm_up
+    grace = group.get("HealthCheckGracePeriod", 0)
+    in_force = own if own >= 0 else max(grace, ours)
     return {
         "group": group["AutoScalingGroupName"],
         "template": f"{target.name} version {target.version}" if target else None,
         "image": target.image if target and target.image else None,
         "nodes": len(serving),
         "matching": sum(map(target.is_run_by, serving)) if target else 0,
-        "warm_up": None if has_warm_up else warm_up,
-        "warnings": list(_warnings(clients, group)),
+        "warm_up": None if own >= 0 or grace >= ours else ours,
+        "warnings": list(_warnings(clients, group, in_force)),
         "blockers": [*_obstacles(group), *_left_down(clients)],
     }
 
 
-def _warnings(clients: Clients, group: Json) -> Iterator[str]:
+def _warnings(clients: Clients, group: Json, warm_up: int) -> Iterator[str]:
     if not clients.installation.launch_gate:
         yield "launch_gate is off, so old nodes can go before the guard sees that new ones never join."
     if not clients.installation.recovery_timeout:
         yield "recovery_timeout is 0s, so a workload that does not come back will not stop the rollout."
-    if 0 <= group.get("DefaultInstanceWarmup", -1) < min(WARM_UP_SECONDS, clients.installation.recovery_timeout):
+    if warm_up < min(WARM_UP_SECONDS, clients.installation.recovery_timeout):
         yield (
-            f"The group's warm-up is only {span(group['DefaultInstanceWarmup'])}. If the refresh does not wait for "
+            f"The warm-up is only {span(warm_up)}. If the refresh does not wait for "
             "drains, it can take many nodes before a workload counts as down. --soak or a longer warm-up prevents that."
         )
     if node_group := tags_of(group).get("eks:nodegroup-name"):
