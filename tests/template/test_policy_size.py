@@ -6,7 +6,7 @@ import pytest
 from aws_cdk import App
 
 from node_drainer.settings import InvalidInput
-from node_drainer_cdk.construct import _validate
+from node_drainer_cdk.arguments import to_settings
 from node_drainer_cdk.stack import build
 
 INLINE_LIMIT = 10_240
@@ -44,7 +44,7 @@ def most_groups(length):
     names = [f"{number:0{length}}" for number in range(99)]
     while True:
         try:
-            _validate(CLUSTER, names)
+            to_settings(CLUSTER, names)
         except InvalidInput:
             names.pop()
         else:
