@@ -18,6 +18,7 @@ from manual import ROOT
 from node_drainer_cdk.stack import build
 from node_drainer_cli import package
 from node_drainer_cli.errors import Failure
+from node_drainer_cli.terminal import Terminal
 
 EXAMPLE = str(ROOT / "examples/prod.yaml")
 
@@ -55,9 +56,10 @@ def test_another_process_with_another_umask_and_time_zone_writes_the_same_bytes(
     assert {(each.external_attr >> 16 & 0o777, each.date_time[0]) for each in entries} == {(0o644, 1980)}
 
 
-def test_a_template_that_is_too_large_to_send_inline_is_pointed_out(tmp_path):
+def test_a_template_that_is_too_large_to_send_inline_is_pointed_out(tmp_path, capsys):
     (file := tmp_path / "many.yaml").write_text(f"cluster_name: prod\nauto_scaling_groups: {list(range(30))}")
-    assert "must go through S3" in package.view(package.write(str(file), tmp_path))
+    Terminal().print(package.view(package.write(str(file), tmp_path)))
+    assert "must go through S3" in capsys.readouterr().out
 
 
 def test_an_out_that_is_a_file_is_left_alone(tmp_path):
