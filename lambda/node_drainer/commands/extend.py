@@ -5,6 +5,7 @@ from contextlib import suppress
 from .. import sweep
 from ..action.kinds import KINDS
 from ..action.lease import Lease, Lost, hook_of
+from ..aws import groups
 from ..aws.clients import AWS_ERRORS
 from ..clients import Clients
 from ..clock import span, to_text
@@ -59,6 +60,5 @@ def _longest(clients: Clients, record: Record) -> float:
     """Auto Scaling ends an action after 100 times the hook's timeout, however many heartbeats it gets."""
     if not record.hooked:
         return MAX_DRAIN_TIMEOUT
-    hooks = clients.aws.call("autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=record.group)
-    ours = [hook for hook in hooks["LifecycleHooks"] if hook["LifecycleHookName"] == clients.installation.hook]
-    return float(min([MAX_DRAIN_TIMEOUT, *(hook["GlobalTimeout"] - SLACK_SECONDS for hook in ours)]))
+    hook = groups.hooks_on(clients.aws, record.group).get(clients.installation.hook)
+    return float(min(MAX_DRAIN_TIMEOUT, hook["GlobalTimeout"] - SLACK_SECONDS)) if hook else MAX_DRAIN_TIMEOUT
