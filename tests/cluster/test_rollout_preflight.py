@@ -1,0 +1,29 @@
+"""What `roll` is told before it starts a refresh."""
+
+import pytest
+
+
+def test_the_preflight_refuses_while_a_workload_that_was_left_down_gets_no_pod(world):
+    world.configure(recovery_timeout="1m")
+    instance = world.node()
+    world.workload("Deployment", "web", 1)
+    world.ready(1)
+    world.node()
+    quota = {"metadata": {"namespace": world.namespace, "name": "none"}, "spec": {"hard": {"pods": "0"}}}
+    world.kube.call("POST", f"/api/v1/namespaces/{world.namespace}/resourcequotas", quota)
+    full = {"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}  # No quota controller runs.
+    world.kube.call("PATCH", f"/api/v1/namespaces/{world.namespace}/resourcequotas/none/status", full)
+    drain = world.start(world.terminate(instance))
+    world.wait(lambda: drain.done() or world.jump(1))
+    assert drain.result()["recovered"] is False
+
+    [blocker] = world.handle({"command": "roll", "step": "preflight", "group": world.group})["blockers"]
+
+    assert f"{world.namespace}/web down" in blocker
+
+
+@pytest.mark.parametrize(("launch_timeout", "warned"), [("2m", True), ("10m", False)])
+def test_the_preflight_warns_if_the_warm_up_that_roll_sends_is_short(world, launch_timeout, warned):
+    world.configure(launch_timeout=launch_timeout, recovery_timeout="5m")
+    answer = world.handle({"command": "roll", "step": "preflight", "group": world.group})
+    assert ("warm-up is only 1m" in " ".join(answer["warnings"])) == warned
