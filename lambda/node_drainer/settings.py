@@ -73,6 +73,15 @@ def _groups(value: object) -> list[str]:
     return names
 
 
+def _patterns(value: object) -> list[str]:
+    """A slip here would match no group, and so hook the groups that were to be left alone."""
+    patterns = [each.rpartition(":autoScalingGroupName/")[2] for each in items(value)]
+    for pattern in patterns:
+        if re.search(r"^-|[\s,:\u2018-\u201f]", pattern):
+            raise ValueError(f"{pattern!r:.80} is not a group's name or a pattern; write a list like [ci-*, gpu-*]")
+    return patterns
+
+
 def _tags(value: object) -> list[str]:
     if len(tags := items(value)) > MAX_GROUP_TAGS:
         raise ValueError(f"has {len(tags)} tags; give {MAX_GROUP_TAGS} at most")
@@ -81,6 +90,8 @@ def _tags(value: object) -> list[str]:
         # IAM would read other characters, such as ${, as more than text.
         if not re.fullmatch(r"[\w .:/+@-]{1,128}(=[\w .:/=+@-]{0,256})?", written := "=".join(pair)):
             raise ValueError(f"{written!r:.80} is not a tag; write key or key=value, without wildcards")
+        if re.search(r"^-|=.* .*=", written):
+            raise ValueError(f"{written!r:.80} is not a single tag; write a list like [team=web, env=prod]")
     if len({key for key, *_ in pairs}) < len(pairs):
         raise ValueError("names a key twice, and a group has only one value for each")
     return ["=".join(pair) for pair in pairs]
@@ -137,7 +148,7 @@ class Settings(BaseModel):
     cluster_name: Annotated[str, BeforeValidator(_cluster)]
     auto_scaling_groups: Annotated[tuple[str, ...], BeforeValidator(_groups)] = ()
     group_tags: Annotated[tuple[str, ...], BeforeValidator(_tags)] = ()
-    skip_groups: Annotated[tuple[str, ...], BeforeValidator(items)] = ()
+    skip_groups: Annotated[tuple[str, ...], BeforeValidator(_patterns)] = ()
     drain_timeout: Annotated[int, BeforeValidator(duration(30, MAX_DRAIN_TIMEOUT))] = 3600
     on_timeout: Annotated[Literal["continue", "force", "abandon"], _Word] = "continue"
     skip_pods: Annotated[str, BeforeValidator(_selector)] = ""

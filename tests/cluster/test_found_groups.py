@@ -153,7 +153,42 @@ def test_a_group_that_cannot_be_hooked_is_reported_and_holds_up_no_other(world):
     [problem] = sweep(world)["problems"]
     assert (len(fine.hooks), "crowded" in problem, "add it to skip_groups" in problem) == (1, True, True)
     with pytest.raises(keeping.Unhooked, match="crowded"):
-        keeper(world).install()
+        keeper(world, drain_timeout="10m").install()
+
+    keeper(world).install()  # CloudFormation's rollback. If that failed too, the stack would take no other update.
+
+    assert [hook.heartbeat for hook in fine.hooks.values()] == [3900]
+    assert sweep(world)["problems"] == [problem]
+
+
+def test_a_deployment_that_is_denied_for_many_groups_says_so_before_its_time_is_up(world):
+    for number in range(40):
+        tagged(world, f"pool-{number}")
+    world.fail("autoscaling:PutLifecycleHook", code="AccessDenied", status=403)
+    world.clock.hurry, began = True, world.clock.now()
+    with pytest.raises(keeping.Unhooked, match="AccessDenied"):
+        keeper(world, drain_timeout="10m").install()
+    assert world.clock.now() - began < 900
+
+
+@pytest.mark.parametrize("was", ["found", "named"])
+def test_settings_that_find_no_group_are_refused_while_a_group_has_our_hook(world, was):
+    group = world.fleet.groups[world.group]
+    if was == "named":
+        keeper(world).uninstall()
+        group.hooks[world.name] = Hook(world.name)
+    before = dict(group.hooks)
+    with pytest.raises(keeping.Unhooked, match=r"No group .* tagged team:web.* found would lose"):
+        keeper(world, group_tags="team:web").install()
+    assert group.hooks == before
+
+
+def test_a_first_deployment_may_come_before_its_groups(world):
+    keeper(world).uninstall()
+    keeper(world, group_tags="team=ml").install()
+    group = tagged(world, "ml", tags=CLUSTER_TAG | {"team": "ml"})
+    keeper(world, group_tags="team=ml").catch_up([])
+    assert len(group.hooks) == 1
 
 
 def test_a_list_that_misses_a_group_once_does_not_cost_it_its_hook(world):

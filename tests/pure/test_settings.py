@@ -32,6 +32,26 @@ def test_switches_as_people_type_them(written, meant):
     assert settings(enabled=written).enabled is meant
 
 
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("skip_groups", "\u201cci-*\u201d"),
+        ("skip_groups", "ci-* gpu-*"),
+        ("skip_groups", ["ci-*, gpu-*"]),
+        ("skip_groups", "-ci-*"),
+        ("group_tags", "team=web env=prod"),
+        ("group_tags", "-team=web"),
+    ],
+)
+def test_a_slip_that_would_match_no_group_is_refused(name, written):
+    with pytest.raises(InvalidInput, match=f"{name}: .* is not a"):
+        validated(Settings, {"cluster_name": "prod", name: written}, "invalid settings")
+
+
+def test_a_group_to_skip_may_be_given_by_its_arn():
+    assert Settings(cluster_name="prod", skip_groups=[GROUP_ARN, "ci-*"]).skip_groups == ("b", "ci-*")
+
+
 def test_a_cluster_arn_stands_for_its_name():
     assert settings(cluster_name="arn:aws:eks:us-east-1:123456789012:cluster/prod").cluster_name == "prod"
 

@@ -25,6 +25,8 @@ TURN_SECONDS = 30
 LAST_CALL_SECONDS = 90
 LOCK_SECONDS = 120
 PATIENCE_SECONDS = 30
+# No turn of a deployment begins later, so that CloudFormation has its answer within the function's 15 minutes.
+DEPLOY_SECONDS = 500
 
 
 class Busy(Exception):
@@ -49,7 +51,21 @@ class Keeper:
             self._take_turn(known, self._due(known))
 
     def install(self) -> None:
+        self._refuse_to_drop_every_group()
         self._deploy(ledger.digest(self._clients.installation))
+
+    def _refuse_to_drop_every_group(self) -> None:
+        """A mistyped tag is still a tag. So is the cluster's, on groups that were named because they lack it."""
+        aws, installation, coverage = self._clients.aws, self._clients.installation, self._clients.groups
+        if self._patiently(coverage.describe):
+            return
+        for group in self._patiently(lambda: list(groups.tagged(aws, {}))):
+            name = group["AutoScalingGroupName"]
+            if self._patiently(partial(groups.hooks_on, aws, name)).keys() & {installation.name, installation.hook}:
+                raise Unhooked(
+                    f"No group is left among {coverage}, so {name} would lose our hook. Correct group_tags or "
+                    "skip_groups, or set enabled=false to remove every hook."
+                )
 
     def uninstall(self) -> None:
         try:
@@ -70,13 +86,21 @@ class Keeper:
             known.settings = settings
             due = {name: arn for name, arn in self._due(known).items() if name not in tried}
             tried.update(self._take_turn(known, due))
-            return known, tried >= due.keys()
+            done = tried >= due.keys()
+            if done and not known.problems:
+                known.succeeded = settings
+                self._store(known)
+            return known, done
 
-        done = False
-        while not done:
-            known, done = persist(self._clients.clock, 2 * LOCK_SECONDS, (Busy, TableError), turn)
-        if known.problems:
-            raise Unhooked(" ".join(known.problems.values()))
+        clock = self._clients.clock
+        ends = clock.now() + DEPLOY_SECONDS
+        known, done = persist(clock, 2 * LOCK_SECONDS, (Busy, TableError), turn)
+        while not done and clock.now() < ends:
+            known, done = persist(clock, 2 * LOCK_SECONDS, (Busy, TableError), turn)
+        problems = [*known.problems.values(), *([] if done else ["Time ran out before every group was reached."])]
+        # A rollback that failed would leave the stack unable to take the remedy. The sweep reports these too.
+        if problems and not (settings and settings == known.succeeded):
+            raise Unhooked(" ".join(problems))
 
     def _due(self, known: Ledger) -> dict[str, str | None]:
         """For each group that needs work, its ARN, or None if its hooks must go."""

@@ -16,6 +16,8 @@ KEY = "ledger"
 class Ledger(Document):
     # The digest of the settings that CloudFormation last deployed. Empty once it has taken the hooks away.
     settings: str = ""
+    # That of the last deployment that succeeded. CloudFormation returns to it only to roll back.
+    succeeded: str = ""
     # By name: the ARN, which changes when a group is made again. It is empty until the hooks are in place.
     groups: dict[str, str] = field(default_factory=dict)
     # By group, what the keeper could not do.
