@@ -15,7 +15,7 @@ from .kube.notices import Notices
 from .model.node import Node
 from .model.record import Record
 from .model.result import Outcome, of_record
-from .model.verdict import TAKING_TURNS, Reason, State, Verdict
+from .model.verdict import TAKING_TURNS, PodEntry, Reason, State, Verdict
 from .model.wire import fitting
 from .model.workload import not_back
 from .telemetry import log, metrics
@@ -59,29 +59,22 @@ class Herald:
     def speak_up(self, failing: bool) -> None:
         """Say so if the drain is held up. `failing` means that it cannot even get to the pods."""
         now = self._clients.clock.now()
-        if now - self._alarmed >= REPEAT_SECONDS:
-            self._alarm(failing, now)
-        if not self._record.announced and now - self._announced >= REPEAT_SECONDS:
-            self._announce(failing, now)
-
-    def _alarm(self, failing: bool, now: float) -> None:
         record = self._record
-        states = {pod["state"] for pod in record.pods if pod["reason"] not in BY_REQUEST}
-        slow_to_stop = State.TERMINATING in states and record.still_for(now) >= QUIET_SECONDS
-        held_up = slow_to_stop or not states.isdisjoint((State.WAITING, State.BLOCKED, State.DELETE))
-        if (held_up or failing) and now >= (record.started + record.deadline) / 2:
+        alarming = now >= (record.started + record.deadline) / 2 and (failing or bool(_holding_up(record, now)))
+        if alarming and now - self._alarmed >= REPEAT_SECONDS:
             self._alarmed = now
             log.warning(f"Still held up, with {span(record.deadline - now)} left", node=record.node)
             metrics(self._clients.installation.name, BlockedAtHalfTime=1)
-
-    def _announce(self, failing: bool, now: float) -> None:
-        """Once for each drain. A pod that is only waiting its turn under a budget is not news."""
-        record = self._record
-        reasons = {pod["reason"] for pod in record.pods if pod["state"] == State.BLOCKED}
-        patience = LASTING_SECONDS if reasons - set(TAKING_TURNS) else QUIET_SECONDS
-        if (reasons or failing) and record.still_for(now) >= patience:
+        may_announce = not record.announced and now - self._announced >= REPEAT_SECONDS
+        if may_announce and (alarming or self._is_blocked(failing, now)):
             self._announced = now
-            record.announced = _publish(self._clients, "Drain Blocked", record, _why_blocked(record))
+            record.announced = _publish(self._clients, "Drain Blocked", record, _why_blocked(record, now))
+
+    def _is_blocked(self, failing: bool, now: float) -> bool:
+        """A pod that is only waiting its turn under a budget is not news."""
+        reasons = {pod["reason"] for pod in self._record.pods if pod["state"] == State.BLOCKED}
+        patience = LASTING_SECONDS if reasons - set(TAKING_TURNS) else QUIET_SECONDS
+        return bool(reasons or failing) and self._record.still_for(now) >= patience
 
     def finished(self, node: Node) -> None:
         record = self._record
@@ -126,8 +119,14 @@ def ended(clients: Clients, record: Record) -> None:
         )
 
 
-def _why_blocked(record: Record) -> str:
-    blocked = [pod for pod in record.pods if pod["state"] == State.BLOCKED]
+def _holding_up(record: Record, now: float) -> list[PodEntry]:
+    slow_to_stop = [State.TERMINATING] if record.still_for(now) >= QUIET_SECONDS else []
+    states = (State.WAITING, State.BLOCKED, State.DELETE, *slow_to_stop)
+    return [pod for pod in record.pods if pod["state"] in states and pod["reason"] not in BY_REQUEST]
+
+
+def _why_blocked(record: Record, now: float) -> str:
+    blocked = [pod for pod in record.pods if pod["state"] == State.BLOCKED] or _holding_up(record, now)
     blocked = [pod for pod in blocked if pod["reason"] not in TAKING_TURNS] or blocked
     more = f" (one of {len(blocked)})" if len(blocked) > 1 else ""
     why = record.message or "".join(

@@ -123,3 +123,21 @@ def test_each_event_has_a_message_that_can_be_posted_as_it_is(world, webhook):
     assert f"{world.namespace}/db" in blocked["message"]
     assert "Ask (!channel) about 'C:/db'" in blocked["message"]
     assert finished["message"].startswith(f"Cluster sandbox: The drain of {instance.node} ended as timed-out.")
+
+
+def test_a_drain_that_only_waits_is_announced_along_with_its_half_time_alarm(full):
+    full.configure(keep_available=True)
+    instance = full.node()
+    full.workload("Deployment", "web", 1)
+    full.ready(1)
+    full.start(event := full.terminate(instance))
+    full.wait(lambda: len(full.pods()) == 2, "the restart")
+    full.passes()
+    assert published(full, instance, "Drain Blocked") == []
+
+    full.jump(1801)
+    full.passes()
+    full.handle(event, 60)
+
+    [blocked] = published(full, instance, "Drain Blocked")
+    assert f"Pod {full.namespace}/web-" in blocked["message"]
