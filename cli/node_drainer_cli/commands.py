@@ -28,7 +28,6 @@ Exit codes:
   130  You pressed Ctrl-C.
 """
 SHARED = "Also takes --cluster, --profile, --region, --stack, --construct and --output json."
-MAY_HAVE_ARRIVED = "The function may have got the request already. `node-drainer status` shows what is under way."
 INSTANCE_ID = r"i-[0-9a-f]{8}([0-9a-f]{9})?"
 
 app = typer.Typer(
@@ -53,13 +52,13 @@ class Output(StrEnum):
 class Session:
     terminal: Terminal
     output: Output
-    where: tuple[str | None, ...]
+    where: dict[str, str | None]
 
     @cached_property
     def connection(self) -> "Connection":
         from .connection import Connection
 
-        return Connection(*self.where)
+        return Connection(**self.where)
 
     def end(self, answer: Any, view: str, ok: bool = True) -> NoReturn:
         from . import views
@@ -104,7 +103,9 @@ def root(
         raise Failure("Only history has --output csv. Use --output json.", Exit.INPUT)
     terminal = context.ensure_object(Terminal)
     terminal.as_json = output is Output.JSON
-    context.obj = Session(terminal, output, (profile, region, stack, construct, cluster))
+    where = {"profile": profile, "region": region, "stack": stack, "construct": construct, "cluster": cluster}
+    terminal.where = [word for name, value in where.items() if value for word in (f"--{name}", value)]
+    context.obj = Session(terminal, output, where)
 
 
 @app.command(epilog=SHARED)
@@ -139,12 +140,13 @@ def plan(
         node, group = None, node
     fields: dict[str, Any] = _target(node) if node is not None else {}
     if scale_in:  # An older function refuses the field, even when it is false.
+        session.connection.refuse_first_release("plan a scale-in")
         fields["scale_in"] = True
     try:
         answer = session.connection.command("plan", group=group, **fields)
     except (Failure, InvalidInput) as error:
-        # EKS names its nodes with dots, or after their instances. So anything else was more likely meant as a group.
-        if re.fullmatch(r"[^./]+", fields.get("node", "")) and getattr(error, "code", Exit.INPUT) is Exit.INPUT:
+        not_found = "node" in fields and getattr(error, "code", Exit.INPUT) is Exit.INPUT
+        if not_found and session.connection.is_like_a_group(fields["node"]):
             session.connection.our_group(fields["node"])
         raise
     session.terminal.show(answer, lambda planned: plan_view.plan(planned, everything))
@@ -194,7 +196,7 @@ def drain(context: typer.Context, node: Node) -> None:
     from . import follow
 
     session = _session(context)
-    session.terminal.if_interrupted = f"The drain goes on. `node-drainer uncordon {node}` calls it off."
+    session.terminal.if_interrupted = f"The drain goes on. {session.terminal.command('uncordon', node)} calls it off."
     answer = session.connection.command("drain", wait=False, **_target(node))
     if answer["outcome"] == "in-progress":
         answer = follow.until_finished(session.connection, session.terminal, answer)
@@ -205,7 +207,7 @@ def drain(context: typer.Context, node: Node) -> None:
 def uncordon(context: typer.Context, node: Node) -> None:
     """Call off a manual drain, and take our marks off the node."""
     session = _session(context)
-    session.terminal.if_interrupted = MAY_HAVE_ARRIVED
+    session.terminal.about_to_send()
     answer = session.connection.command("uncordon", **_target(node))
     # A node that had no marks is as wanted. A refusal names no node.
     session.end(answer, "one", answer["node"] is not None)
@@ -224,7 +226,7 @@ def complete(context: typer.Context, node: Node, yes: Yes = False) -> None:
         f"Let {node} of {session.connection.where} go now? Pods still on it are killed, whatever their budgets say."
     )
     session.terminal.confirm(question, yes)
-    session.terminal.if_interrupted = MAY_HAVE_ARRIVED
+    session.terminal.about_to_send()
     answer = session.connection.command("complete", **_target(node))
     session.end(answer, "one", answer["outcome"] == "released")
 
@@ -237,7 +239,8 @@ def extend(
 ) -> None:
     """Move a drain's deadline later."""
     session = _session(context)
-    session.terminal.if_interrupted = MAY_HAVE_ARRIVED
+    session.connection.refuse_first_release("extend a drain")
+    session.terminal.about_to_send()
     answer = session.connection.command("extend", by=duration, **_target(node))
     session.end(answer, "one", answer["outcome"] == "extended")
 
@@ -271,7 +274,7 @@ def roll(
     session = _session(context)
     rolling = Roll(session.connection, session.terminal, groups or ())
     if cancel:
-        session.terminal.if_interrupted = MAY_HAVE_ARRIVED
+        session.terminal.about_to_send()
         answer = rolling.cancel()
         session.end(answer, "anything", answer["ok"])
     answer = rolling.attach() if attach else rolling.run(choices)
@@ -293,7 +296,7 @@ def invoke(
         if not re.fullmatch(INSTANCE_ID, instance := instance.strip()):
             raise Failure(f"--instance: {instance!r} is not an instance id like i-0123456789abcdef0.", Exit.INPUT)
         event = event_file.fill_in(event, instance, session.connection)
-    session.terminal.if_interrupted = MAY_HAVE_ARRIVED
+    session.terminal.about_to_send()
     answer = session.connection.invoke(event)
     failed = answer.get("outcome") in ("failed", "timed-out") or answer.get("recovered") is False
     session.end(answer, "anything", answer.get("ok", not failed))

@@ -1,7 +1,9 @@
 """The way to a deployed drainer: its stack, its function and its table, with AWS credentials alone."""
 
 import json
+import re
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -120,9 +122,16 @@ class Connection:
         except ValueError as error:
             raise InvalidInput(str(error)) from None
         if not self.groups.covers(name):
-            named = self.installation.auto_scaling_groups
-            raise InvalidInput(not_our_group(name, named or list(self.groups.describe())))
+            raise InvalidInput(not_our_group(name, self._group_names))
         return name
+
+    @cached_property
+    def _group_names(self) -> list[str]:
+        return list(self.installation.auto_scaling_groups or self.groups.describe())
+
+    def is_like_a_group(self, name: str) -> bool:
+        """EKS names its nodes with dots, or after their instances. Few tools put dots into a group's name."""
+        return not re.search("[./]", name) or bool(get_close_matches(name, self._group_names))
 
     @cached_property
     def groups(self) -> Coverage:
@@ -130,6 +139,11 @@ class Connection:
 
     def is_group(self, name: str) -> bool:
         return name.startswith("arn:") or self.groups.covers(name)
+
+    def refuse_first_release(self, wish: str) -> None:
+        """Its function would take the request for a malformed event, and set off an alarm."""
+        if self.installation.version == "0.1.0":
+            raise Failure(f"The stack is of version 0.1.0, which cannot {wish}. Deploy this version first.")
 
     def invoke(self, event: Any) -> Json:
         events.parse(event)  # A mistake that reached the function would set off its alarm.

@@ -73,10 +73,10 @@ class Choices:
 class Roll:
     def __init__(self, connection: Connection, terminal: Terminal, groups: Sequence[str]) -> None:
         """With no groups, it takes all of ours."""
-        if connection.installation.version == "0.1.0":
-            raise Failure("The stack is of version 0.1.0, which cannot guard a rollout. Deploy this version first.")
+        connection.refuse_first_release("guard a rollout")
         self._connection = connection
         self._terminal = terminal
+        self._named = bool(groups)
         self._groups = list(dict.fromkeys(map(connection.our_group, groups))) or self._every_group()
         # Tainted, with no refresh yet.
         self._queued: list[str] = []
@@ -102,29 +102,48 @@ class Roll:
 
     def attach(self) -> Json:
         """Follow what is under way, and report the last rollout of the other groups. It never starts one."""
-        reports: list[Json] = []
         with self._until_interrupted():
-            for group in self._groups:
-                if self._is_refreshing(group):
-                    reports.append(self._attach(group))
-                elif latest := self._latest_rollout(group):
-                    reports.append(self._follow(group, latest.refresh_id))
+            running = self._guard_running(self._groups)
+            latest = {group: running.get(group) or self._last_guarded(group) for group in self._groups}
+            reports = [self._follow(group, refresh_id) for group, refresh_id in latest.items() if refresh_id]
         if not reports:
             raise Failure(
                 f"No refresh of {', '.join(self._groups)} is under way, and none is on record as its last.",
                 Exit.PROBLEM,
             )
-        # A group that was never started has an older rollout than the one before it, or none.
-        rolled = [each["group"] for each in reports if each["started"] >= reports[0]["started"]]
-        left_out = [group for group in self._groups if group not in rolled]
-        if left_out:
-            self._say(f"Not rolled along with {reports[0]['group']}: {', '.join(left_out)}.", "red")
-        return _together(reports) | ({"ok": False} if left_out else {})
+        gaps = list(self._gaps(reports))
+        for gap in gaps:
+            self._say(gap, "red")
+        return _together(reports) | ({"ok": False} if gaps else {})
 
-    def _latest_rollout(self, group: str) -> Rollout | None:
-        """None if the group's last refresh was not guarded."""
+    def _guard_running(self, groups: Sequence[str]) -> dict[str, str]:
+        """By group, the id of its refresh. They run side by side, so each is guarded before any is followed."""
+        running = {}
+        for group in groups:
+            if refresh := refreshes.active(self._connection.aws, group):
+                self._step("queue", group)
+                running[group] = refresh["InstanceRefreshId"]
+                self._say(f"Attached to instance refresh {running[group]} of {group}.")
+        return running
+
+    def _last_guarded(self, group: str) -> str | None:
+        """The id of the group's last refresh. None if that was not guarded."""
         recent = refreshes.recent(self._connection.aws, group)
-        return self._find(group, recent[0]["InstanceRefreshId"] if recent else "")
+        rollout = self._find(group, recent[0]["InstanceRefreshId"]) if recent else None
+        return rollout.refresh_id if rollout else None
+
+    def _gaps(self, reports: Sequence[Json]) -> Iterator[str]:
+        """Why these reports, however good, do not show that the groups were rolled."""
+        started = {each["group"]: each["started"] for each in reports}
+        dropped: set[str] = set()
+        for report in reports:
+            to_come = set(report["next_groups"]).intersection(self._groups) - dropped
+            if never := sorted(group for group in to_come if started.get(group, "") < report["started"]):
+                dropped.update(never)
+                yield f"Not rolled along with {report['group']}: {', '.join(never)}."
+        unknown = [group for group in self._groups if group not in started and group not in dropped]
+        if unknown and self._named:
+            yield f"No rollout is on record as the last refresh of {', '.join(unknown)}."
 
     def run(self, choices: Choices) -> Json:
         fresh = [group for group in self._groups if not self._is_refreshing(group)]
@@ -137,13 +156,16 @@ class Roll:
         found = self._preflight(fresh, choices) if fresh else {}
         reports = []
         with self._until_interrupted():
-            for group in fresh:
+            running = self._guard_running(busy)
+            if ended := [group for group in busy if group not in running]:
+                raise Failure(f"The refresh of {ended[0]} has ended meanwhile. Run this again.", Exit.PROBLEM)
+            for place, group in enumerate(fresh, 1):
                 self._queued.append(group)
-                self._step("queue", group, by=self._connection.caller, skip_matching=choices.skip_matching)
+                asked = {"by": self._connection.caller, "skip_matching": choices.skip_matching}
+                self._step("queue", group, next_groups=fresh[place:], **asked)
             for group in [*busy, *fresh]:
-                reports.append(
-                    self._start(group, choices.preferences(found[group])) if group in found else self._attach(group)
-                )
+                refresh_id = running.get(group) or self._start(group, choices.preferences(found[group]))
+                reports.append(self._follow(group, refresh_id))
                 if not reports[-1]["ok"]:
                     break
         return _together(reports)
@@ -151,10 +173,10 @@ class Roll:
     @contextmanager
     def _until_interrupted(self) -> Iterator[None]:
         # A pipeline that is cancelled sends SIGTERM.
-        again = f"node-drainer roll {' '.join(self._groups)}"
+        again = partial(self._terminal.command, "roll", *(self._groups if self._named else ["--all"]))
         self._terminal.if_interrupted = (
             "A refresh that has started goes on, and the function still guards it. "
-            f"`{again} --attach` follows it, and `{again} --cancel` stops it."
+            f"{again('--attach')} follows it, and {again('--cancel')} stops it."
         )
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
@@ -175,16 +197,19 @@ class Roll:
     def _preflight(self, groups: Sequence[str], choices: Choices) -> dict[str, Json]:
         connection, terminal = self._connection, self._terminal
         self._say(f"Rolling {', '.join(groups)} in {connection.where}.", "bold")
+        refusal = Failure(
+            "There are blockers, so nothing was changed. --ignore-blockers goes on regardless.", Exit.PROBLEM
+        )
+        if not self._check(groups) and not choices.ignore_blockers:
+            raise refusal
         found = {group: self._step("preflight", group) for group in groups}
-        blocked = not self._check(groups)
+        blocked = False
         for group in groups:
             planned = connection.command("plan", group=group)
             terminal.print(Group("", plan_view.plan(planned), "", rollouts.preflight(found[group])))
             blocked |= not planned["ok"] or bool(found[group]["blockers"])
         if blocked and not choices.ignore_blockers:
-            raise Failure(
-                "There are blockers, so nothing was changed. --ignore-blockers goes on regardless.", Exit.PROBLEM
-            )
+            raise refusal
         count = sum(each["nodes"] - choices.skip_matching * each["matching"] for each in found.values())
         terminal.confirm(f"Replace {count} nodes of {', '.join(groups)} in {connection.where}?", choices.yes)
         return found
@@ -201,7 +226,7 @@ class Roll:
                 passed = False
         return passed
 
-    def _start(self, group: str, preferences: Json) -> Json:
+    def _start(self, group: str, preferences: Json) -> str:
         queued = self._connection.rollouts.open.get(group)
         if queued is None or queued.refresh_id:
             raise Failure(
@@ -211,20 +236,11 @@ class Roll:
         started = scaling.start_instance_refresh(AutoScalingGroupName=group, Preferences=preferences)
         self._queued.remove(group)
         self._say(f"Started instance refresh {started['InstanceRefreshId']} of {group}.")
-        return self._follow(group, started["InstanceRefreshId"])
-
-    def _attach(self, group: str) -> Json:
-        if refresh := refreshes.active(self._connection.aws, group):
-            self._step("queue", group)
-            self._say(f"Attached to instance refresh {refresh['InstanceRefreshId']} of {group}.")
-        return self._follow(group, refresh["InstanceRefreshId"] if refresh else "")
+        return str(started["InstanceRefreshId"])
 
     def _find(self, group: str, refresh_id: str) -> Rollout | None:
-        """That of the refresh, or else the group's latest."""
-        for each in follow.every_rollout(self._connection):
-            if each.group == group and each.refresh_id and refresh_id in ("", each.refresh_id):
-                return each
-        return None
+        stored = follow.every_rollout(self._connection)
+        return next((each for each in stored if (each.group, each.refresh_id) == (group, refresh_id)), None)
 
     def _look(self, group: str, refresh_id: str) -> Rollout:
         if time.monotonic() - self._renewed >= RENEW_SECONDS:

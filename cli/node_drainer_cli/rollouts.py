@@ -34,6 +34,7 @@ def report(rollout: Rollout, records: Sequence[Record]) -> Json:
         "under_way": under_way,
         "group": rollout.group,
         "asked_by": rollout.asked_by or None,
+        "next_groups": rollout.next_groups,
         "started": to_text(rollout.started),
         "finished": to_text(rollout.finished) if rollout.finished else None,
         "old_images": rollout.old_images,
@@ -55,7 +56,8 @@ def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
     if rollout.cancelled_by:
         return f"{subject} was cancelled by {rollout.cancelled_by}."
     if rollout.status == "Successful" and not settled:
-        last = "had yet to drain or to join when the next began" if rollout.finished else "have yet to drain or to join"
+        steps = "yet to drain, to join or to have their pods ready"
+        last = f"had {steps} when the next began" if rollout.finished else f"have {steps}"
         return f"{subject} has replaced its instances. The last nodes {last}."
     if rollout.status == "Successful" and unclean:
         return f"{subject} has ended, but {views.name(unclean[0])} ended as {views.outcome(unclean[0])}."

@@ -1,6 +1,7 @@
 """What every command prints through."""
 
 import json
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,6 +45,16 @@ class Terminal:
         self.as_json = as_json
         # What goes on after Ctrl-C, and how to stop it.
         self.if_interrupted = "Nothing was changed."
+        # The options that chose the drainer.
+        self.where: list[str] = []
+
+    def command(self, *arguments: str) -> str:
+        """One to suggest. Pasted as it is, it goes to the same drainer."""
+        return f"`{shlex.join(['node-drainer', *arguments, *self.where])}`"
+
+    def about_to_send(self) -> None:
+        status = self.command("status")
+        self.if_interrupted = f"The function may have got the request already. {status} shows what is under way."
 
     @cached_property
     def console(self) -> "Console":

@@ -66,8 +66,8 @@ def add_alarms(
     alarm(
         "RolloutStopped",
         metric(installation, "RolloutStopped", "Sum"),
-        "The guard stopped a rollout. Run `node-drainer status` for the reason, and for the nodes that are "
-        "still leaving. Act before their deadlines.",
+        "The guard stopped a rollout. Run `node-drainer status` for the nodes that are still leaving, and act "
+        "before their deadlines. If it shows no rollout, `node-drainer history` has the reason.",
     )
     if settings.recovery_timeout:
         alarm(

@@ -141,6 +141,7 @@ class Roll(_Command):
     # Who is asking, by their own account.
     by: Name = ""
     skip_matching: bool = False
+    next_groups: tuple[Name, ...] = ()
 
 
 Command = Sweep | Check | Plan | Drain | Uncordon | Complete | Extend | Outgoing | Roll

@@ -32,7 +32,7 @@ def test_an_api_server_that_restarts_with_a_new_ca_holds_the_instance_until_it_i
     box.control_plane.stop()
     try:
         world.jump(200)
-        world.wait(lambda: "cannot be asked" in world.records()[0].message or world.jump(1))
+        world.wait(lambda: "cannot be reached" in world.records()[0].message or world.jump(1))
         assert instance.state == "Terminating:Wait"
         assert ("BlockedAtHalfTime", 1) in metrics(capsys)
         assert not world.sweep()[0]["ok"]
@@ -53,7 +53,7 @@ def test_an_outage_holds_the_instance_until_its_deadline_and_no_longer(world, un
 
     action = world.action(instance)
     assert (result["outcome"], result["lifecycle_result"]) == ("timed-out", "CONTINUE")
-    assert "cannot be asked" in result["message"]
+    assert "cannot be reached" in result["message"]
     assert 119 <= action.ended - action.started < 130
 
 

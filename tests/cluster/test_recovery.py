@@ -6,11 +6,12 @@ import pytest
 
 from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster import workloads
-from node_drainer_sandbox.cluster.kubelet import READY, ready_condition
+from node_drainer_sandbox.cluster.kubelet import CRASHES_AFTER, CRASHES_ON_IMAGE, READY, ready_condition
 from world import metrics
 
 EVERY_TAINT = [{"operator": "Exists"}]
-LARGE = {"containers": [{"name": "main", "image": "example", "resources": {"requests": {"cpu": "60"}}}]}
+LARGE = {"containers": [workloads.container("60")]}
+NO_PROBE = {"containers": [{"name": "main", "image": "example"}]}
 
 
 @pytest.fixture
@@ -91,6 +92,25 @@ def test_a_replacement_that_crash_loops_is_reported_in_the_containers_words(worl
     drain = held_empty(world, instance)
     shown(world, "CrashLoopBackOff")
     assert at_the_timeout(world, drain)["recovered"] is False
+
+
+def test_a_replacement_with_no_probe_that_is_ready_and_then_crashes_has_not_come_back(world):
+    instance = one_node_with(world, annotations={CRASHES_ON_IMAGE: "bad", CRASHES_AFTER: "2"}, **NO_PROBE)
+    world.node(image="bad")
+    drain = world.start(world.terminate(instance))
+    world.wait(lambda: "CrashLoopBackOff" in str(world.pods()), "a crash")
+    world.passes()
+    assert not drain.done()
+    assert at_the_timeout(world, drain)["recovered"] is False
+
+
+def test_a_replacement_with_no_probe_is_back_once_it_has_stayed_ready_for_a_while(world):
+    instance = one_node_with(world, **NO_PROBE)
+    world.node()
+    drain = held_empty(world, instance)
+    shown(world, f"Deployment {world.namespace}/web to stay ready")
+    world.jump(15)
+    assert drain.result(10)["recovered"] is True
 
 
 def test_a_replacement_that_a_quota_refuses_is_reported(world):

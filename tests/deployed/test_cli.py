@@ -182,10 +182,13 @@ def test_the_cluster_picks_the_stack_and_check_compares_versions(world, complete
         True,
     )
     assert "add alarm_topic_arn" in cli("settings")[2]
-    assert "Deploy this version first" in cli("roll", "workers")[2]
+    for arguments in ("roll workers", "extend node 1h", "plan --scale-in"):
+        assert "Deploy this version first" in cli(*arguments.split())[2]
 
 
-@pytest.mark.parametrize("arguments", ["plan wrokers", "plan Workers", "plan --group wrokers", "roll wrokers"])
+@pytest.mark.parametrize(
+    "arguments", ["plan wrokers", "plan workers.eu", "plan Workers", "plan --group wrokers", "roll wrokers"]
+)
 def test_a_mistyped_group_is_reported_as_a_group(world, cli, arguments):
     code, _, error = cli(*arguments.split())
     assert (code, "none of our groups" in error, "Did you mean workers?" in error) == (2, True, True)

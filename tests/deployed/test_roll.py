@@ -103,8 +103,9 @@ def test_run_again_it_attaches_and_cancels_at_a_timed_out_drain(world, cli, monk
         raise KeyboardInterrupt
 
     at_each_poll(monkeypatch, interrupt)
-    code, _, error = cli("roll", world.group, "--yes", stack="complete")
-    assert (code, "--attach" in error, tainted(world)) == (130, True, {first.node, second.node})
+    code, _, error = cli("roll", world.group, "--yes", "--region", "us-east-1", stack="complete")
+    assert (code, tainted(world)) == (130, {first.node, second.node})
+    assert "`node-drainer roll complete --cancel --region us-east-1 --stack complete`" in error
     assert "options cannot change it" in cli("roll", world.group, "--soak", "1h", stack="complete")[2]
     assert "The instance refresh of complete is" in cli("status", stack="complete")[1]
     world.stuck(first)
@@ -213,7 +214,34 @@ def test_a_soak_pauses_after_the_first_batch_and_cancel_ends_it_with_the_groups_
     for fact in ("checkpoint delay", "cancelled by ann", "Not started: batch"):
         assert fact in out
     assert cli("roll", "workers", "--cancel")[0] == 1
-    assert "Not rolled along with workers: batch" in cli("roll", "workers", "batch", "--attach")[1]
+    assert "Not rolled along with workers: batch" in cli("roll", "--all", "--attach")[1]
+
+
+def test_refreshes_that_run_side_by_side_are_all_guarded_at_once_and_reported_in_any_order(
+    two_groups, cli, monkeypatch
+):
+    world, seen = two_groups, []
+    for name in ("workers", "batch"):
+        world.box.refreshes.start(name, {"MinHealthyPercentage": 100, "InstanceWarmup": 600}).started -= len(name)
+    first, second = world.box.refreshes.all
+
+    def end_the_warm_up():
+        seen.append(tainted(world))
+        first.preferences["InstanceWarmup"] = second.preferences["InstanceWarmup"] = 0
+
+    at_each_poll(monkeypatch, end_the_warm_up)
+
+    code, out, _ = cli("roll", "--all", "--attach", "-o", "json")
+
+    assert seen[0] == {each.node for group in world.old.values() for each in group}
+    assert (code, [each["refresh_id"] for each in json.loads(out)["rollouts"]]) == (0, [second.id, first.id])
+
+
+def test_a_failed_check_stops_it_with_1_even_if_the_cluster_cannot_be_reached(two_groups, cli, monkeypatch):
+    monkeypatch.setattr(two_groups.box.eks, "exists", False)
+    two_groups.box.functions.cool(two_groups.deployed.function)
+    code, out, _ = cli("roll", "workers", "--yes")
+    assert (code, "blocker" in out, two_groups.box.refreshes.all) == (1, True, [])
 
 
 def test_successful_is_never_shown_above_a_drain_that_still_waits(two_groups, cli, monkeypatch):

@@ -52,7 +52,7 @@ class Draining:
             step = Step(Ending(Outcome.CLUSTER_GONE, f"{error}."))
         except ClusterError as error:
             self._record.empty = False
-            trouble = "refuses a request" if error.is_refusal else "cannot be asked"
+            trouble = "refuses a request" if error.is_refusal else "cannot be reached"
             self._lease.say(f"The cluster {trouble}, so the instance is held: {error}")
             # While the cluster fails, its dying watches must not cut the back-off short.
             pause = min(2 ** min(self._failures, 10), MAX_BACKOFF_SECONDS)

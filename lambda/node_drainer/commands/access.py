@@ -25,8 +25,9 @@ def access(clients: Clients) -> list[Finding]:
         return [finding("cluster", f"{error}. Correct cluster_name and deploy again, or destroy the stack.")]
     except ClusterError as error:
         return [finding("cluster", remedy(clients, error))]
-    automatic = clients.installation.cluster_access == "automatic"
-    fix = "Apply the output of `node-drainer rbac`" + (", as the installer's were changed." if automatic else ".")
+    fix = "Apply the output of `node-drainer rbac`."
+    if clients.installation.cluster_access == "automatic":
+        fix = f"Someone has changed the RBAC that the stack applied. {fix}"
     problem = f"The function may not {', '.join(missing)}. {fix}" if missing else ""
     return [
         finding("cluster", "", f"Cluster {clients.cluster.name} answers and knows the function's role."),

@@ -24,7 +24,7 @@ def roll(clients: Clients, command: Roll) -> Mapping[str, object]:
             return preflight(clients, described)
         if command.step == "cancel":
             return _cancel(clients, guard, command)
-        guard.queue(group, command.by, command.skip_matching)
+        guard.queue(group, command.by, command.skip_matching, command.next_groups)
     return result(Outcome.IN_PROGRESS, "The guard has had a look. `node-drainer status` shows the rollout.")
 
 

@@ -95,7 +95,7 @@ class Gate:
 
 def _unverified(error: Exception) -> Ending:
     """An outage of ours must not stop a scale-up. The sweep takes the taint off later."""
-    return Ending(Outcome.UNVERIFIED, f"The cluster cannot be asked: {error}")
+    return Ending(Outcome.UNVERIFIED, f"The cluster cannot be reached: {error}")
 
 
 def lacking(clients: Clients, node: Node) -> list[str]:

@@ -25,7 +25,7 @@ GRACE_SECONDS = 110
 
 
 class Stragglers:
-    """Nodes that launched before the hook existed, or while the cluster could not be asked."""
+    """Nodes that launched before the hook existed, or while the cluster could not be reached."""
 
     def __init__(self, clients: Clients) -> None:
         self._clients = clients

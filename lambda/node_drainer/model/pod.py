@@ -76,6 +76,11 @@ class Pod:
     unschedulable: bool = False
     # Why it is not ready, in the cluster's own words.
     trouble: str = ""
+    # When it was last ready, or else when it was made. Zero while it is ready.
+    unready_since: float = 0
+    restarts: int = 0
+    # Without a readiness probe, it is ready as soon as its containers have started.
+    probed: bool = True
     created: float = 0
     # It is a server, and no job that ends.
     runs_forever: bool = True
@@ -134,6 +139,7 @@ class Pod:
         idle = status.get("phase", "Pending") == "Pending" and not any("running" in state for state in states)
         conditions = {each["type"]: each for each in status.get("conditions", ())}
         ready = conditions.get("Ready", {}).get("status") == "True"
+        changed = conditions.get("Ready", {}).get("lastTransitionTime") or metadata["creationTimestamp"]
         return cls(
             namespace=intern(metadata["namespace"]),
             name=metadata["name"],
@@ -159,6 +165,9 @@ class Pod:
             failing=any(state.get("waiting", {}).get("reason") not in (None, *_STARTING) for state in states),
             unschedulable=conditions.get("PodScheduled", {}).get("status") == "False",
             trouble="" if ready else " ".join(_trouble(conditions, containers).split())[:400],
+            unready_since=0 if ready else from_text(changed),
+            restarts=sum(each.get("restartCount", 0) for each in containers),
+            probed=any("readinessProbe" in each for each in spec.get("containers", ())),
             created=from_text(metadata["creationTimestamp"]),
             runs_forever=spec.get("restartPolicy", "Always") == "Always",
         )

@@ -81,6 +81,8 @@ class Record:
     # The workloads that were moved and are not back yet, and whether there may be others that we know nothing of.
     followed: list[Followed] | None = None
     partly_followed: bool = False
+    # Those that are back. A rollout goes on watching them.
+    came_back: list[Followed] = field(default_factory=list)
     # The last judgement on them, and those that it found down.
     recovered: bool | None = None
     workloads: list[Workload] = field(default_factory=list)

@@ -1,5 +1,7 @@
 """The workloads that a drain moves, as its record and its result have them."""
 
+from typing import NotRequired
+
 from typing_extensions import TypedDict
 
 from .deployment import name_of
@@ -27,6 +29,8 @@ class Followed(TypedDict):
     ready: int
     # When its youngest pod was made. Any that is younger is a replacement.
     youngest: float
+    # Since when it has been seen back, without a break.
+    back_since: NotRequired[float | None]
 
 
 class PodTrouble(TypedDict):

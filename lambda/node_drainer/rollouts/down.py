@@ -11,6 +11,10 @@ from ..model.record import Record
 from ..model.workload import POD_NAME, READABLE, Followed, Workload, followed_title, known_as, title
 
 EXAMPLES = 3
+CRASH_LOOP_RESTARTS = 3
+
+# A drain, and a workload that it moved.
+Move = tuple[Record, Followed]
 
 
 def _pods_by_workload(cluster: Cluster, namespaces: Collection[str]) -> dict[str, list[Pod]]:
@@ -35,19 +39,32 @@ def _entry(theirs: Sequence[Pod], unready: Sequence[Pod]) -> Workload:
     }
 
 
-def during_drains(cluster: Cluster, drains: Sequence[Record], overdue_if_before: float) -> list[Workload]:
-    """A budget or keep_available holds such a drain until its deadline, and a refresh must not run that long."""
-    followed = [
-        (drain, each) for drain in drains if drain.started <= overdue_if_before for each in drain.followed or ()
-    ]
-    by_workload = _pods_by_workload(cluster, {each["namespace"] for _, each in followed})
+def moved_by(drains: Iterable[Record]) -> list[Move]:
+    return [(drain, each) for drain in drains for each in (*(drain.followed or ()), *drain.came_back)]
+
+
+def judge(cluster: Cluster, moves: Sequence[Move], overdue_if_before: float) -> tuple[list[Workload], bool]:
+    """The workloads that are down, and whether any other has a replacement that is not ready just now."""
+    by_workload = _pods_by_workload(cluster, {each["namespace"] for _, each in moves})
     down = {}
-    for drain, each in followed:
+    in_doubt = False
+    for drain, each in moves:
         theirs = by_workload[followed_title(each)]
-        overdue = [pod for pod in _replacements(each, theirs) if int(drain.started) <= pod.created <= overdue_if_before]
+        unready = [pod for pod in _replacements(each, theirs) if _was_made_during(drain, pod)]
+        overdue = [pod for pod in unready if _failing_since(pod) <= overdue_if_before]
+        in_doubt |= bool(unready)
         if overdue:
             down[followed_title(each)] = _entry(theirs, overdue)
-    return list(down.values())
+    return list(down.values()), in_doubt
+
+
+def _was_made_during(drain: Record, pod: Pod) -> bool:
+    return int(drain.started) <= pod.created <= (drain.finished or float("inf"))
+
+
+def _failing_since(pod: Pod) -> float:
+    """A pod that keeps crashing may be ready for a while after each restart."""
+    return pod.created if pod.restarts >= CRASH_LOOP_RESTARTS else pod.unready_since
 
 
 def _replacements(followed: Followed, theirs: Sequence[Pod]) -> list[Pod]:

@@ -1,6 +1,6 @@
 """When the guard looks at a rollout: as one starts, as an action ends badly, each sweep, and when `roll` asks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..aws import refreshes
@@ -49,19 +49,32 @@ class RolloutGuard:
         return self._attempt(group, work)
 
     def renew(self, group: str) -> Rollout | None:
-        rollout = self._rollouts.open.get(group)
-        queued = rollout and not rollout.refresh_id
-        return self.tend(group, **{"queued_until": self._clients.clock.now() + QUEUE_SECONDS} if queued else {})
+        def work(rollout: Rollout) -> None:
+            tending = self._tending(rollout)
+            if not rollout.refresh_id:
+                rollout.queued_until = self._clients.clock.now() + QUEUE_SECONDS
+            tending.run()
 
-    def queue(self, group: str, asked_by: str, skip_matching: bool = False) -> Rollout | None:
+        return self._attempt(group, work)
+
+    def queue(
+        self, group: str, asked_by: str, skip_matching: bool = False, next_groups: Sequence[str] = ()
+    ) -> Rollout | None:
         """Guard the group's refresh that is under way, or else its next one."""
         recent = refreshes.recent(self._clients.aws, group)
         under_way = bool(recent) and recent[0]["Status"] not in refreshes.ENDED
         previous = recent[0]["InstanceRefreshId"] if recent and not under_way else ""
         now = self._clients.clock.now()
         # Whoever attaches to a refresh did not ask for it.
-        new = Rollout(group, now, "" if under_way else asked_by, now + QUEUE_SECONDS, previous)
-        new.skip_matching = skip_matching and not under_way
+        new = Rollout(
+            group,
+            now,
+            asked_by="" if under_way else asked_by,
+            next_groups=list(next_groups),
+            queued_until=now + QUEUE_SECONDS,
+            previous_id=previous,
+            skip_matching=skip_matching and not under_way,
+        )
 
         def make_way(rollout: Rollout) -> None:
             tending = self._tending(rollout)

@@ -23,6 +23,8 @@ class Rollout(Document):
     started: Moment
     # What `roll` said of its caller. It is empty for a refresh that something else started.
     asked_by: str = ""
+    # The groups that the same `roll` was to start after this one.
+    next_groups: list[str] = field(default_factory=list)
     # A queued rollout lapses then, unless its terminal renews it.
     queued_until: float = 0
     # The group's last refresh before this one.
@@ -42,13 +44,14 @@ class Rollout(Document):
     # Why the guard stopped it, and whether people have been told.
     trouble: str = ""
     told: bool = False
-    # Those that were found down while their drain was still under way.
+    # Those that the guard itself found down, and when it last looked at those of the drains that have ended.
     workloads: list[Workload] = field(default_factory=list)
+    looked_back: float = 0
     cancelled_by: str = ""
     # The instances whose nodes have our taint, and until when an invocation may still be putting it on others.
     tainted: list[str] = field(default_factory=list)
     tainting_until: float = 0
-    # The group's next rollout began before all of this one's new nodes were seen Ready.
+    # The group's next rollout began before all of this one's new nodes and moved workloads were seen ready.
     unproven: bool = False
     finished: Moment | None = None
 
@@ -71,11 +74,13 @@ class Rollout(Document):
 
     def owns(self, record: Record) -> bool:
         """A Spot drain, a manual drain and the scale-in of a new node say nothing about the rollout."""
+        if not self.refresh_id or record.group != self.group:
+            return False
         in_time = int(self.started) <= record.started <= (self.finished or float("inf"))
-        replaced = record.cause == "termination" and record.instance_id not in self.new
-        return (
-            bool(self.refresh_id) and record.group == self.group and in_time and (replaced or record.cause == "launch")
-        )
+        # Once EC2 has taken a Spot instance, its group still opens the hook for it.
+        taken = record.outcome == Outcome.INSTANCE_GONE and not record.node
+        replaced = record.cause == "termination" and record.instance_id not in self.new and not taken
+        return in_time and (replaced or record.cause == "launch")
 
 
 def trouble_of(record: Record) -> str:

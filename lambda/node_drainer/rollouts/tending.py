@@ -1,5 +1,6 @@
 """One look at one rollout. Every step is safe to repeat, and what it does is stored before it is done."""
 
+import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -25,6 +26,9 @@ from .rollout import Rollout, Rollouts, trouble_of
 # An invocation stops putting taints on after half of this, which leaves its last write the time to end.
 TAINTING_SECONDS = 100
 WORKLOAD_BYTES = 40_000
+# While a refresh runs, the workloads of drains that have ended are read this often, in so many namespaces.
+LOOK_BACK_SECONDS = 30
+LOOK_BACK_NAMESPACES = 10
 LEAVING = ("Terminating", "Terminating:Wait")
 
 
@@ -42,6 +46,9 @@ class Tending:
         self._stored = deepcopy(rollout)
         self._errors: list[Exception] = []
         self._drains: list[Record] = []
+        self._ended_drains: list[Record] = []
+        # A workload that was moved is not ready just now, and may yet turn out to be down.
+        self._in_doubt = False
         self._instances: dict[str, Json] = {}
         recent = refreshes.recent(clients.aws, rollout.group)
         self._refresh = self._follow(recent)
@@ -124,6 +131,7 @@ class Tending:
     def _judge_records(self) -> None:
         records = self._rollouts.records_of(self._rollout)
         self._drains = [each for each in records if each.cause == "termination" and not each.finished]
+        self._ended_drains = [each for each in records if each.finished]
         self._stop_for(next(filter(None, map(trouble_of, records)), ""))
 
     def _awaited(self) -> list[str]:
@@ -151,13 +159,28 @@ class Tending:
                 return
 
     def _judge_workloads(self) -> None:
+        if not self._is_judged():
+            return
         clients = self._clients
-        if self._is_judged():
-            found = down.during_drains(
-                clients.cluster, self._drains, clients.clock.now() - clients.installation.recovery_timeout
-            )
-            self._rollout.workloads = fitting(found, WORKLOAD_BYTES)
-            self._stop_for(not_back(found) if found else "")
+        overdue = clients.clock.now() - clients.installation.recovery_timeout
+        # A budget or keep_available holds such a drain until its deadline, and a refresh must not run that long.
+        moves = down.moved_by(each for each in self._drains if each.started <= overdue)
+        found, self._in_doubt = down.judge(clients.cluster, [*moves, *self._look_back()], overdue)
+        self._rollout.workloads = fitting(found, WORKLOAD_BYTES)
+        self._stop_for(not_back(found) if found else "")
+
+    def _look_back(self) -> list[down.Move]:
+        """An application can crash well after it was ready, and a drain's deadline can cut its wait short."""
+        rollout, now = self._rollout, self._clients.clock.now()
+        moves = down.moved_by(self._ended_drains)
+        if not moves or (rollout.ended and not self._drains):
+            return moves
+        if now < rollout.looked_back + LOOK_BACK_SECONDS:
+            return []
+        rollout.looked_back = now
+        namespaces = sorted({each["namespace"] for _, each in moves})
+        chosen = random.sample(namespaces, min(len(namespaces), LOOK_BACK_NAMESPACES))
+        return [(drain, each) for drain, each in moves if each["namespace"] in chosen]
 
     def _stop_for(self, trouble: str) -> None:
         if trouble and self._is_judged():
@@ -216,12 +239,15 @@ class Tending:
         if not rollout.refresh_id:
             return rollout.stopped or self._clients.clock.now() >= rollout.queued_until
         leaving = any(self._instances.get(each, {}).get("LifecycleState") in LEAVING for each in rollout.old)
-        unproven = rollout.status == "Successful" and self._is_judged() and self._awaited()
+        unproven = rollout.status == "Successful" and self._is_judged() and self._is_unproven()
         return rollout.ended and (self._superseded or not (leaving or self._drains or unproven))
+
+    def _is_unproven(self) -> bool:
+        return self._in_doubt or bool(self._awaited())
 
     def _close(self, successor: Rollout | None) -> None:
         rollouts, rollout = self._rollouts, self._rollout
-        rollout.unproven = bool(self._awaited())
+        rollout.unproven = self._is_unproven()
         rollout.finished = self._clients.clock.now()
         if rollout.refresh_id:
             rollouts.done.put(

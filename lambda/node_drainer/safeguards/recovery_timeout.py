@@ -34,11 +34,17 @@ TEMPLATE_HASH = "pod-template-hash"
 # A controller gets this long to make a replacement before we ask whether it still wants one.
 CREATE_SECONDS = 1
 LOOK_AGAIN_SECONDS = 5
+# Where being ready proves little, a workload must stay back for this long. Most crashes at start-up come sooner.
+STEADY_SECONDS = 15
 # A record may be 400 KB in all.
-FOLLOWED_BYTES = 120_000
+FOLLOWED_BYTES = 100_000
+CAME_BACK_BYTES = 30_000
 WORKLOAD_BYTES = 40_000
 MOVED_BYTES = 20_000
 EXAMPLES = 3
+
+# Pods, by the UID of their controller.
+ByController = dict[str, list[Pod]]
 
 
 class Recovery(Safeguard):
@@ -91,8 +97,7 @@ class Recovery(Safeguard):
         settled = view.now >= record.emptied + CREATE_SECONDS
         judged = [(each, self._shortfall(each, pods[each["uid"]], settled)) for each in record.followed]
         down = [workload for _, workload in judged if workload]
-        # What befalls a workload once it is back is not this drain's doing.
-        record.followed = [followed for followed, workload in judged if workload]
+        self._let_go(judged, pods, view.now)
         record.workloads = fitting(down, WORKLOAD_BYTES)
         ends = record.emptied + self.site.clients.installation.recovery_timeout
         if not down:
@@ -100,14 +105,32 @@ class Recovery(Safeguard):
         else:  # Something may cut the wait short. A pod that is only starting then is no cause for alarm.
             stuck = any(pod.failing or pod.unschedulable for each in record.followed for pod in pods[each["uid"]])
             record.recovered = False if stuck or view.now >= ends else None
-        if not down or view.now >= ends:
+        if not record.followed or view.now >= ends:
             return None
-        names = ", ".join(map(title, down[:EXAMPLES])) + (" and more" if len(down) > EXAMPLES else "")
-        until = to_text(min(ends, view.terms.deadline))
+        if not down:
+            return Wait(f"{_some([followed_title(each) for each in record.followed])} to stay ready", ends)
+        names, until = _some([title(each) for each in down]), to_text(min(ends, view.terms.deadline))
         return Wait(f"{names} to come back, until {until}. {down[0]['message'].rstrip('.')}", ends)
 
-    def _pods_of(self, followed: Sequence[Followed], watch: bool) -> dict[str, list[Pod]]:
-        """By their controller's UID. Workloads of one namespace that have the same label share a list."""
+    def _let_go(self, judged: Sequence[tuple[Followed, Workload | None]], pods: ByController, now: float) -> None:
+        """Stop following the workloads that are back for good. What befalls them later is not this drain's doing."""
+        record = self.site.record
+        followed: list[Followed] = []
+        back = []
+        for each, shortfall in judged:
+            since = each.get("back_since") or now
+            if shortfall:
+                followed.append({**each, "back_since": None})
+            elif now < since + STEADY_SECONDS and any(map(_may_only_seem_ready, pods[each["uid"]])):
+                followed.append({**each, "back_since": since})
+            else:
+                back.append(each)
+        record.followed = followed
+        if back:
+            record.came_back = fitting([*record.came_back, *back], CAME_BACK_BYTES)
+
+    def _pods_of(self, followed: Sequence[Followed], watch: bool) -> ByController:
+        """Workloads of one namespace that have the same label share a list."""
         wanted = {(each["namespace"], each["label"]) for each in followed}
         found: dict[str, dict[str, Pod]] = defaultdict(dict)
         for namespace, label in sorted(wanted):
@@ -166,6 +189,15 @@ class Recovery(Safeguard):
         read = partial(nodes.get, self.site.clients.cluster, pod.node)
         node = self.site.reader.once(("node", pod.node), read, LOOK_AGAIN_SECONDS)
         return node is None or node.has_any_mark
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:EXAMPLES]) + (" and more" if len(names) > EXAMPLES else "")
+
+
+def _may_only_seem_ready(pod: Pod) -> bool:
+    """One with no probe may be about to crash, and one that has restarted may be between two crashes."""
+    return pod.serving and (not pod.probed or pod.restarts > 0)
 
 
 def _should_come_back(pod: Pod) -> bool:

@@ -19,6 +19,8 @@ STOP_SECONDS = "sandbox/stop-seconds"
 READY = "sandbox/ready"
 # The pod crash-loops on machines with this image.
 CRASHES_ON_IMAGE = "sandbox/crashes-on-image"
+# There it is ready for this long after each start. A real pod with no readiness probe is, however soon it crashes.
+CRASHES_AFTER = "sandbox/crashes-after-seconds"
 # Nobody would see ContainerCreating on a pod that starts sooner, and the write would slow large drains.
 VISIBLE_START_SECONDS = 1
 NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
@@ -198,16 +200,30 @@ class Kubelets:
         annotations = pod["metadata"].get("annotations", {})
         number = next(self._addresses)
         placed = {"podIP": f"10.200.{number // 250 % 250}.{number % 250 + 1}", "startTime": timestamp(admitted)}
-        if annotations.get(CRASHES_ON_IMAGE) == host.machine.image:
-            self._crash(host, pod, placed, restarts=1)
-        else:
+        if annotations.get(CRASHES_ON_IMAGE) != host.machine.image:
             ready = annotations.get(READY) != "false"
             self._report(host, pod, placed | pod_status.running(pod, timestamp(time.time()), ready))
+        elif CRASHES_AFTER in annotations:
+            self._run_briefly(host, pod, placed, restarts=0)
+        else:
+            self._crash(host, pod, placed, time.time(), restarts=1)
 
-    def _crash(self, host: _Host, pod: Json, placed: Json, restarts: int) -> None:
+    def _run_briefly(self, host: _Host, pod: Json, placed: Json, restarts: int) -> None:
         if host.runs(pod) and host.responsive:
-            self._report(host, pod, placed | pod_status.crashed(pod, timestamp(time.time()), restarts))
-            self._persist(pod_status.back_off(restarts), lambda: self._crash(host, pod, placed, restarts + 1))
+            self._report(host, pod, placed | pod_status.running(pod, timestamp(time.time()), True, restarts))
+            seconds = float(pod["metadata"]["annotations"][CRASHES_AFTER])
+            self._persist(seconds, lambda: self._crash(host, pod, placed, time.time(), restarts + 1))
+
+    def _crash(self, host: _Host, pod: Json, placed: Json, unready_since: float, restarts: int) -> None:
+        def restart() -> None:
+            if CRASHES_AFTER in pod["metadata"]["annotations"]:
+                self._run_briefly(host, pod, placed, restarts)
+            else:
+                self._crash(host, pod, placed, unready_since, restarts + 1)
+
+        if host.runs(pod) and host.responsive:
+            self._report(host, pod, placed | pod_status.crashed(pod, timestamp(unready_since), restarts))
+            self._persist(pod_status.back_off(restarts), restart)
 
     def _report(self, host: _Host, pod: Json, status: Json) -> None:
         metadata = pod["metadata"]

@@ -18,14 +18,15 @@ def creating(pod: Json, now: str) -> Json:
     }
 
 
-def running(pod: Json, now: str, ready: bool) -> Json:
+def running(pod: Json, now: str, ready: bool, restarts: int = 0) -> Json:
     state = {"running": {"startedAt": now}}
     containers = [_container(each, state, ready) for each in pod["spec"]["containers"]]
+    containers[0]["restartCount"] = restarts
     return _started(pod, now, containers)
 
 
 def crashed(pod: Json, now: str, restarts: int) -> Json:
-    """Its first container has exited with an error. Any others run on."""
+    """Its first container has exited with an error, and the pod has been unready since `now`. Any others run on."""
     first, *others = pod["spec"]["containers"]
     exited = {"terminated": {"exitCode": 1, "reason": "Error", "startedAt": now, "finishedAt": now}}
     if pod["spec"].get("restartPolicy") == "Never":

@@ -8,17 +8,19 @@ from .kubelet import START_SECONDS, STOP_SECONDS
 from .machine import ZONE_LABEL
 
 CLAIM: Json = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "50Gi"}}}
+# The probe passes once the pod's start-seconds are over.
+SERVER: Json = {"name": "main", "image": "example", "readinessProbe": {"tcpSocket": {"port": 80}}}
 
 
 def container(cpu: str) -> Json:
-    return {"name": "main", "image": "example", "resources": {"requests": {"cpu": cpu, "memory": "256Mi"}}}
+    return SERVER | {"resources": {"requests": {"cpu": cpu, "memory": "256Mi"}}}
 
 
 def template(app: str, start: float = 0, stop: float = 0, annotations: Json | None = None, **spec: Any) -> Json:
     delays = {START_SECONDS: str(start), STOP_SECONDS: str(stop)}
     return {
         "metadata": {"labels": {"app": app}, "annotations": delays | (annotations or {})},
-        "spec": {"containers": [{"name": "main", "image": "example"}]} | spec,
+        "spec": {"containers": [SERVER]} | spec,
     }
 
 
