@@ -78,11 +78,33 @@ class Reader:
             lambda: len(self.box.kube.items("Pod", fieldSelector=f"spec.nodeName={self.first.node}")) == 3, "web to go"
         )
 
+    def stranded(self):
+        self._shorten_recovery()
+        [home, *_] = self.box.fleet.members(self.group.name, "InService")
+        pinned = {"nodeSelector": {"kubernetes.io/hostname": home.node}}
+        self.box.kube.create(workloads.workload("StatefulSet", "shop", "search", 1, **pinned))
+        workloads.wait_until_ready(self.box.kube, "shop", 5)
+        self.box.fleet.launch(self.group.name, surge=True)
+        until(lambda: not self.box.fleet.members(self.group.name, "Pending:Wait"), "the new node")
+        self.box.fleet.terminate(home, replace=True)
+        until(lambda: home.state == "Terminated" and not self.box.functions.busy, "the drain")
+        self.box.kube.patch("StatefulSet", "shop", "search", {"spec": {"replicas": 0}})
+
+    def _set_rules(self, rules):
+        self.box.kube.patch("ClusterRole", None, self.role["metadata"]["name"], {"rules": rules})
+
+    def forbidden(self):
+        self.role = self.box.kube.get("ClusterRole", None, self.box.deployed("NodeDrainer-prod").settings["name"])
+        self._set_rules([each for each in self.role["rules"] if each["resources"] != ["pods/eviction"]])
+
+    def mended(self):
+        self._set_rules(self.role["rules"])
+
     def patching(self):
         self.group.inert["DefaultInstanceWarmup"] = 0
         workloads.wait_until_ready(self.box.kube, "shop", 4)
 
-    def crashing(self):
+    def _shorten_recovery(self):
         """Five minutes are too long for a test."""
         function = self.box.deployed("NodeDrainer-prod").function
         newer = json.loads(function.variables["NODE_DRAINER_MORE_SETTINGS"]) | {"recovery_timeout": "8s"}

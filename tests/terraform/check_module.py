@@ -1,6 +1,7 @@
 """The Terraform module, with the real OpenTofu and AWS provider. Only `make terraform` runs it: they are large."""
 
 import json
+import re
 
 import pytest
 
@@ -86,3 +87,11 @@ def test_apply_drain_plan_update_and_destroy(box, tofu, cli, tmp_path):
     tofu("destroy", "-auto-approve")
     assert (inventory(box), rbac_names(box)) == before
     assert uploaded() == set()
+
+
+def test_the_guides_refresh_is_valid(tofu, tmp_path):
+    [refresh] = re.findall(r"(?s)```hcl\n(.*?)```", (ROOT / "docs/guides/roll-out.md").read_text())
+    group = f'min_size = 1\nmax_size = 2\nlaunch_template {{\nname = "workers"\n}}\n{refresh}'
+    (tmp_path / "main.tf").write_text(f'resource "aws_autoscaling_group" "workers" {{\n{group}}}\n')
+    tofu("init")
+    assert "The configuration is valid" in tofu("validate")
