@@ -11,7 +11,6 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from threading import Event
 from types import SimpleNamespace
 from unittest import mock
 
@@ -19,7 +18,6 @@ import boto3
 
 from node_drainer.action.draining import Draining
 from node_drainer.aws.clients import Aws
-from node_drainer.clock import Clock
 from node_drainer.handler import handle
 from node_drainer.runtime import Runtime
 from node_drainer.settings import Installation
@@ -27,61 +25,13 @@ from node_drainer_sandbox.aws.iam import AwsError, listed
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import timestamp
 from node_drainer_sandbox.processes import free_ports, until
+from stand_ins import CountedDraining, JumpingClock, Killed
 
 ROOT = Path(__file__).parent.parent
 TAINT = "node-drainer/terminating"
 CLUSTER_TAG = {"kubernetes.io/cluster/sandbox": "owned"}
 _numbers = itertools.count()
 _sessions = {}
-
-
-class Killed(BaseException):
-    """Ends an invocation as a dying process would: nothing catches it."""
-
-
-class JumpingClock(Clock):
-    """The sandbox's time. A wait ends early when a test jumps past it."""
-
-    def __init__(self, clock):
-        self.source = clock
-        self.killed = False
-        # Idle waits pass at once, unless something wakes them within a moment.
-        self.hurry = False
-
-    def now(self):
-        return self.source.now()
-
-    def wait(self, seconds, wake=None):
-        end, wake = self.now() + seconds, wake or Event()
-        while not self.killed and not wake.wait(min(0.01, max(end - self.now(), 0))) and self.now() < end:
-            if self.hurry:
-                self.source.offset += max(end - self.now(), 0)
-        if self.killed:
-            raise Killed
-
-
-class CountedDraining(Draining):
-    """Lets a test wait for passes, rather than for time."""
-
-    steps = 0
-    closed = False
-
-    def step(self):
-        step = super().step()
-        self.sending = bool(self._drain and self._drain._evictor.busy)
-        self.steps += 1
-        return step
-
-    def wake(self):
-        self._lease.wake.set()
-
-    def is_idle_since(self, steps):
-        # The first may have begun before the test's last change, and the second may be ahead of the watch.
-        return self.steps >= steps + 3 and not self.sending
-
-    def close(self):
-        super().close()
-        self.closed = True
 
 
 def sample(name):

@@ -1,6 +1,6 @@
 """The seam for upkeep that the sweep does after it has tended every action."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from .aws.coverage import Described
@@ -22,10 +22,11 @@ class Round:
     results: list[Result] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
-    def sample(self, now: float, count: int) -> set[str]:
-        """That many of the groups, and the next ones a minute later."""
-        names, first = sorted(self.groups), int(now // 60) * count
-        return {names[(first + step) % len(names)] for step in range(count) if names}
+
+def in_turn(names: Collection[str], now: float, count: int) -> set[str]:
+    """That many of the names, and the next ones a minute later."""
+    ordered, first = sorted(names), int(now // 60) * count
+    return {ordered[(first + step) % len(ordered)] for step in range(count) if ordered}
 
 
 Chore = Callable[[Round], None]

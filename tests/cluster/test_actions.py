@@ -21,7 +21,8 @@ from steps import (
 
 from node_drainer.clock import from_text, to_text
 from node_drainer.kube.cluster import ClusterError
-from world import Killed, metrics, sample
+from stand_ins import Killed
+from world import metrics, sample
 
 # A Spot notice, and the hook that follows it
 

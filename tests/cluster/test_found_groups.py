@@ -9,7 +9,8 @@ from node_drainer.clients import Clients
 from node_drainer.found_groups import keeper as keeping
 from node_drainer.settings import Installation
 from node_drainer_sandbox.aws.groups import Hook
-from world import CLUSTER_TAG, Killed, sample
+from stand_ins import Killed
+from world import CLUSTER_TAG, sample
 
 THEIRS = Hook("Terminate-LC-Hook", heartbeat=1800)
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from node_drainer.clock import Clock
 from node_drainer.handler import handle
 from node_drainer.runtime import Runtime
-from world import Killed
+from stand_ins import Killed
 
 from .faults import Mode, aws_outage, cluster_kind, cluster_outage
 

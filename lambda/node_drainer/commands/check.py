@@ -10,7 +10,7 @@ from ..action.kinds import new_record
 from ..aws import groups
 from ..aws.clients import AWS_ERRORS, is_denial
 from ..aws.groups import Members
-from ..chore import Round
+from ..chore import Round, in_turn
 from ..clients import FAILURES, Clients
 from ..events import Check
 from ..kube import nodes
@@ -98,9 +98,7 @@ class QuickCheck:
     def _groups_due(self, members: Members) -> list[str]:
         """Found groups have a chore of their own."""
         names = self._clients.installation.auto_scaling_groups
-        share = min(max(3, ceil(len(names) / SWEEPS_PER_ROUND)), len(names))
-        first = int(self._clients.clock.now() // 60) * share
-        due = {names[(first + step) % len(names)] for step in range(share)}
+        due = in_turn(names, self._clients.clock.now(), max(3, ceil(len(names) / SWEEPS_PER_ROUND)))
         return [name for name in names if name in due or name not in members]
 
     def _why_no_node(self, members: Members) -> str:

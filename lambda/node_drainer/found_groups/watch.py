@@ -4,7 +4,7 @@ import json
 
 from .. import hooks
 from ..aws import groups
-from ..chore import Round
+from ..chore import Round, in_turn
 from ..clients import Clients
 from . import ledger
 
@@ -22,7 +22,7 @@ class HookWatch:
         known = self._shelf.get(ledger.KEY) or ledger.Ledger()
         sweep.problems += known.problems.values()
         unhooked = known.unhooked(sweep.groups)
-        sampled = sweep.sample(clients.clock.now(), SAMPLED).difference(unhooked)
+        sampled = in_turn(sweep.groups, clients.clock.now(), SAMPLED).difference(unhooked)
         suspects = [name for name in sampled if not self._is_hooked(name)]
         if suspects or unhooked or known.departed(sweep.groups):
             keeper, event = clients.installation.hook_keeper, json.dumps({"suspects": suspects})

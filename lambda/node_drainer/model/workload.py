@@ -10,8 +10,6 @@ from .pod import Pod
 POD_NAME = "statefulset.kubernetes.io/pod-name"
 # The controllers that we may ask how many pods they want.
 READABLE = {"ReplicaSet": "apps/replicasets", "StatefulSet": "apps/statefulsets"}
-# How the trouble of a pod ends that is ready, but on a node that is being drained too.
-ON_LEAVING_NODE = "which is leaving."
 
 
 class Followed(TypedDict):
@@ -36,6 +34,8 @@ class Followed(TypedDict):
 class PodTrouble(TypedDict):
     name: str
     trouble: str
+    # If it is ready, but on a node that is being drained too.
+    leaving_node: NotRequired[str]
 
 
 class Workload(TypedDict):

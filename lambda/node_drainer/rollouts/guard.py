@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ..aws import refreshes
 from ..aws.table import TableError
-from ..chore import Round
+from ..chore import Round, in_turn
 from ..clients import FAILURES, Clients
 from ..model.record import Record
 from ..model.wire import Json
@@ -111,7 +111,7 @@ class RolloutGuard:
         guarded = [rollout.group for rollout in self._rollouts.open.all(sweep.problems.append)]
         steps: list[tuple[Callable[[str], object], str]] = [(self.tend, name) for name in guarded]
         if self._clients.installation.guard_rollouts:
-            due = sweep.sample(self._clients.clock.now(), SAMPLED)
+            due = in_turn(sweep.groups, self._clients.clock.now(), SAMPLED)
             steps += [(self.notice, name) for name, group in sweep.groups.items() if name in due or _is_busy(group)]
         for step, name in steps:
             try:

@@ -9,7 +9,6 @@ from ..drain.safeguard import Safeguard, Site
 from ..model.record import Record
 from ..model.verdict import Reason, Why
 from ..model.view import Advice, View
-from ..model.workload import ON_LEAVING_NODE
 from ..telemetry import log
 from .guard import RolloutGuard
 from .rollout import Rollouts, trouble_of
@@ -69,12 +68,8 @@ class RolloutTurn(Safeguard):
 
 def _needs_to_go_on(other: Record, record: Record) -> bool:
     """The other drain's pods are all ready, but some are on this node. Each would wait for the other."""
-    only_leaving = [
-        each["pods"] and all(pod["trouble"].endswith(ON_LEAVING_NODE) for pod in each["pods"])
-        for each in other.workloads
-    ]
-    here = (f" {record.node}," in pod["trouble"] for each in other.workloads for pod in each["pods"])
-    return all(only_leaving) and any(here)
+    homes = [[pod.get("leaving_node") for pod in each["pods"]] for each in other.workloads]
+    return all(nodes and all(nodes) for nodes in homes) and any(record.node in nodes for nodes in homes)
 
 
 def _is_ahead(other: Record, record: Record) -> bool:

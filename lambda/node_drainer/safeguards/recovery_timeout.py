@@ -17,7 +17,6 @@ from ..model.verdict import Reason, Verdict
 from ..model.view import View, Wait
 from ..model.wire import Json, fitting
 from ..model.workload import (
-    ON_LEAVING_NODE,
     POD_NAME,
     READABLE,
     Followed,
@@ -158,7 +157,10 @@ class Recovery(Safeguard):
         if len(ready) >= wanted or not troubles:
             leaving = [pod for pod in ready if self._is_on_a_leaving_node(pod, followed)]
             ready = [pod for pod in ready if pod not in leaving]
-            troubles += [{"name": pod.name, "trouble": f"It is on {pod.node}, {ON_LEAVING_NODE}"} for pod in leaving]
+            troubles += [
+                {"name": pod.name, "trouble": f"It is on {pod.node}, which is leaving.", "leaving_node": pod.node}
+                for pod in leaving
+            ]
         if len(ready) >= wanted:
             return None
         kind, _, name = followed["known_as"].partition("/")
