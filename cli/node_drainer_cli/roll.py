@@ -102,10 +102,12 @@ class Roll:
 
     def attach(self) -> Json:
         """Follow what is under way, and report the last rollout of the other groups. It never starts one."""
+        reports = []
         with self._until_interrupted():
             running = self._guard_running(self._groups)
-            latest = {group: running.get(group) or self._last_guarded(group) for group in self._groups}
-            reports = [self._follow(group, refresh_id) for group, refresh_id in latest.items() if refresh_id]
+            for group in self._groups:
+                if refresh_id := running.get(group) or self._latest(group):
+                    reports.append(self._follow(group, refresh_id))
         if not reports:
             raise Failure(
                 f"No refresh of {', '.join(self._groups)} is under way, and none is on record as its last.",
@@ -116,21 +118,34 @@ class Roll:
             self._say(gap, "red")
         return _together(reports) | ({"ok": False} if gaps else {})
 
-    def _guard_running(self, groups: Sequence[str]) -> dict[str, str]:
+    def _guard_running(self, groups: Sequence[str], next_groups: Sequence[str] = ()) -> dict[str, str]:
         """By group, the id of its refresh. They run side by side, so each is guarded before any is followed."""
         running = {}
         for group in groups:
             if refresh := refreshes.active(self._connection.aws, group):
-                self._step("queue", group)
+                self._step("queue", group, next_groups=list(next_groups))
                 running[group] = refresh["InstanceRefreshId"]
                 self._say(f"Attached to instance refresh {running[group]} of {group}.")
         return running
 
-    def _last_guarded(self, group: str) -> str | None:
-        """The id of the group's last refresh. None if that was not guarded."""
+    def _latest(self, group: str) -> str | None:
+        """The id of the group's latest refresh. None if that has ended, and was not guarded."""
+        if self._is_queued(group):
+            self._say(f"Another terminal has queued {group}. If it has gone silent, that lapses in five minutes.")
+        while self._is_queued(group):
+            time.sleep(POLL_SECONDS)
+        if running := self._guard_running([group]):
+            return running[group]
         recent = refreshes.recent(self._connection.aws, group)
         rollout = self._find(group, recent[0]["InstanceRefreshId"]) if recent else None
         return rollout.refresh_id if rollout else None
+
+    def _is_queued(self, group: str) -> bool:
+        rollout = self._connection.rollouts.open.get(group)
+        if rollout is None or rollout.refresh_id or time.time() >= rollout.queued_until:
+            return False
+        recent = refreshes.recent(self._connection.aws, group)
+        return not recent or recent[0]["InstanceRefreshId"] == rollout.previous_id
 
     def _gaps(self, reports: Sequence[Json]) -> Iterator[str]:
         """Why these reports, however good, do not show that the groups were rolled."""
@@ -156,7 +171,7 @@ class Roll:
         found = self._preflight(fresh, choices) if fresh else {}
         reports = []
         with self._until_interrupted():
-            running = self._guard_running(busy)
+            running = self._guard_running(busy, fresh)
             if ended := [group for group in busy if group not in running]:
                 raise Failure(f"The refresh of {ended[0]} has ended meanwhile. Run this again.", Exit.PROBLEM)
             for place, group in enumerate(fresh, 1):

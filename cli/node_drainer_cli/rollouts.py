@@ -55,9 +55,11 @@ def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
         return f"The rollout of {rollout.group} failed, and its refresh {how}. {rollout.trouble}"
     if rollout.cancelled_by:
         return f"{subject} was cancelled by {rollout.cancelled_by}."
+    if rollout.status == "Successful" and rollout.doubted:
+        more = f" and {len(rollout.doubted) - 1} more" if len(rollout.doubted) > 1 else ""
+        return f"{subject} has replaced its instances. We have yet to see {rollout.doubted[0]}{more} stay ready."
     if rollout.status == "Successful" and not settled:
-        steps = "yet to drain, to join or to have their pods ready"
-        last = f"had {steps} when the next began" if rollout.finished else f"have {steps}"
+        last = "had yet to drain or to join when the next began" if rollout.finished else "have yet to drain or to join"
         return f"{subject} has replaced its instances. The last nodes {last}."
     if rollout.status == "Successful" and unclean:
         return f"{subject} has ended, but {views.name(unclean[0])} ended as {views.outcome(unclean[0])}."

@@ -101,7 +101,7 @@ def entry(record: Record, now: float) -> Json:
         "remaining": record.remaining,
         "evicted": record.evicted,
         "extensions": record.extensions,
-        "moved": record.workloads_moved,
+        "moved": sorted(record.workloads_moved),
     }
 
 

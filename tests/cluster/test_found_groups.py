@@ -184,6 +184,16 @@ def test_settings_that_find_no_group_are_refused_while_a_group_has_our_hook(worl
     assert group.hooks == before
 
 
+def test_a_rollback_to_settings_that_find_no_group_goes_through(world):
+    keeper(world).uninstall()
+    keeper(world, group_tags="mistyped").install()
+    tagged(world, "crowded", hooks={f"theirs-{n}": Hook(f"theirs-{n}") for n in range(50)})
+    with pytest.raises(keeping.Unhooked, match="crowded"):
+        keeper(world).install()
+    keeper(world, group_tags="mistyped").install()
+    assert world.fleet.groups[world.group].hooks == {}
+
+
 def test_a_first_deployment_may_come_before_its_groups(world):
     keeper(world).uninstall()
     keeper(world, group_tags="team=ml").install()

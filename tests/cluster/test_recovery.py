@@ -7,6 +7,7 @@ import pytest
 from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import CRASHES_AFTER, CRASHES_ON_IMAGE, READY, ready_condition
+from node_drainer_sandbox.cluster.pod_status import running
 from world import metrics
 
 EVERY_TAINT = [{"operator": "Exists"}]
@@ -113,7 +114,21 @@ def test_a_replacement_with_no_probe_is_back_once_it_has_stayed_ready_for_a_whil
     assert drain.result(10)["recovered"] is True
 
 
-def test_a_replacement_that_a_quota_refuses_is_reported(world):
+def test_a_replacement_that_is_between_two_crashes_when_the_wait_ends_has_not_come_back(world):
+    instance = one_node_with(world, **NO_PROBE)
+    world.node()
+    drain = held_empty(world, instance)
+    shown(world, "to stay ready")
+    [pod] = world.pods()
+    world.set_status(pod["metadata"]["name"], **running(pod, pod["status"]["startTime"], True, restarts=6))
+    world.passes()
+    result = at_the_timeout(world, drain)
+    assert (result["recovered"], "restarted 6 times" in result["workloads"][0]["message"]) == (False, True)
+
+
+@pytest.mark.parametrize("drain_timeout", ["1h", "2m"])
+def test_a_replacement_that_a_quota_refuses_is_reported(world, drain_timeout):
+    world.configure(drain_timeout=drain_timeout)
     instance = one_node_with(world)
     world.node()
     world.kube.create(

@@ -41,8 +41,8 @@ def crash(world, pod, restarts, ago=0):
     world.set_status(pod["metadata"]["name"], **status)
 
 
-def recover(world, pod):
-    world.set_status(pod["metadata"]["name"], **running(pod, timestamp(time.time()), ready=True))
+def run(world, pod, ready=True, restarts=0, ago=0):
+    world.set_status(pod["metadata"]["name"], **running(pod, timestamp(time.time() - ago), ready, restarts))
 
 
 def sweep_after(world, seconds):
@@ -69,10 +69,10 @@ def test_a_workload_that_came_back_and_then_keeps_crashing_stops_the_refresh(wor
     assert f"Deployment {world.namespace}/web did not come back" in told(world)[0]["message"]
 
 
-def test_a_pod_that_is_unready_for_a_moment_stops_nothing(world, monkeypatch):
+def test_a_pod_that_restarted_at_first_and_is_later_unready_for_a_moment_stops_nothing(world, monkeypatch):
     refresh, drain = first_drain(world, monkeypatch)
     drain.result(20)
-    crash(world, world.pods()[0], restarts=1, ago=-300)
+    run(world, world.pods()[0], ready=False, restarts=3, ago=-300)
     sweep_after(world, 302)
     assert (refresh.status, told(world)) == ("InProgress", [])
 
@@ -81,7 +81,9 @@ def test_a_replica_that_was_unready_before_its_drain_stops_nothing(world, monkey
     refresh, drain = first_drain(world, monkeypatch, replicas=2, before=lambda: crash(world, world.pods()[0], 9))
     assert drain.result(20)["recovered"] is True
     world.ready(2)
-    crash(world, world.pods()[0], restarts=9)
+    broken, moving = world.pods()
+    crash(world, broken, restarts=9)
+    run(world, moving, ready=False, ago=-300)  # As when a later drain has just replaced it.
     sweep_after(world, 302)
     assert (refresh.status, told(world)) == ("InProgress", [])
 
@@ -103,10 +105,27 @@ def test_a_rollout_whose_last_drain_had_no_time_to_see_its_workload_back_waits_f
     assert stored(world)[1] == []
 
     if comes_back:
-        recover(world, pod)
+        run(world, pod)
     sweep_after(world, 242)
 
     assert (the_report(world)["ok"], len(told(world))) == (comes_back, not comes_back)
+
+
+@pytest.mark.parametrize("goes_on_crashing", [False, True])
+def test_a_rollout_does_not_end_between_two_crashes_of_its_last_pod(world, monkeypatch, goes_on_crashing):
+    refresh, drain = first_drain(world, monkeypatch, more_nodes=0)
+    drain.result(20)
+    world.wait(lambda: refresh.status == "Successful")
+    run(world, pod := world.pods()[0], restarts=1)
+    sweep_after(world, 0)
+    [rollout], [] = stored(world)
+    assert f"Deployment {world.namespace}/web" in report(rollout, [])["message"]
+
+    if goes_on_crashing:
+        crash(world, pod, restarts=5, ago=-300)
+    sweep_after(world, 302)
+
+    assert the_report(world)["ok"] is not goes_on_crashing
 
 
 def test_an_instance_that_ec2_took_before_its_hook_opened_is_no_failure_of_the_rollout(world, monkeypatch):

@@ -237,6 +237,34 @@ def test_refreshes_that_run_side_by_side_are_all_guarded_at_once_and_reported_in
     assert (code, [each["refresh_id"] for each in json.loads(out)["rollouts"]]) == (0, [second.id, first.id])
 
 
+def test_attach_tells_of_a_group_that_was_to_follow_a_refresh_under_way(two_groups, cli, monkeypatch):
+    refresh = two_groups.box.refreshes.start("batch", {"MinHealthyPercentage": 100, "InstanceWarmup": 600})
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    at_each_poll(monkeypatch, interrupt)
+    assert cli("roll", "--all", "--yes")[0] == 130
+    at_each_poll(monkeypatch, lambda: refresh.preferences.update(InstanceWarmup=0))
+    code, out, _ = cli("roll", "--all", "--attach")
+    assert (code, "Not rolled along with batch: workers" in out) == (1, True)
+
+
+def test_attach_follows_another_terminal_from_group_to_group(two_groups, cli, monkeypatch):
+    world, preferences = two_groups, {"MinHealthyPercentage": 100, "InstanceWarmup": 0}
+    world.handle({"command": "roll", "step": "queue", "group": "batch", "next_groups": ["workers"]})
+    world.handle({"command": "roll", "step": "queue", "group": "workers"})
+    world.box.refreshes.start("batch", preferences)
+
+    def start_the_next():
+        if len(world.box.refreshes.all) == 1 and not Rollouts(world.runtime.table).open.get("batch"):
+            world.box.refreshes.start("workers", preferences)
+
+    at_each_poll(monkeypatch, start_the_next)
+    code, out, _ = cli("roll", "batch", "workers", "--attach", "-o", "json")
+    assert (code, [each["group"] for each in json.loads(out)["rollouts"]]) == (0, ["batch", "workers"])
+
+
 def test_a_failed_check_stops_it_with_1_even_if_the_cluster_cannot_be_reached(two_groups, cli, monkeypatch):
     monkeypatch.setattr(two_groups.box.eks, "exists", False)
     two_groups.box.functions.cool(two_groups.deployed.function)

@@ -5,6 +5,7 @@ every hook, and once the stack has taken them away, no late keeper puts one back
 """
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -51,8 +52,15 @@ class Keeper:
             self._take_turn(known, self._due(known))
 
     def install(self) -> None:
+        settings = ledger.digest(self._clients.installation)
+        known = persist(self._clients.clock, PATIENCE_SECONDS, (TableError,), partial(self._shelf.get, ledger.KEY))
+        if known and known.succeeded == settings:
+            # A rollback that failed would leave the stack unable to take the remedy. The sweep reports what is left.
+            with suppress(Unhooked):
+                self._deploy(settings)
+            return
         self._refuse_to_drop_every_group()
-        self._deploy(ledger.digest(self._clients.installation))
+        self._deploy(settings)
 
     def _refuse_to_drop_every_group(self) -> None:
         """A mistyped tag is still a tag. So is the cluster's, on groups that were named because they lack it."""
@@ -98,8 +106,7 @@ class Keeper:
         while not done and clock.now() < ends:
             known, done = persist(clock, 2 * LOCK_SECONDS, (Busy, TableError), turn)
         problems = [*known.problems.values(), *([] if done else ["Time ran out before every group was reached."])]
-        # A rollback that failed would leave the stack unable to take the remedy. The sweep reports these too.
-        if problems and not (settings and settings == known.succeeded):
+        if problems:
             raise Unhooked(" ".join(problems))
 
     def _due(self, known: Ledger) -> dict[str, str | None]:

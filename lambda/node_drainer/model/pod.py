@@ -19,6 +19,8 @@ CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 RESTARTED = "node-drainer/restarted-for"
 # Long enough to pull a large image.
 START_SECONDS = 1800
+# A pod that has restarted this often has had more than bad luck at its start.
+CRASH_LOOP_RESTARTS = 3
 _STARTING = ("ContainerCreating", "PodInitializing")
 _LET_FINISH = {
     "karpenter.sh/do-not-disrupt": ("true",),
@@ -78,6 +80,7 @@ class Pod:
     trouble: str = ""
     # When it was last ready, or else when it was made. Zero while it is ready.
     unready_since: float = 0
+    # Of the container that has the most.
     restarts: int = 0
     # Without a readiness probe, it is ready as soon as its containers have started.
     probed: bool = True
@@ -117,6 +120,10 @@ class Pod:
     @property
     def serving(self) -> bool:
         return self.ready and self.deleted_at is None
+
+    @property
+    def crashed_often(self) -> bool:
+        return self.restarts >= CRASH_LOOP_RESTARTS
 
     @property
     def finished(self) -> bool:
@@ -166,7 +173,7 @@ class Pod:
             unschedulable=conditions.get("PodScheduled", {}).get("status") == "False",
             trouble="" if ready else " ".join(_trouble(conditions, containers).split())[:400],
             unready_since=0 if ready else from_text(changed),
-            restarts=sum(each.get("restartCount", 0) for each in containers),
+            restarts=max((each.get("restartCount", 0) for each in containers), default=0),
             probed=any("readinessProbe" in each for each in spec.get("containers", ())),
             created=from_text(metadata["creationTimestamp"]),
             runs_forever=spec.get("restartPolicy", "Always") == "Always",

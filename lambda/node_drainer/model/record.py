@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from . import timing
 from .mark import Mark
 from .verdict import PodEntry
-from .workload import Followed, Workload, title
+from .workload import Expected, Followed, Workload, title
 
 Cause = Literal["termination", "spot", "manual", "launch"]
 # Seconds since 1970. The bounds keep a damaged record from holding a time that cannot be printed.
@@ -81,14 +81,12 @@ class Record:
     # The workloads that were moved and are not back yet, and whether there may be others that we know nothing of.
     followed: list[Followed] | None = None
     partly_followed: bool = False
-    # Those that are back. A rollout goes on watching them.
-    came_back: list[Followed] = field(default_factory=list)
     # The last judgement on them, and those that it found down.
     recovered: bool | None = None
     workloads: list[Workload] = field(default_factory=list)
     extensions: list[Extension] = field(default_factory=list)
-    # Every workload that was followed, as people know it.
-    workloads_moved: list[str] = field(default_factory=list)
+    # Every workload that was followed, by its title. A rollout goes on watching them.
+    workloads_moved: dict[str, Expected] = field(default_factory=dict)
 
     @property
     def key(self) -> str:

@@ -1,5 +1,7 @@
 """The workloads that a drain moves, as its record and its result have them."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import NotRequired
 
 from typing_extensions import TypedDict
@@ -10,6 +12,9 @@ from .pod import Pod
 POD_NAME = "statefulset.kubernetes.io/pod-name"
 # The controllers that we may ask how many pods they want.
 READABLE = {"ReplicaSet": "apps/replicasets", "StatefulSet": "apps/statefulsets"}
+
+# What must come back of a workload: so many ready pods, or a StatefulSet's pods of these names.
+Expected = int | list[str]
 
 
 class Followed(TypedDict):
@@ -64,6 +69,22 @@ def title(workload: Workload) -> str:
 def followed_title(followed: Followed) -> str:
     kind, _, name = followed["known_as"].partition("/")
     return f"{kind} {followed['namespace']}/{name}"
+
+
+def namespace_in(title: str) -> str:
+    return title.partition(" ")[2].partition("/")[0]
+
+
+def expected_of(followed: Iterable[Followed]) -> dict[str, Expected]:
+    """A Deployment that is being updated has two ReplicaSets."""
+    counts: Counter[str] = Counter()
+    names: dict[str, Expected] = {}
+    for each in followed:
+        if each["label"] == POD_NAME:
+            names[followed_title(each)] = each["values"]
+        else:
+            counts[followed_title(each)] += each["ready"]
+    return {**counts, **names}
 
 
 def not_back(workloads: list[Workload]) -> str:

@@ -2,19 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ..kube import pods
 from ..kube.cluster import Cluster, path
 from ..model.pod import Pod
 from ..model.readiness import should_serve, subject
 from ..model.record import Record
-from ..model.workload import POD_NAME, READABLE, Followed, Workload, followed_title, known_as, title
+from ..model.workload import READABLE, Expected, Followed, Workload, followed_title, known_as, namespace_in, title
 
 EXAMPLES = 3
-CRASH_LOOP_RESTARTS = 3
 
-# A drain, and a workload that it moved.
-Move = tuple[Record, Followed]
+
+class Move(NamedTuple):
+    """A workload that a drain moved."""
+
+    drain: Record
+    title: str
+    expected: Expected
+
+    @property
+    def namespace(self) -> str:
+        return namespace_in(self.title)
 
 
 def _pods_by_workload(cluster: Cluster, namespaces: Collection[str]) -> dict[str, list[Pod]]:
@@ -40,40 +49,44 @@ def _entry(theirs: Sequence[Pod], unready: Sequence[Pod]) -> Workload:
 
 
 def moved_by(drains: Iterable[Record]) -> list[Move]:
-    return [(drain, each) for drain in drains for each in (*(drain.followed or ()), *drain.came_back)]
+    return [Move(drain, *each) for drain in drains for each in drain.workloads_moved.items()]
 
 
-def judge(cluster: Cluster, moves: Sequence[Move], overdue_if_before: float) -> tuple[list[Workload], bool]:
-    """The workloads that are down, and whether any other has a replacement that is not ready just now."""
-    by_workload = _pods_by_workload(cluster, {each["namespace"] for _, each in moves})
+def judge(cluster: Cluster, moves: Sequence[Move], now: float, timeout: int) -> tuple[list[Workload], list[str]]:
+    """The workloads that are down, and the titles of those that may yet turn out to be."""
+    by_workload = _pods_by_workload(cluster, {move.namespace for move in moves})
     down = {}
-    in_doubt = False
-    for drain, each in moves:
-        theirs = by_workload[followed_title(each)]
-        unready = [pod for pod in _replacements(each, theirs) if _was_made_during(drain, pod)]
-        overdue = [pod for pod in unready if _failing_since(pod) <= overdue_if_before]
-        in_doubt |= bool(unready)
-        if overdue:
-            down[followed_title(each)] = _entry(theirs, overdue)
-    return list(down.values()), in_doubt
+    doubted = set()
+    for move in moves:
+        theirs = by_workload[move.title]
+        failed = _missed(move, theirs, [pod for pod in theirs if _has_failed(pod, now - timeout)])
+        if failed:
+            down[move.title] = _entry(theirs, failed)
+        if _missed(move, theirs, [pod for pod in theirs if _is_unsteady(pod, now, timeout)]):
+            doubted.add(move.title)
+    return list(down.values()), sorted(doubted)
 
 
-def _was_made_during(drain: Record, pod: Pod) -> bool:
-    return int(drain.started) <= pod.created <= (drain.finished or float("inf"))
+def _has_failed(pod: Pod, long_ago: float) -> bool:
+    """One that keeps crashing may be ready for a while after each restart."""
+    since = pod.created if pod.crashed_often and pod.failing else pod.unready_since
+    return not pod.ready and since <= long_ago
 
 
-def _failing_since(pod: Pod) -> float:
-    """A pod that keeps crashing may be ready for a while after each restart."""
-    return pod.created if pod.restarts >= CRASH_LOOP_RESTARTS else pod.unready_since
+def _is_unsteady(pod: Pod, now: float, timeout: int) -> bool:
+    """A young pod that has restarted may be between two crashes. Its age ends the doubt, so that a rollout ends."""
+    young = now - pod.created < timeout * (2 if pod.crashed_often else 1)
+    return not pod.ready or (pod.restarts > 0 and young)
 
 
-def _replacements(followed: Followed, theirs: Sequence[Pod]) -> list[Pod]:
-    """Those that are not ready. One that only stands for a pod which was unready before does not count."""
-    unready = [pod for pod in theirs if not pod.ready]
-    if followed["label"] == POD_NAME:
-        return [pod for pod in unready if pod.name in followed["values"]]
-    short = len(theirs) - len(unready) < followed["ready"]
-    return [pod for pod in unready if short or pod.restarted]
+def _missed(move: Move, theirs: Sequence[Pod], troubled: Sequence[Pod]) -> list[Pod]:
+    """Those of the troubled pods that the drain made. One that stands for a pod which was unready does not count."""
+    ended = move.drain.finished or float("inf")
+    made = [pod for pod in troubled if int(move.drain.started) <= pod.created <= ended]
+    if isinstance(move.expected, list):
+        return [pod for pod in made if pod.name in move.expected]
+    short = len(theirs) - len(troubled) < move.expected
+    return [pod for pod in made if short or pod.restarted]
 
 
 def still(cluster: Cluster, left_down: Sequence[Workload]) -> Iterator[Workload]:

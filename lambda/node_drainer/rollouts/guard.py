@@ -70,7 +70,6 @@ class RolloutGuard:
             group,
             now,
             asked_by="" if under_way else asked_by,
-            next_groups=list(next_groups),
             queued_until=now + QUEUE_SECONDS,
             previous_id=previous,
             skip_matching=skip_matching and not under_way,
@@ -83,7 +82,7 @@ class RolloutGuard:
 
         if self._attempt(group, make_way) is None:
             self._rollouts.open.put(group, new)
-        return self.tend(group)
+        return self.tend(group, next_groups=list(next_groups)) if next_groups else self.tend(group)
 
     def notice(self, group: str) -> Rollout | None:
         """The group's rollout. With guard_rollouts, one is made for a refresh that has none yet."""

@@ -47,6 +47,8 @@ class Rollout(Document):
     # Those that the guard itself found down, and when it last looked at those of the drains that have ended.
     workloads: list[Workload] = field(default_factory=list)
     looked_back: float = 0
+    # Once all else is over, the titles of the workloads that it waits for, since they may yet turn out to be down.
+    doubted: list[str] = field(default_factory=list)
     cancelled_by: str = ""
     # The instances whose nodes have our taint, and until when an invocation may still be putting it on others.
     tainted: list[str] = field(default_factory=list)

@@ -47,8 +47,6 @@ class Tending:
         self._errors: list[Exception] = []
         self._drains: list[Record] = []
         self._ended_drains: list[Record] = []
-        # A workload that was moved is not ready just now, and may yet turn out to be down.
-        self._in_doubt = False
         self._instances: dict[str, Json] = {}
         recent = refreshes.recent(clients.aws, rollout.group)
         self._refresh = self._follow(recent)
@@ -159,28 +157,31 @@ class Tending:
                 return
 
     def _judge_workloads(self) -> None:
-        if not self._is_judged():
+        """An application can crash well after it was ready, and a drain's deadline can cut its wait short."""
+        clients, rollout = self._clients, self._rollout
+        if rollout.trouble or rollout.rolling_back:
             return
-        clients = self._clients
-        overdue = clients.clock.now() - clients.installation.recovery_timeout
-        # A budget or keep_available holds such a drain until its deadline, and a refresh must not run that long.
-        moves = down.moved_by(each for each in self._drains if each.started <= overdue)
-        found, self._in_doubt = down.judge(clients.cluster, [*moves, *self._look_back()], overdue)
-        self._rollout.workloads = fitting(found, WORKLOAD_BYTES)
+        now, timeout = clients.clock.now(), clients.installation.recovery_timeout
+        is_last = rollout.ended and not self._drains
+        moves = down.moved_by(self._ended_drains)
+        if is_last:
+            moves = [move for move in moves if move.title in rollout.doubted or not rollout.doubted]
+        else:
+            # A budget or keep_available holds such a drain until its deadline, and a refresh must not run that long.
+            moves = self._sample(moves) + down.moved_by(each for each in self._drains if each.started <= now - timeout)
+        found, doubted = down.judge(clients.cluster, moves, now, timeout)
+        rollout.workloads = fitting(found, WORKLOAD_BYTES)
+        rollout.doubted = fitting(doubted, WORKLOAD_BYTES) if is_last else []
         self._stop_for(not_back(found) if found else "")
 
-    def _look_back(self) -> list[down.Move]:
-        """An application can crash well after it was ready, and a drain's deadline can cut its wait short."""
+    def _sample(self, moves: Sequence[down.Move]) -> list[down.Move]:
         rollout, now = self._rollout, self._clients.clock.now()
-        moves = down.moved_by(self._ended_drains)
-        if not moves or (rollout.ended and not self._drains):
-            return moves
-        if now < rollout.looked_back + LOOK_BACK_SECONDS:
+        if not moves or now < rollout.looked_back + LOOK_BACK_SECONDS:
             return []
         rollout.looked_back = now
-        namespaces = sorted({each["namespace"] for _, each in moves})
+        namespaces = sorted({move.namespace for move in moves})
         chosen = random.sample(namespaces, min(len(namespaces), LOOK_BACK_NAMESPACES))
-        return [(drain, each) for drain, each in moves if each["namespace"] in chosen]
+        return [move for move in moves if move.namespace in chosen]
 
     def _stop_for(self, trouble: str) -> None:
         if trouble and self._is_judged():
@@ -243,7 +244,7 @@ class Tending:
         return rollout.ended and (self._superseded or not (leaving or self._drains or unproven))
 
     def _is_unproven(self) -> bool:
-        return self._in_doubt or bool(self._awaited())
+        return bool(self._rollout.doubted or self._awaited())
 
     def _close(self, successor: Rollout | None) -> None:
         rollouts, rollout = self._rollouts, self._rollout

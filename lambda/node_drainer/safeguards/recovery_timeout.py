@@ -5,7 +5,7 @@ fewer. It is judged by its pods, so any controller will do.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from ..clock import from_text, to_text
@@ -22,6 +22,7 @@ from ..model.workload import (
     Followed,
     PodTrouble,
     Workload,
+    expected_of,
     followed_title,
     known_as,
     title,
@@ -36,11 +37,11 @@ LOOK_AGAIN_SECONDS = 5
 # Where being ready proves little, a workload must stay back for this long. Most crashes at start-up come sooner.
 STEADY_SECONDS = 15
 # A record may be 400 KB in all.
-FOLLOWED_BYTES = 100_000
-CAME_BACK_BYTES = 30_000
+FOLLOWED_BYTES = 120_000
 WORKLOAD_BYTES = 40_000
-MOVED_BYTES = 20_000
+MOVED_BYTES = 30_000
 EXAMPLES = 3
+NO_REPLACEMENT = "Its controller has made no replacement."
 
 # Pods, by the UID of their controller.
 ByController = dict[str, list[Pod]]
@@ -76,8 +77,8 @@ class Recovery(Safeguard):
             log.warning("Could not count a workload's pods", error=str(error))
             record.partly_followed = True
         record.followed = fitting(list(followed.values()), FOLLOWED_BYTES)
-        moved = {*record.workloads_moved, *map(followed_title, record.followed)}
-        record.workloads_moved = fitting(sorted(moved), MOVED_BYTES)
+        moved = record.workloads_moved | expected_of(record.followed)
+        record.workloads_moved = dict(fitting(list(moved.items()), MOVED_BYTES))
         record.partly_followed |= len(record.followed) < len(followed)
         self.site.save()
 
@@ -93,40 +94,25 @@ class Recovery(Safeguard):
         if record.emptied is None or record.followed is None:
             return None
         pods = self._pods_of(record.followed, watch=True)
-        settled = view.now >= record.emptied + CREATE_SECONDS
-        judged = [(each, self._shortfall(each, pods[each["uid"]], settled)) for each in record.followed]
-        down = [workload for _, workload in judged if workload]
-        self._let_go(judged, pods, view.now)
-        record.workloads = fitting(down, WORKLOAD_BYTES)
         ends = record.emptied + self.site.clients.installation.recovery_timeout
+        settled, over = view.now >= record.emptied + CREATE_SECONDS, view.now >= ends
+        judged = [(each, self._shortfall(each, pods[each["uid"]], settled, over)) for each in record.followed]
+        down = [workload for _, workload in judged if workload]
+        record.followed = list(_not_back_for_good(judged, pods, view.now))
+        record.workloads = fitting(down, WORKLOAD_BYTES)
         if not down:
-            record.recovered = None if record.partly_followed else True
+            unsure = record.partly_followed or (record.followed and not over)
+            record.recovered = None if unsure else True
         else:  # Something may cut the wait short. A pod that is only starting then is no cause for alarm.
             stuck = any(pod.failing or pod.unschedulable for each in record.followed for pod in pods[each["uid"]])
-            record.recovered = False if stuck or view.now >= ends else None
-        if not record.followed or view.now >= ends:
+            refused = any(not each["pods"] and each["message"] != NO_REPLACEMENT for each in down)
+            record.recovered = False if stuck or refused or over else None
+        if not record.followed or over:
             return None
         if not down:
             return Wait(f"{_some([followed_title(each) for each in record.followed])} to stay ready", ends)
         names, until = _some([title(each) for each in down]), to_text(min(ends, view.terms.deadline))
         return Wait(f"{names} to come back, until {until}. {down[0]['message'].rstrip('.')}", ends)
-
-    def _let_go(self, judged: Sequence[tuple[Followed, Workload | None]], pods: ByController, now: float) -> None:
-        """Stop following the workloads that are back for good. What befalls them later is not this drain's doing."""
-        record = self.site.record
-        followed: list[Followed] = []
-        back = []
-        for each, shortfall in judged:
-            since = each.get("back_since") or now
-            if shortfall:
-                followed.append({**each, "back_since": None})
-            elif now < since + STEADY_SECONDS and any(map(_may_only_seem_ready, pods[each["uid"]])):
-                followed.append({**each, "back_since": since})
-            else:
-                back.append(each)
-        record.followed = followed
-        if back:
-            record.came_back = fitting([*record.came_back, *back], CAME_BACK_BYTES)
 
     def _pods_of(self, followed: Sequence[Followed], watch: bool) -> ByController:
         """Workloads of one namespace that have the same label share a list."""
@@ -144,16 +130,21 @@ class Recovery(Safeguard):
                     found[pod.owner.uid][pod.uid] = pod
         return {each["uid"]: list(found[each["uid"]].values()) for each in followed}
 
-    def _shortfall(self, followed: Followed, pods: Sequence[Pod], settled: bool) -> Workload | None:
+    def _shortfall(self, followed: Followed, pods: Sequence[Pod], settled: bool, over: bool) -> Workload | None:
+        """With `over`, this is the last word on it."""
         live = [pod for pod in pods if pod.deleted_at is None and not pod.finished]
         wanted = followed["ready"]
-        why_none = "Its controller has made no replacement."
+        why_none = NO_REPLACEMENT
         if len(live) < wanted and settled and followed["kind"] in READABLE:
             controller = self._controller(followed)
             wanted = min(wanted, _replicas(followed, controller))
             why_none = _failure(controller) or why_none
         troubles: list[PodTrouble] = [{"name": pod.name, "trouble": pod.trouble} for pod in live if not pod.ready]
         ready = [pod for pod in live if pod.ready]
+        if over:
+            looping = [pod for pod in ready if pod.crashed_often and pod.created >= followed["youngest"]]
+            ready = [pod for pod in ready if pod not in looping]
+            troubles += [{"name": pod.name, "trouble": f"It has restarted {pod.restarts} times."} for pod in looping]
         if len(ready) >= wanted or not troubles:
             leaving = [pod for pod in ready if self._is_on_a_leaving_node(pod, followed)]
             ready = [pod for pod in ready if pod not in leaving]
@@ -195,6 +186,18 @@ class Recovery(Safeguard):
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:EXAMPLES]) + (" and more" if len(names) > EXAMPLES else "")
+
+
+def _not_back_for_good(
+    judged: Sequence[tuple[Followed, Workload | None]], pods: ByController, now: float
+) -> Iterator[Followed]:
+    """What befalls the others from now on is not this drain's doing."""
+    for followed, shortfall in judged:
+        since = followed.get("back_since") or now
+        if shortfall:
+            yield {**followed, "back_since": None}
+        elif now < since + STEADY_SECONDS and any(map(_may_only_seem_ready, pods[followed["uid"]])):
+            yield {**followed, "back_since": since}
 
 
 def _may_only_seem_ready(pod: Pod) -> bool:
