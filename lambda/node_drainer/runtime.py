@@ -13,7 +13,7 @@ from .rollouts.turn import RolloutTurn
 from .safeguards.keep_available import KeepAvailable
 from .safeguards.let_finish import LetFinish
 from .safeguards.load_balancer_hold.hold import LoadBalancerHold
-from .safeguards.recovery_timeout import Recovery
+from .safeguards.recovery_timeout.recovery import Recovery
 from .safeguards.replacement_wait import ReplacementWait
 from .safeguards.volumes import Volumes
 from .settings import Installation

@@ -85,7 +85,8 @@ def test_throttled_deadlines_do_not_wait_for_each_other(world):
     assert outcomes(world) == ["timed-out"] * len(instances)
 
 
-def test_deadlines_do_not_wait_for_a_lambda_endpoint_that_hangs(world):
+def test_deadlines_do_not_wait_for_a_lambda_endpoint_that_hangs(world, monkeypatch):
+    monkeypatch.setattr("node_drainer.sweep.WORKERS", 2)
     *waiting, overdue = sorted((world.node() for _ in range(5)), key=lambda instance: instance.id)
     hand_over_blocked(world, waiting)
     world.configure(drain_timeout="2m")
@@ -102,10 +103,10 @@ def test_deadlines_do_not_wait_for_a_lambda_endpoint_that_hangs(world):
     world.box.gateway.fault = hang
     swept = world.start(SWEEP)
     try:
-        world.wait(lambda: overdue.state == "Terminated", "the deadline")
-        world.wait(lambda: len(hanging) >= len(waiting), "a dispatch for each of the others")
+        world.wait(lambda: len(hanging) >= 2, "a dispatch in each worker")
+        assert world.action(overdue).ended_by == "call"
     finally:
         answer.set()
 
-    assert not swept.result(20)["ok"]
+    assert not swept.result(60)["ok"]
     assert outcomes(world) == ["timed-out"]

@@ -4,7 +4,7 @@ import pytest
 
 from node_drainer.kube.cluster import ClusterError
 from node_drainer.launch.fitness import STARTUP, UNHEALTHY
-from node_drainer_sandbox.cluster.kubelet import ready_condition
+from node_drainer_sandbox.cluster.kubelet import CRASHES_AFTER, CRASHES_ON_IMAGE, ready_condition
 from world import metrics
 
 EVERY_TAINT = [{"operator": "Exists"}]
@@ -53,6 +53,20 @@ def test_a_node_is_admitted_once_it_and_its_daemon_sets_are_ready(world, monkeyp
 
     assert (result["outcome"], result["lifecycle_result"]) == ("admitted", "CONTINUE")
     assert (instance.state, world.taints(instance)) == ("InService", {"theirs"})
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_an_agent_with_no_probe_must_stay_ready_for_a_while(world, crashes):
+    fragile = {CRASHES_ON_IMAGE: "v1", CRASHES_AFTER: "1"} if crashes else {}
+    no_probe = [{"name": "main", "image": "example"}]
+    world.workload("DaemonSet", "cni", tolerations=EVERY_TAINT, containers=no_probe, annotations=fragile)
+    instance, event = launch(world)
+    world.wait(lambda: [each for each in world.pods(instance) if each["status"]["phase"] == "Running"])
+    assert world.handle(event, seconds=60)["outcome"] == "in-progress"
+    if crashes:
+        world.wait(lambda: "CrashLoopBackOff" in str(world.pods()), "the crash")
+    world.jump(16)
+    assert world.handle(event, seconds=60)["outcome"] == ("in-progress" if crashes else "admitted")
 
 
 @pytest.mark.parametrize(

@@ -53,19 +53,26 @@ def test_only_the_first_eviction_under_a_closed_budget_is_free_even_after_a_hand
     assert len(webhook.asked) <= len(pods) + 2
 
 
-@pytest.mark.parametrize("safeguard", ["keep_available", "the load balancer hold"])
-def test_no_safeguard_withholds_the_eviction_that_an_operator_waits_for(full, safeguard):
-    full.configure(keep_available=safeguard == "keep_available")
-    instance, pods = six_databases(full)
-    if safeguard != "keep_available":
-        serve(full, "db0", **LOCAL)
+def test_keep_available_does_not_withhold_the_eviction_that_an_operator_waits_for(full):
+    full.configure(keep_available=True)
+    instance = full.node()
+    full.workload("Deployment", "db", 2)
+    full.ready(2)
+    full.budget("db", minAvailable=2)
     with eviction_webhook(full) as webhook:
         webhook.code = 0
         full.start(full.terminate(instance))
-        full.passes()
-        full.jump(full.runtime.installation.load_balancer_hold)
+        full.wait(lambda: len(set(webhook.asked)) == 2, "a request for each pod")
 
-        full.wait(lambda: set(webhook.asked) == set(pods), "a request for each pod")
+
+def test_the_load_balancer_hold_does_not_withhold_the_eviction_that_an_operator_waits_for(world, webhook):
+    webhook.code = 0
+    instance, pods = six_databases(world)
+    target = {"statefulset.kubernetes.io/pod-name": "db0-0"}
+    world.pod("peer", world.node(), metadata={"labels": target})
+    serve(world, "db0", selector=target, **LOCAL)
+    world.start(world.terminate(instance))
+    world.wait(lambda: set(webhook.asked) == set(pods), "a request for each pod")
 
 
 def test_an_eviction_goes_through_a_slow_webhook(world, webhook):
@@ -191,6 +198,16 @@ def test_a_pod_that_cannot_start_is_not_left_to_finish(world, reason, statuses):
     job_that_waits(world, instance := world.node(), reason, statuses)
     world.jump(24 * 3600)
     assert states(world.start(world.terminate(instance)).result(10)) == {"job": ("evicted", "no-owner")}
+
+
+def test_a_job_whose_sidecar_keeps_crashing_is_still_left_to_finish(world):
+    containers = [{"name": name, "image": "example"} for name in ("work", "logs")]
+    options = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}, "restartPolicy": "OnFailure"}
+    work, logs = world.pod("job", instance := world.node(), containers=containers, **options)["status"][
+        "containerStatuses"
+    ]
+    world.set_status("job", containerStatuses=[logs | {"state": {"waiting": {"reason": "CrashLoopBackOff"}}}, work])
+    assert states(world.handle({"command": "plan", "node": instance.node})) == {"job": ("waiting", "let-finish")}
 
 
 def test_a_pod_that_is_on_its_way_is_left_to_finish(world):

@@ -1,12 +1,13 @@
 """A drain says whether what it moved came back, and raises no false alarm."""
 
 import json
+import time
 
 import pytest
 
 from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster import workloads
-from node_drainer_sandbox.cluster.kubelet import CRASHES_AFTER, CRASHES_ON_IMAGE, READY, ready_condition
+from node_drainer_sandbox.cluster.kubelet import CRASHES_AFTER, CRASHES_ON_IMAGE, READY, ready_condition, timestamp
 from node_drainer_sandbox.cluster.pod_status import running
 from world import metrics
 
@@ -95,8 +96,12 @@ def test_a_replacement_that_crash_loops_is_reported_in_the_containers_words(worl
     assert at_the_timeout(world, drain)["recovered"] is False
 
 
-def test_a_replacement_with_no_probe_that_is_ready_and_then_crashes_has_not_come_back(world):
-    instance = one_node_with(world, annotations={CRASHES_ON_IMAGE: "bad", CRASHES_AFTER: "2"}, **NO_PROBE)
+@pytest.mark.parametrize("case", ["evicted", "beside a sidecar with a probe", "restarted by keep_available"])
+def test_a_replacement_with_no_probe_that_is_ready_and_then_crashes_has_not_come_back(full, case):
+    world, sidecars = full, [workloads.SERVER | {"name": "proxy"}] if "sidecar" in case else []
+    world.configure(recovery_timeout="5m", keep_available="keep_available" in case)
+    fragile = {CRASHES_ON_IMAGE: "bad", CRASHES_AFTER: "2"}
+    instance = one_node_with(world, annotations=fragile, containers=NO_PROBE["containers"] + sidecars)
     world.node(image="bad")
     drain = world.start(world.terminate(instance))
     world.wait(lambda: "CrashLoopBackOff" in str(world.pods()), "a crash")
@@ -120,15 +125,23 @@ def test_a_replacement_that_is_between_two_crashes_when_the_wait_ends_has_not_co
     drain = held_empty(world, instance)
     shown(world, "to stay ready")
     [pod] = world.pods()
-    world.set_status(pod["metadata"]["name"], **running(pod, pod["status"]["startTime"], True, restarts=6))
+    world.set_status(pod["metadata"]["name"], **running(pod, timestamp(time.time() + 300), True, restarts=6))
     world.passes()
     result = at_the_timeout(world, drain)
     assert (result["recovered"], "restarted 6 times" in result["workloads"][0]["message"]) == (False, True)
 
 
-@pytest.mark.parametrize("drain_timeout", ["1h", "2m"])
-def test_a_replacement_that_a_quota_refuses_is_reported(world, drain_timeout):
-    world.configure(drain_timeout=drain_timeout)
+def test_a_pod_that_was_between_two_crashes_when_it_was_evicted_is_not_waited_for(world):
+    instance = one_node_with(world)
+    [pod] = world.pods()
+    world.set_status(pod["metadata"]["name"], **running(pod, timestamp(time.time() + 60), True, restarts=400))
+    result = world.start(world.terminate(instance)).result(10)
+    assert (result["outcome"], result["workloads"]) == ("drained", [])
+
+
+@pytest.mark.parametrize("seconds", [300, 120], ids=["at recovery_timeout", "at an earlier deadline"])
+def test_a_replacement_that_a_quota_refuses_is_reported(world, seconds):
+    world.configure(drain_timeout="1h" if seconds == 300 else "2m")
     instance = one_node_with(world)
     world.node()
     world.kube.create(
@@ -144,7 +157,8 @@ def test_a_replacement_that_a_quota_refuses_is_reported(world, drain_timeout):
     )
     drain = held_empty(world, instance)
     shown(world, "exceeded quota")
-    assert at_the_timeout(world, drain)["recovered"] is False
+    world.jump(seconds)
+    assert drain.result(10)["recovered"] is False
 
 
 def test_what_keep_available_gives_up_on_is_reported(full):

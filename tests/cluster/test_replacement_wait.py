@@ -47,6 +47,20 @@ def test_nothing_is_evicted_until_the_replacement_is_launched_and_ready(world, n
     assert (drain.result(10)["outcome"], instance.killed) == ("drained", [])
 
 
+@pytest.mark.parametrize(
+    "spec", [{"taints": [{"key": "ebs.csi.aws.com/agent-not-ready", "effect": "NoExecute"}]}, {"unschedulable": True}]
+)
+def test_a_replacement_that_is_ready_but_takes_no_pods_yet_is_waited_for(world, spec):
+    _, event = replaced(world)
+    new = world.fleet.launch(world.group)
+    world.kube.patch("Node", None, new.node, {"spec": spec})
+    drain = world.start(event)
+    assert still_waits(world, drain)
+    world.kube.patch("Node", None, new.node, {"spec": dict.fromkeys(spec)})
+    world.jump(15)
+    assert drain.result(10)["outcome"] == "drained"
+
+
 def test_with_the_gate_the_replacement_must_be_admitted(full, monkeypatch):
     full.configure(replacement_wait="10m")
     _, event = replaced(full)

@@ -1,28 +1,21 @@
 """Whether a node is fit for work: Ready, with a ready pod of each required DaemonSet that belongs on it."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..kube.cluster import Cluster, path
-from ..model.node import Node, Taint, tolerates
+from ..model.node import Node, Taint, is_passing, tolerates
 from ..model.pod import Pod
 from ..model.selector import Requirement, Selector
 from ..model.wire import Json
 
 STARTUP = {"key": "startup-taint.cluster-autoscaler.kubernetes.io/node-drainer", "effect": "NoSchedule"}
 UNHEALTHY = {"key": "node-drainer/unhealthy", "effect": "NoSchedule"}
-# Taints that pass by themselves. They delay a DaemonSet's pod, and do not mean that it belongs elsewhere.
-_PASSING = re.compile(
-    r"(node\.kubernetes\.io|node\.cloudprovider\.kubernetes\.io|node-drainer|readiness\.k8s\.io)/.*"
-    # Other tools' startup taints: those of CSI drivers, Cilium and Istio, and any that cluster-autoscaler is told of.
-    r"|.*/(agent-)?not-ready|(startup|ignore|status)-taint\.cluster-autoscaler\.kubernetes\.io/.*"
-)
 
 
 def _lasts(taint: Taint) -> bool:
-    """Our own startup taint does, since it goes only once the required DaemonSets have started under it."""
-    passes = _PASSING.fullmatch(taint["key"]) and taint["key"] != STARTUP["key"]
+    """A taint that passes only delays a DaemonSet's pod. Our startup taint goes only after that pod has started."""
+    passes = is_passing(taint) and taint["key"] != STARTUP["key"]
     return taint["effect"] != "PreferNoSchedule" and not passes
 
 
@@ -82,10 +75,12 @@ def is_serving(pod: Pod, daemon_set: DaemonSet) -> bool:
     return pod.serving and pod.owner is not None and pod.owner.uid == daemon_set.uid
 
 
-def lacking(node: Node, daemon_sets: Iterable[DaemonSet], pods: Sequence[Pod]) -> list[str]:
+def lacking(node: Node, daemon_sets: Iterable[DaemonSet], pods: Sequence[Pod], now: float) -> list[str]:
     """What keeps the node from being fit, in words."""
     missing = [] if node.ready == "True" else ["the node is not Ready"]
     for each in daemon_sets:
-        if each.belongs_on(node) and not any(is_serving(pod, each) for pod in pods):
-            missing.append(f"DaemonSet {each.name} " + ("has no ready pod on it" if each.uid else "does not exist"))
+        serving = [pod for pod in pods if is_serving(pod, each)]
+        if each.belongs_on(node) and not any(pod.is_steady(now) for pod in serving):
+            lack = "has a pod on it that has yet to stay ready" if serving else "has no ready pod on it"
+            missing.append(f"DaemonSet {each.name} {lack if each.uid else 'does not exist'}")
     return missing

@@ -100,4 +100,5 @@ def _unverified(error: Exception) -> Ending:
 
 def lacking(clients: Clients, node: Node) -> list[str]:
     daemon_sets = fitness.required(clients.cluster, clients.installation.required_daemon_sets)
-    return fitness.lacking(node, daemon_sets, pods.on_node(clients.cluster, node.name) if daemon_sets else [])
+    on_node = pods.on_node(clients.cluster, node.name) if daemon_sets else []
+    return fitness.lacking(node, daemon_sets, on_node, clients.clock.now())

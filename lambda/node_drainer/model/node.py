@@ -1,5 +1,6 @@
 """A node, cut down to what we need to know."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -12,6 +13,11 @@ Taint = Mapping[str, str]
 
 # Ready goes Unknown 40 s after a kubelet's last word. After this much more, it is not a blip.
 UNREACHABLE_SECONDS = 120
+_PASSING = re.compile(
+    r"(node\.kubernetes\.io|node\.cloudprovider\.kubernetes\.io|node-drainer|readiness\.k8s\.io)/.*"
+    # Other tools' startup taints: those of CSI drivers, Cilium and Istio, and any that cluster-autoscaler is told of.
+    r"|.*/(agent-)?not-ready|(startup|ignore|status)-taint\.cluster-autoscaler\.kubernetes\.io/.*"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +113,11 @@ class Machine:
         # Addresses are reused, so an old node with ours may be left from another instance.
         has_our_address = node.name == self.dns_name or self.address in node.addresses
         return has_our_address and (node.ready == "True" or node.created >= int(self.launched))
+
+
+def is_passing(taint: Taint) -> bool:
+    """It keeps pods off for a while, and says nothing of which pods belong on the node."""
+    return taint["effect"] != "PreferNoSchedule" and _PASSING.fullmatch(taint["key"]) is not None
 
 
 def tolerates(tolerations: Iterable[Json], taint: Taint) -> bool:

@@ -21,6 +21,8 @@ RESTARTED = "node-drainer/restarted-for"
 START_SECONDS = 1800
 # A pod that has restarted this often has had more than bad luck at its start.
 CRASH_LOOP_RESTARTS = 3
+# Where being ready proves little, a pod must stay so for this long. Most crashes at start-up come sooner.
+STEADY_SECONDS = 15
 _STARTING = ("ContainerCreating", "PodInitializing")
 _LET_FINISH = {
     "karpenter.sh/do-not-disrupt": ("true",),
@@ -75,14 +77,16 @@ class Pod:
     idle_since: float | None = None
     # A container cannot start, or keeps crashing.
     failing: bool = False
+    # Its first container runs. By custom that one does its work, and the others help.
+    main_runs: bool = False
     unschedulable: bool = False
     # Why it is not ready, in the cluster's own words.
     trouble: str = ""
-    # When it was last ready, or else when it was made. Zero while it is ready.
-    unready_since: float = 0
+    # When `ready` last changed.
+    since: float = 0
     # Of the container that has the most.
     restarts: int = 0
-    # Without a readiness probe, it is ready as soon as its containers have started.
+    # A container with no readiness probe is ready as soon as it has started.
     probed: bool = True
     created: float = 0
     # It is a server, and no job that ends.
@@ -115,11 +119,18 @@ class Pod:
     def is_working(self, now: float) -> bool:
         """It runs, or is on its way."""
         never_started = self.idle_since is not None and now - self.idle_since > START_SECONDS
-        return not self.failing and not never_started
+        return self.main_runs or not (self.failing or never_started)
 
     @property
     def serving(self) -> bool:
         return self.ready and self.deleted_at is None
+
+    def is_steady(self, now: float) -> bool:
+        """One with no probe may be about to crash, and one that has restarted may be between two crashes."""
+        return self.serving and ((self.probed and not self.restarts) or now - self.since >= STEADY_SECONDS)
+
+    def is_between_crashes(self, now: float) -> bool:
+        return self.serving and self.crashed_often and not self.is_steady(now)
 
     @property
     def crashed_often(self) -> bool:
@@ -143,7 +154,8 @@ class Pod:
         )
         containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
         states = [each.get("state", {}) for each in containers]
-        idle = status.get("phase", "Pending") == "Pending" and not any("running" in state for state in states)
+        running = [each["name"] for each in containers if "running" in each.get("state", {})]
+        idle = status.get("phase", "Pending") == "Pending" and not running
         conditions = {each["type"]: each for each in status.get("conditions", ())}
         ready = conditions.get("Ready", {}).get("status") == "True"
         changed = conditions.get("Ready", {}).get("lastTransitionTime") or metadata["creationTimestamp"]
@@ -170,11 +182,12 @@ class Pod:
             generate_name="" if owner else metadata.get("generateName", ""),
             idle_since=from_text(status.get("startTime") or metadata["creationTimestamp"]) if idle else None,
             failing=any(state.get("waiting", {}).get("reason") not in (None, *_STARTING) for state in states),
+            main_runs=bool(running) and spec["containers"][0]["name"] in running,
             unschedulable=conditions.get("PodScheduled", {}).get("status") == "False",
             trouble="" if ready else " ".join(_trouble(conditions, containers).split())[:400],
-            unready_since=0 if ready else from_text(changed),
+            since=from_text(changed),
             restarts=max((each.get("restartCount", 0) for each in containers), default=0),
-            probed=any("readinessProbe" in each for each in spec.get("containers", ())),
+            probed=all("readinessProbe" in each for each in spec.get("containers", ())),
             created=from_text(metadata["creationTimestamp"]),
             runs_forever=spec.get("restartPolicy", "Always") == "Always",
         )

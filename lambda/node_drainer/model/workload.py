@@ -32,8 +32,8 @@ class Followed(TypedDict):
     ready: int
     # When its youngest pod was made. Any that is younger is a replacement.
     youngest: float
-    # Since when it has been seen back, without a break.
-    back_since: NotRequired[float | None]
+    # Its Deployment is restarted, so the replacement will belong to another ReplicaSet.
+    restarted: NotRequired[bool]
 
 
 class PodTrouble(TypedDict):

@@ -69,7 +69,7 @@ def judge(cluster: Cluster, moves: Sequence[Move], now: float, timeout: int) -> 
 
 def _has_failed(pod: Pod, long_ago: float) -> bool:
     """One that keeps crashing may be ready for a while after each restart."""
-    since = pod.created if pod.crashed_often and pod.failing else pod.unready_since
+    since = pod.created if pod.crashed_often and pod.failing else pod.since
     return not pod.ready and since <= long_ago
 
 

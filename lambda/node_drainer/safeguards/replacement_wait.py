@@ -12,7 +12,7 @@ from ..clock import to_text
 from ..drain.decide import stays
 from ..drain.safeguard import Safeguard, Site
 from ..kube import nodes
-from ..model.node import Machine, Node
+from ..model.node import Machine, Node, is_passing
 from ..model.verdict import Reason, Why
 from ..model.view import Advice, View
 from ..settings import Settings
@@ -20,8 +20,6 @@ from ..settings import Settings
 # Auto Scaling's quota is shared by every drain, so the longer the wait, the less often we ask.
 MAX_POLL_SECONDS = 15
 SCAN_SECONDS = 30
-# A node with such a taint is Ready, but takes no pods yet.
-STARTING = ("startup-taint.cluster-autoscaler.kubernetes.io/", "node.kubernetes.io/not-ready")
 
 
 class ReplacementWait(Safeguard):
@@ -65,13 +63,15 @@ class ReplacementWait(Safeguard):
             if instance_id in capacity.in_service and not self._takes_pods(instance_id):
                 spare -= capacity.in_service[instance_id]
                 if spare < 0:
-                    return f"the node of new instance {instance_id} is Ready"
+                    return f"the node of new instance {instance_id} is Ready, and takes pods"
         return ""
 
     def _takes_pods(self, instance_id: str) -> bool:
         if instance_id not in self._ready:
             node = self._node_of(instance_id)
-            if node and node.ready == "True" and not any(taint["key"].startswith(STARTING) for taint in node.taints):
+            # A taint that the leaving node has too is the group's own, whatever its name.
+            starting = node and any(is_passing(each) and each not in self.site.node.taints for each in node.taints)
+            if node and node.ready == "True" and not node.cordoned and not starting:
                 self._ready.add(instance_id)
         return instance_id in self._ready
 
