@@ -132,7 +132,7 @@ class Roll:
         """The id of the group's latest refresh. None if that has ended, and was not guarded."""
         if self._is_queued(group):
             self._say(f"Another terminal has queued {group}. If it has gone silent, that lapses in five minutes.")
-        while self._is_queued(group):
+        while _patiently(partial(self._is_queued, group)):
             time.sleep(POLL_SECONDS)
         if running := self._guard_running([group]):
             return running[group]

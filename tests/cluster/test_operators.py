@@ -200,14 +200,16 @@ def test_a_pod_that_cannot_start_is_not_left_to_finish(world, reason, statuses):
     assert states(world.start(world.terminate(instance)).result(10)) == {"job": ("evicted", "no-owner")}
 
 
-def test_a_job_whose_sidecar_keeps_crashing_is_still_left_to_finish(world):
-    containers = [{"name": name, "image": "example"} for name in ("work", "logs")]
+@pytest.mark.parametrize(
+    ("running", "crashing", "state"), [("work", "logs", "waiting"), ("linkerd-proxy", "work", "evict")]
+)
+def test_a_job_is_left_to_finish_while_the_container_that_does_its_work_runs(world, running, crashing, state):
+    containers = [{"name": name, "image": "example"} for name in (running, crashing)]
     options = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}, "restartPolicy": "OnFailure"}
-    work, logs = world.pod("job", instance := world.node(), containers=containers, **options)["status"][
-        "containerStatuses"
-    ]
-    world.set_status("job", containerStatuses=[logs | {"state": {"waiting": {"reason": "CrashLoopBackOff"}}}, work])
-    assert states(world.handle({"command": "plan", "node": instance.node})) == {"job": ("waiting", "let-finish")}
+    job = world.pod("job", instance := world.node(), containers=containers, **options)
+    first, second = job["status"]["containerStatuses"]
+    world.set_status("job", containerStatuses=[second | {"state": {"waiting": {"reason": "CrashLoopBackOff"}}}, first])
+    assert by_name(world.handle({"command": "plan", "node": instance.node}))["job"]["state"] == state
 
 
 def test_a_pod_that_is_on_its_way_is_left_to_finish(world):

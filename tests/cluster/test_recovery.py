@@ -119,6 +119,22 @@ def test_a_replacement_with_no_probe_is_back_once_it_has_stayed_ready_for_a_whil
     assert drain.result(10)["recovered"] is True
 
 
+def test_pods_that_come_once_the_workload_is_back_need_not_stay_ready(world):
+    instance = one_node_with(world, **NO_PROBE)
+    world.node()
+    drain = held_empty(world, instance)
+    shown(world, "to stay ready")
+    [replacement] = world.pods()
+    world.wait(lambda: timestamp(time.time()) > replacement["metadata"]["creationTimestamp"])
+    world.kube.patch("Deployment", world.namespace, "web", {"spec": {"replicas": 2}})
+    world.ready(2)
+    [later] = [each for each in world.pods() if each["metadata"]["name"] != replacement["metadata"]["name"]]
+    world.set_status(later["metadata"]["name"], **running(later, timestamp(time.time() + 300), True))
+    world.passes()
+    world.jump(15)
+    assert drain.result(10)["recovered"] is True
+
+
 def test_a_replacement_that_is_between_two_crashes_when_the_wait_ends_has_not_come_back(world):
     instance = one_node_with(world, **NO_PROBE)
     world.node()

@@ -47,18 +47,23 @@ def test_nothing_is_evicted_until_the_replacement_is_launched_and_ready(world, n
     assert (drain.result(10)["outcome"], instance.killed) == ("drained", [])
 
 
-@pytest.mark.parametrize(
-    "spec", [{"taints": [{"key": "ebs.csi.aws.com/agent-not-ready", "effect": "NoExecute"}]}, {"unschedulable": True}]
-)
-def test_a_replacement_that_is_ready_but_takes_no_pods_yet_is_waited_for(world, spec):
+def test_a_replacement_is_waited_for_while_it_has_another_tools_startup_taint(world):
     _, event = replaced(world)
     new = world.fleet.launch(world.group)
-    world.kube.patch("Node", None, new.node, {"spec": spec})
+    taint = {"key": "ebs.csi.aws.com/agent-not-ready", "effect": "NoExecute"}
+    world.kube.patch("Node", None, new.node, {"spec": {"taints": [taint]}})
     drain = world.start(event)
     assert still_waits(world, drain)
-    world.kube.patch("Node", None, new.node, {"spec": dict.fromkeys(spec)})
+    world.kube.patch("Node", None, new.node, {"spec": {"taints": None}})
     world.jump(15)
     assert drain.result(10)["outcome"] == "drained"
+
+
+def test_a_scale_in_does_not_wait_for_a_new_node_that_a_person_has_drained(world):
+    world.pod("app", instance := world.node())
+    new = world.fleet.launch(world.group)
+    assert world.handle({"command": "drain", "node": new.node})["outcome"] == "drained"
+    assert world.start(world.terminate(instance)).result(10)["outcome"] == "drained"
 
 
 def test_with_the_gate_the_replacement_must_be_admitted(full, monkeypatch):

@@ -53,7 +53,7 @@ class Keeper:
 
     def install(self) -> None:
         settings = ledger.digest(self._clients.installation)
-        known = persist(self._clients.clock, PATIENCE_SECONDS, (TableError,), partial(self._shelf.get, ledger.KEY))
+        known = persist(self._clients.clock, LOCK_SECONDS, (TableError,), partial(self._shelf.get, ledger.KEY))
         if known and known.succeeded == settings:
             # A rollback that failed would leave the stack unable to take the remedy. The sweep reports what is left.
             with suppress(Unhooked):

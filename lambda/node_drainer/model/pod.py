@@ -23,6 +23,7 @@ START_SECONDS = 1800
 CRASH_LOOP_RESTARTS = 3
 # Where being ready proves little, a pod must stay so for this long. Most crashes at start-up come sooner.
 STEADY_SECONDS = 15
+_PROXIES = ("istio-proxy", "linkerd-proxy")
 _STARTING = ("ContainerCreating", "PodInitializing")
 _LET_FINISH = {
     "karpenter.sh/do-not-disrupt": ("true",),
@@ -77,7 +78,7 @@ class Pod:
     idle_since: float | None = None
     # A container cannot start, or keeps crashing.
     failing: bool = False
-    # Its first container runs. By custom that one does its work, and the others help.
+    # The container that does its work runs.
     main_runs: bool = False
     unschedulable: bool = False
     # Why it is not ready, in the cluster's own words.
@@ -182,7 +183,7 @@ class Pod:
             generate_name="" if owner else metadata.get("generateName", ""),
             idle_since=from_text(status.get("startTime") or metadata["creationTimestamp"]) if idle else None,
             failing=any(state.get("waiting", {}).get("reason") not in (None, *_STARTING) for state in states),
-            main_runs=bool(running) and spec["containers"][0]["name"] in running,
+            main_runs=bool(running) and _main_container(spec) in running,
             unschedulable=conditions.get("PodScheduled", {}).get("status") == "False",
             trouble="" if ready else " ".join(_trouble(conditions, containers).split())[:400],
             since=from_text(changed),
@@ -191,6 +192,11 @@ class Pod:
             created=from_text(metadata["creationTimestamp"]),
             runs_forever=spec.get("restartPolicy", "Always") == "Always",
         )
+
+
+def _main_container(spec: Json) -> str:
+    """By custom it is the first, but a service mesh may put its proxy in front."""
+    return next((each["name"] for each in spec["containers"] if each["name"] not in _PROXIES), "")
 
 
 def _trouble(conditions: Json, containers: Sequence[Json]) -> str:

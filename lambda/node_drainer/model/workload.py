@@ -34,6 +34,8 @@ class Followed(TypedDict):
     youngest: float
     # Its Deployment is restarted, so the replacement will belong to another ReplicaSet.
     restarted: NotRequired[bool]
+    # When its youngest pod was made, as of when it was first seen back.
+    youngest_when_back: NotRequired[float]
 
 
 class PodTrouble(TypedDict):

@@ -69,9 +69,9 @@ class ReplacementWait(Safeguard):
     def _takes_pods(self, instance_id: str) -> bool:
         if instance_id not in self._ready:
             node = self._node_of(instance_id)
-            # A taint that the leaving node has too is the group's own, whatever its name.
-            starting = node and any(is_passing(each) and each not in self.site.node.taints for each in node.taints)
-            if node and node.ready == "True" and not node.cordoned and not starting:
+            # A taint that the leaving node has too is not about to go. Neither is a cordon.
+            others = [each for each in node.taints if not self.site.node.has_taint(each["key"])] if node else []
+            if node and node.ready == "True" and (node.cordoned or not any(map(is_passing, others))):
                 self._ready.add(instance_id)
         return instance_id in self._ready
 

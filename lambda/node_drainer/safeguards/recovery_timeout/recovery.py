@@ -1,14 +1,17 @@
 """The wait itself, and what it writes into the record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...clock import from_text, to_text
 from ...drain.safeguard import Safeguard
 from ...kube.cluster import ClusterError
+from ...model.pod import Pod
 from ...model.verdict import Reason, Verdict
 from ...model.view import View, Wait
 from ...model.wire import fitting
 from ...model.workload import (
+    Followed,
+    Workload,
     expected_of,
     followed_title,
     title,
@@ -68,12 +71,7 @@ class Recovery(Safeguard):
         over = view.now >= ends
         judged = [(each, shortfall(self.site, each, pods[each["uid"]], view.now, over)) for each in record.followed]
         down = [workload for _, workload in judged if workload]
-        # What befalls a workload once it is back for good is not this drain's doing.
-        record.followed = [
-            followed
-            for followed, workload in judged
-            if workload or any(pod.serving and not pod.is_steady(view.now) for pod in pods[followed["uid"]])
-        ]
+        record.followed = list(_not_back_for_good(judged, pods, view.now))
         record.workloads = fitting(down, WORKLOAD_BYTES)
         if not down:
             unsure = record.partly_followed or (record.followed and not over)
@@ -88,6 +86,19 @@ class Recovery(Safeguard):
             return Wait(f"{_some([followed_title(each) for each in record.followed])} to stay ready", ends)
         names, until = _some([title(each) for each in down]), to_text(min(ends, view.terms.deadline))
         return Wait(f"{names} to come back, until {until}. {down[0]['message'].rstrip('.')}", ends)
+
+
+def _not_back_for_good(
+    judged: Sequence[tuple[Followed, Workload | None]], pods: Mapping[str, Sequence[Pod]], now: float
+) -> Iterator[Followed]:
+    """What befalls the others from now on is not this drain's doing, and neither are pods that come later."""
+    for followed, missing in judged:
+        serving = [pod for pod in pods[followed["uid"]] if pod.serving]
+        youngest = followed.get("youngest_when_back") or max((pod.created for pod in serving), default=0)
+        if missing:
+            yield followed
+        elif any(pod.created <= youngest and not pod.is_steady(now) for pod in serving):
+            yield {**followed, "youngest_when_back": youngest}
 
 
 def _some(names: Sequence[str]) -> str:
