@@ -20,14 +20,14 @@ drain_timeout: 2h
 keep_available: true
 
 # A new node goes into service only once it is Ready and runs these. List only DaemonSets that your cluster has.
-# docs/rollouts.md has the startup taint that also keeps pods off it until then.
+# docs/safeguards.md has the startup taint that also keeps pods off it until then.
 launch_gate: true
 required_daemon_sets:
   - kube-system/aws-node
   - kube-system/kube-proxy
 
-# An instance refresh is cancelled at the first trouble, also if Terraform or CloudFormation started it.
-guard_rollouts: true
+# How many nodes of a group evict at once, as a number or a share.
+# max_draining: 10%
 
 # Pods that go after all others, and pods that are left to finish their work.
 # evict_last: app.kubernetes.io/name=fluent-bit

@@ -10,6 +10,7 @@ import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -61,12 +62,11 @@ class World:
         self.namespace = f"test-{next(_numbers)}"
         self.kube.create({"kind": "Namespace", "metadata": {"name": self.namespace}})
         self.clock = JumpingClock(box.clock)
-        # Most tests have nowhere for their pods to go. Those about these two waits turn them on.
-        self.overrides = {"replacement_wait": "0s", "recovery_timeout": "0s"}
+        self.overrides, self._sweeping = {}, False
         self._runtime, self._redeployed, self._closed = None, False, False
         self._clocks = [self.clock]
         self._invocations, self._drains = [], []
-        self._pool = ThreadPoolExecutor(8)
+        self._pool = ThreadPoolExecutor(128)
         self.forget()
 
     # The function
@@ -102,7 +102,16 @@ class World:
             self._runtime = Runtime(installation, self.aws(), self.clock)
             works = self._runtime.works.items()
             self._runtime.works = {cause: self._counted if work is Draining else work for cause, work in works}
+            self._runtime.dispatch = partial(self._dispatch, self._runtime.dispatch)
         return self._runtime
+
+    def _dispatch(self, send, instance_id, group, cause):
+        """A node whose turn has come is woken in this process, so that it has the test's clock and settings."""
+        record = None if self._sweeping else self.runtime.table.get(instance_id)
+        if record and record.place and record.place["state"] == "waiting":
+            self.start({"command": "resume", "instance_id": instance_id, "group": group})
+        else:
+            send(instance_id, group, cause)
 
     def _counted(self, wiring, lease):
         self._drains.append(drain := CountedDraining(wiring, lease))
@@ -119,6 +128,11 @@ class World:
 
     def handle(self, event, seconds=900):
         return self.start(event, seconds).result(40)
+
+    def raise_crashes(self):
+        for invocation in self._invocations:
+            if invocation.done() and not isinstance(invocation.exception(), Killed):
+                invocation.result()
 
     def before_request(self, act):
         """Call `act(method, target)` before each request to the cluster. It may raise in the cluster's place."""
@@ -156,15 +170,17 @@ class World:
 
     # AWS
 
-    def node(self, age=0, **options):
-        """EC2 gives launch times in whole seconds, so a node that is to be older than a refresh needs an `age`."""
-        instance = self.fleet.add(self.group, **options)
-        instance.launched -= age
-        return instance
+    def node(self, **options):
+        return self.fleet.add(self.group, **options)
 
     def terminate(self, instance, destination="EC2"):
         """Start the action, and return its event."""
         self.fleet.terminate(instance, destination)
+        return self.event(instance)
+
+    def replace(self, instance):
+        """The same, but the group wants another in its place."""
+        self.fleet.terminate(instance, replace=True)
         return self.event(instance)
 
     def event(self, instance):
@@ -186,7 +202,10 @@ class World:
     def sweep(self):
         """Run a sweep, and return its answer and the events that it sent to the function."""
         sent = []
-        with mock.patch.object(self.box.functions, "invoke_later", lambda _, payload: sent.append(json.loads(payload))):
+        with (
+            mock.patch.object(self.box.functions, "invoke_later", lambda _, payload: sent.append(json.loads(payload))),
+            mock.patch.object(self, "_sweeping", True),
+        ):
             return self.handle({"command": "sweep"}), sent
 
     def resume(self, seconds=900):

@@ -39,6 +39,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 Node = Annotated[str, typer.Argument(metavar="NODE", help="A node's name, or its instance id.", show_default=False)]
+Group = Annotated[str, typer.Argument(metavar="GROUP", help="An Auto Scaling group's name or ARN.", show_default=False)]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
 
@@ -157,7 +158,7 @@ def plan(
 def status(
     context: typer.Context, watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False
 ) -> None:
-    """Show the rollouts and drains under way, and what each waits for."""
+    """Show the lines and drains under way, and what each waits for."""
     from . import follow
 
     session = _session(context)
@@ -245,13 +246,35 @@ def extend(
     session.end(answer, "one", answer["outcome"] == "extended")
 
 
+def _steer(context: typer.Context, command: str, group: str, wanted: str) -> NoReturn:
+    session = _session(context)
+    name = session.connection.our_group(group)
+    session.terminal.about_to_send()
+    answer = session.connection.command(command, group=name, by=session.connection.caller)
+    session.end(answer, "one", answer["outcome"] == wanted)
+
+
+@app.command(epilog=SHARED)
+def pause(context: typer.Context, group: Group) -> None:
+    """Give no more nodes of a group their turn. Those in line keep their pods, for up to 46 hours."""
+    _steer(context, "pause", group, "stopped")
+
+
+@app.command(epilog=SHARED)
+def unpause(context: typer.Context, group: Group) -> None:
+    """Let a paused group go on, whatever paused it."""
+    _steer(context, "unpause", group, "resumed")
+
+
 @app.command(epilog=SHARED)
 def roll(
     context: typer.Context,
     groups: Annotated[list[str] | None, typer.Argument(metavar="GROUP...", help="Names or ARNs, in order.")] = None,
     every_group: Annotated[bool, typer.Option("--all", help="Every group of ours.")] = False,
     skip_matching: Annotated[bool, typer.Option("--skip-matching", help="Keep nodes that are up to date.")] = False,
-    batch: Annotated[str | None, typer.Option(help="Nodes at a time, such as 2 or 25%. 10% by default.")] = None,
+    batch: Annotated[
+        str | None, typer.Option(help="Nodes at a time, such as 2 or 25%, in place of max_draining.")
+    ] = None,
     soak: Annotated[str | None, typer.Option(metavar="DURATION", help="Pause after the first batch.")] = None,
     ignore_blockers: Annotated[bool, typer.Option("--ignore-blockers", help="Go on whatever the checks find.")] = False,
     attach: Annotated[bool, typer.Option("--attach", help="Follow a rollout, or report the last one.")] = False,
@@ -260,8 +283,8 @@ def roll(
 ) -> None:
     """Replace the nodes of some groups, new ones first.
 
-    Checks, asks, and starts an instance refresh. The function cancels that at the first bad node, timed-out drain or
-    workload that does not come back, even if you close this terminal. If a refresh is under way, this attaches to it.
+    Checks, asks, and starts an instance refresh. Its nodes take turns, and trouble pauses
+    the group, even if you close this terminal. If a refresh is under way, this attaches to it.
     """
     from . import rollouts
     from .roll import Choices, Roll
@@ -364,7 +387,7 @@ def _in_sandbox(context: typer.Context, name: str) -> NoReturn:
 
 @app.command()
 def demo(context: typer.Context) -> None:
-    """Roll three nodes in a local sandbox, and stop a bad image. Needs no AWS account."""
+    """Roll a group in a local sandbox, and then hold a bad image. Needs no AWS account."""
     _in_sandbox(context, "demo")
 
 

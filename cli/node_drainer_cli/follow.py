@@ -41,9 +41,17 @@ def report(connection: Connection, rollout: Rollout) -> Json:
 
 
 def status(connection: Connection) -> Json:
-    return under_way(connection) | {
-        "rollouts": [report(connection, each) for each in connection.rollouts.open.all(warn)]
-    }
+    shown = [
+        each
+        for each in connection.rollouts.open.all(warn)
+        if each.is_news or not each.ended or each.line.waiting or each.line.paused
+    ]
+    answer = under_way(connection)
+    places = {key: place for each in shown for place, key in enumerate(each.line.waiting, 1)}
+    for each in answer["results"]:
+        each["place"] = places.get(each["instance_id"])
+    answer["results"].sort(key=lambda each: (each["group"], each["place"]) if each["place"] else ("", 0))
+    return answer | {"rollouts": [report(connection, each) for each in shown]}
 
 
 def status_view(answer: Json) -> RenderableType:

@@ -52,7 +52,7 @@ def read(connection: Connection, since: float, group: str | None, limit: int | N
     rolled = [
         each
         for each in follow.every_rollout(connection)
-        if each.refresh_id and group in (None, each.group) and (each.finished or time.time()) >= oldest
+        if each.is_news and group in (None, each.group) and (each.finished or time.time()) >= oldest
     ]
     if group and not records and not rolled:  # A group that is long gone is fine, but a typing mistake is not.
         connection.our_group(group)

@@ -1,6 +1,5 @@
 """`node-drainer roll`: the checks before a rollout, and the view of it. The function is what guards it."""
 
-import re
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,8 +15,8 @@ from node_drainer.aws.clients import AWS_ERRORS
 from node_drainer.aws.table import TableError
 from node_drainer.clock import Clock, persist
 from node_drainer.model.wire import Json
-from node_drainer.rollouts.rollout import Rollout
-from node_drainer.settings import InvalidInput, duration
+from node_drainer.rollouts.rollout import QUEUED, Rollout
+from node_drainer.settings import InvalidInput, duration, share
 
 from . import follow, plan_view, rollouts, views
 from .connection import Connection
@@ -42,31 +41,30 @@ class Choices:
     yes: bool = False
     ignore_blockers: bool = False
     skip_matching: bool = False
-    # A number of nodes, or a share such as 10%.
-    batch: str = "10%"
+    # A number of nodes, or a share such as 10%. Without it, max_draining counts.
+    batch: str | None = None
     soak: int = 0
 
     @classmethod
     def parse(cls, batch: str | None, soak: str | None, **switches: bool) -> "Choices":
-        share = "10%" if batch is None else batch.replace(" ", "")
-        if not re.fullmatch(r"[1-9][0-9]{0,4}|([1-9][0-9]?|100)%", share):
-            raise InvalidInput(f"--batch: {batch!r:.60} is neither a number of nodes nor a share, like 2 or 25%.")
         try:
-            return cls(batch=share, soak=0 if soak is None else duration(1, MAX_SOAK_SECONDS)(soak), **switches)
+            batch = None if batch is None else share(batch)
+        except ValueError as error:
+            raise InvalidInput(f"--batch: {error}.") from None
+        try:
+            return cls(batch=batch, soak=0 if soak is None else duration(1, MAX_SOAK_SECONDS)(soak), **switches)
         except ValueError as error:
             raise InvalidInput(f"--soak: {error}.") from None
 
-    def preferences(self, found: Json) -> Json:
-        """With all of the group kept healthy, a refresh launches first."""
-        nodes = max(found["nodes"], 1)
-        share = int(self.batch[:-1]) if self.batch.endswith("%") else min(100 * int(self.batch) // nodes, 100)
-        chosen: Json = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100 + share}
+    def preferences(self, found: Json, max_draining: str) -> Json:
+        """With all of the group kept healthy, a refresh launches first. The turns set the pace, and no warm-up."""
+        nodes, batch = max(found["nodes"], 1), self.batch or max_draining
+        percent = int(batch[:-1]) if batch.endswith("%") else min(100 * int(batch) // nodes, 100)
+        chosen: Json = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100 + percent}
         if self.skip_matching:
             chosen["SkipMatching"] = True
-        if found["warm_up"] is not None:
-            chosen["InstanceWarmup"] = found["warm_up"]
-        if self.soak and share < 100:
-            chosen |= {"CheckpointPercentages": [max(share, 1), 100], "CheckpointDelay": self.soak}
+        if self.soak and percent < 100:
+            chosen |= {"CheckpointPercentages": [max(percent, 1), 100], "CheckpointDelay": self.soak}
         return chosen
 
 
@@ -142,7 +140,7 @@ class Roll:
 
     def _is_queued(self, group: str) -> bool:
         rollout = self._connection.rollouts.open.get(group)
-        if rollout is None or rollout.refresh_id or time.time() >= rollout.queued_until:
+        if rollout is None or rollout.status != QUEUED or time.time() >= rollout.queued_until:
             return False
         recent = refreshes.recent(self._connection.aws, group)
         return not recent or recent[0]["InstanceRefreshId"] == rollout.previous_id
@@ -176,10 +174,12 @@ class Roll:
                 raise Failure(f"The refresh of {ended[0]} has ended meanwhile. Run this again.", Exit.PROBLEM)
             for place, group in enumerate(fresh, 1):
                 self._queued.append(group)
-                asked = {"by": self._connection.caller, "skip_matching": choices.skip_matching}
+                asked = {"by": self._connection.caller, "skip_matching": choices.skip_matching, "batch": choices.batch}
                 self._step("queue", group, next_groups=fresh[place:], **asked)
             for group in [*busy, *fresh]:
-                refresh_id = running.get(group) or self._start(group, choices.preferences(found[group]))
+                refresh_id = running.get(group) or self._start(
+                    group, choices.preferences(found[group], self._connection.installation.max_draining)
+                )
                 reports.append(self._follow(group, refresh_id))
                 if not reports[-1]["ok"]:
                     break
@@ -243,7 +243,7 @@ class Roll:
 
     def _start(self, group: str, preferences: Json) -> str:
         queued = self._connection.rollouts.open.get(group)
-        if queued is None or queued.refresh_id:
+        if queued is None or queued.status != QUEUED:
             raise Failure(
                 f"{group} was cancelled, or another refresh of it has begun, so none was started.", Exit.PROBLEM
             )
@@ -276,8 +276,12 @@ class Roll:
             while True:
                 rollout = _patiently(partial(self._look, group, refresh_id))
                 report = _patiently(partial(follow.report, self._connection, rollout))
-                # Once it is stopped a person has work to do, and the last drains may take an hour.
-                if rollout.finished or (rollout.stopped and rollout.ended):
+                # Then a person has work to do, and the line may stand for two days.
+                if (
+                    rollout.finished
+                    or (rollout.stopped and rollout.ended)
+                    or (rollout.line.paused and rollout.line.trouble)
+                ):
                     return report
                 drains = {"results": report["under_way"]}
                 table = [views.status(drains, time.time())] if report["under_way"] else []

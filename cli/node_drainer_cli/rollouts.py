@@ -10,7 +10,7 @@ from node_drainer.model.record import Record
 from node_drainer.model.result import Outcome
 from node_drainer.model.wire import Json
 from node_drainer.model.workload import title
-from node_drainer.rollouts.rollout import QUEUED, Rollout
+from node_drainer.rollouts.rollout import NO_REFRESH, QUEUED, Rollout
 
 from . import views
 from .layout import text
@@ -26,8 +26,12 @@ def report(rollout: Rollout, records: Sequence[Record]) -> Json:
     down = [*rollout.workloads, *(workload for each in finished for workload in each["workloads"])]
     settled = bool(rollout.finished) and not rollout.unproven and not under_way
     return {
-        "ok": rollout.status == "Successful" and settled and not rollout.stopped and not unclean,
-        "message": _message(rollout, settled, unclean),
+        "ok": rollout.status in ("Successful", NO_REFRESH) and settled and not rollout.stopped and not unclean,
+        "message": f"{_message(rollout, settled, unclean)} {_line(rollout, records)}".strip(),
+        "line": list(rollout.line.waiting),
+        "turns": list(rollout.line.turns),
+        "paused": rollout.line.paused or None,
+        "paused_until": to_text(rollout.line.until) if rollout.line.paused and rollout.line.until else None,
         "refresh_id": rollout.refresh_id,
         "status": rollout.status,
         "results": finished,
@@ -40,7 +44,7 @@ def report(rollout: Rollout, records: Sequence[Record]) -> Json:
         "old_images": rollout.old_images,
         "new_images": rollout.new_images,
         "new_instances": rollout.new,
-        "stopped": rollout.stopped,
+        "stopped": rollout.stopped or bool(rollout.line.paused),
         "moved": sorted({name for each in records for name in each.workloads_moved}),
         "workloads": list({title(each): each for each in down}.values()),
     }
@@ -52,10 +56,22 @@ def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
         return f"{rollout.group} is next. Its refresh has not started."
     if rollout.trouble:
         how = "was cancelled" if rollout.status.startswith("Cancel") else "had ended" if rollout.ended else "goes on"
-        return f"The rollout of {rollout.group} failed, and its refresh {how}. {rollout.trouble}"
+        refresh = f", and its refresh {how}" if rollout.refresh_id else ""
+        return (
+            f"The rollout of {rollout.group} failed{refresh}. {'' if rollout.line.trouble else rollout.trouble}".strip()
+        )
+    if rollout.line.paused:
+        return ""
+    if rollout.status == NO_REFRESH:
+        ending = f", but {views.name(unclean[0])} ended as {views.outcome(unclean[0])}" if unclean else ""
+        return (
+            f"The rollout of {rollout.group} has ended{ending}."
+            if rollout.finished
+            else f"Nodes of {rollout.group} are taking turns."
+        )
     if rollout.cancelled_by:
         return f"{subject} was cancelled by {rollout.cancelled_by}."
-    if rollout.status == "Successful" and rollout.doubted:
+    if rollout.status == "Successful" and rollout.doubted and not (rollout.line.waiting or rollout.line.turns):
         more = f" and {len(rollout.doubted) - 1} more" if len(rollout.doubted) > 1 else ""
         return f"{subject} has replaced its instances. We have yet to see {rollout.doubted[0]}{more} stay ready."
     if rollout.status == "Successful" and not settled:
@@ -67,6 +83,12 @@ def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
     return f"{subject} is {rollout.status}{progress}. {rollout.status_reason}".strip()
 
 
+def _line(rollout: Rollout, records: Sequence[Record]) -> str:
+    line, names = rollout.line, {each.instance_id: each.node for each in records}
+    turns = f"It is the turn of {', '.join(names.get(key) or key for key in line.turns)}." if line.turns else ""
+    return f"{line.paused or (f'Nodes in line: {len(line.waiting)}.' if line.waiting else '')} {turns}".strip()
+
+
 def headline(each: Json) -> RenderableType:
     return text(each["message"], "green" if each["ok"] else "red" if each["stopped"] or each["finished"] else "")
 
@@ -74,7 +96,7 @@ def headline(each: Json) -> RenderableType:
 def _facts(each: Json) -> Iterator[RenderableType]:
     images = f"{', '.join(each['old_images']) or 'unknown'} to {', '.join(each['new_images']) or 'unknown'}"
     yield text(f"Rollout of {each['group']}, from image {images}, started {each['started']}", "bold")
-    yield text(f"Instance refresh {each['refresh_id']}")
+    yield text(f"Instance refresh {each['refresh_id']}" if each["refresh_id"] else "No instance refresh")
     yield text(
         f"Asked for by {each['asked_by']}" if each["asked_by"] else "Not started by roll. CloudTrail says who did."
     )
@@ -97,7 +119,7 @@ def _in_full(each: Json) -> RenderableType:
     if each["stopped"] and each["new_instances"]:
         parts += [text(f"Launched since it started: {' '.join(each['new_instances'])}"), ""]
     if each["under_way"]:
-        advice = "These are still under way, and a termination cannot be called off. See `node-drainer extend`."
+        advice = "These are still held, and a termination cannot be called off."
         parts += [text(advice), views.status({"results": each["under_way"]}, time.time()), ""]
     return Group(*parts, headline(each))
 

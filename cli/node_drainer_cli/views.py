@@ -98,6 +98,7 @@ def entry(record: Record, now: float) -> Json:
         "cause": record.cause,
         "started": to_text(record.started),
         "seconds": round((record.finished or now) - record.started, 1),
+        "in_line": record.in_line,
         "remaining": record.remaining,
         "evicted": record.evicted,
         "extensions": record.extensions,
@@ -117,6 +118,8 @@ def status(answer: Json, now: float) -> RenderableType:
         down = (title(each["workloads"][0]), "not back", "") if each["workloads"] else ("", "", "")
         # A pod that is on its way out needs no reason.
         waits = (pod_name(pod), state(pod), pod["reason"].replace("evictable", "")) if pod else down
+        if each["in_line"]:  # Its time has not started, and all its pods wait alike.
+            left, waits = f"in line {each.get('place') or ''}".strip(), ("its turn", waits[1], waits[2])
         return name(each), each["cause"], left, each["remaining"], *waits, why
 
     headings = ("NODE", "CAUSE", "DEADLINE IN", "PODS TO GO", "WAITING FOR", "STATE", "REASON", "MESSAGE")

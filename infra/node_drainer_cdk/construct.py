@@ -69,6 +69,7 @@ class NodeDrainer(Construct):
         group_tags: str | Sequence[str] | None = None,
         skip_groups: str | Sequence[str] | None = None,
         guard_rollouts: bool | None = None,
+        max_draining: int | str | None = None,
     ) -> None:
         super().__init__(scope, id)
         # The CDK would move a statement that it guesses to be large into a managed policy, whose limit is lower.
@@ -95,6 +96,7 @@ class NodeDrainer(Construct):
             group_tags=group_tags,
             skip_groups=skip_groups,
             guard_rollouts=guard_rollouts,
+            max_draining=max_draining,
         )
         pinned = place.pin(self, cluster_name, auto_scaling_groups, alarm_topic.topic_arn if alarm_topic else "")
         stack = Stack.of(self)

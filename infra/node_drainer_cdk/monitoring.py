@@ -66,8 +66,8 @@ def add_alarms(
     alarm(
         "RolloutStopped",
         metric(installation, "RolloutStopped", "Sum"),
-        "The guard stopped a rollout. Run `node-drainer status` for the nodes that are still leaving, and act "
-        "before their deadlines. If it shows no rollout, `node-drainer history` has the reason.",
+        "A group is paused, or its refresh was cancelled. `node-drainer status` says why, and until when its nodes "
+        "keep their pods. If it shows no rollout, `node-drainer history` has the reason.",
     )
     if settings.recovery_timeout:
         alarm(

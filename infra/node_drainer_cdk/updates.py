@@ -19,13 +19,6 @@ def warn_about_updates(drainer: Construct, given: object, names: Sequence[str]) 
     ]
     groups = {each.node.path: each for each in defined if isinstance(each, autoscaling.CfnAutoScalingGroup)}
     for name, group in groups.items():
-        policy = group.cfn_options.update_policy
-        if policy and policy.auto_scaling_rolling_update:
-            Annotations.of(drainer).add_warning_v2(
-                "node-drainer:rollingUpdate",
-                f"{name} has a rolling update policy, which terminates before it launches and may not wait for "
-                "the hook. Use UpdatePolicy.instance_refresh with a minimum of 100% healthy, or `node-drainer roll`.",
-            )
         if Stack.of(group).node.path == stack.node.path:
             Annotations.of(drainer).add_warning_v2(
                 "node-drainer:sameStack",

@@ -28,7 +28,6 @@ POD_BYTES = 150_000
 BY_REQUEST = (Reason.LET_FINISH, Reason.EVICT_LAST)
 # A message quotes the cluster. Chat reads <...> as a link or a mention, and EventBridge's templates escape nothing.
 _HARMLESS = str.maketrans('<>"\\', "()'/")
-# The instance is held meanwhile, perhaps past its deadline.
 LISTENER_SECONDS = 15
 REPEAT_SECONDS = 30
 # A replacement that takes longer than this to become ready is worth a message.
@@ -60,7 +59,7 @@ class Herald:
         """Say so if the drain is held up. `failing` means that it cannot even get to the pods."""
         now = self._clients.clock.now()
         record = self._record
-        alarming = now >= (record.started + record.deadline) / 2 and (failing or bool(_holding_up(record, now)))
+        alarming = now >= (record.began + record.deadline) / 2 and (failing or bool(_holding_up(record, now)))
         if alarming and now - self._alarmed >= REPEAT_SECONDS:
             self._alarmed = now
             log.warning(f"Still held up, with {span(record.deadline - now)} left", node=record.node)
@@ -99,13 +98,13 @@ def decided(clients: Clients, record: Record) -> None:
 def ended(clients: Clients, record: Record) -> None:
     name = clients.installation.name
     node = record.node or record.instance_id
-    seconds = round(clients.clock.now() - record.started, 1)
+    seconds = round(clients.clock.now() - record.began, 1)
     summary = {key: value for key, value in of_record(record, record.outcome, "").items() if key != "message"}
     log.info(f"Finished: {record.message}", extra=summary | {"cause": record.cause, "seconds": seconds})
     if record.cause != "launch":
         timed_out = {"TimedOut": 1} if record.outcome == Outcome.TIMED_OUT else {}
         # A person who calls a drain off has seen the trouble, and has just given the pods their node back.
-        down = record.recovered is False and record.outcome != Outcome.UNCORDONED
+        down = record.recovered is False and record.outcome != Outcome.UNCORDONED and not record.lacks_room_by_request
         not_recovered = {"NotRecovered": 1} if down else {}
         metrics(name, DrainSeconds=seconds, **timed_out, **not_recovered)
         _publish(clients, "Drain Finished", record, f"The drain of {node} ended as {record.outcome}. {record.message}")

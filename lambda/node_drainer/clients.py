@@ -1,5 +1,6 @@
 """What one Lambda process keeps between invocations: its settings, its clock and its connections."""
 
+import json
 from collections.abc import Callable, Sequence
 
 from .aws.clients import AWS_ERRORS, Aws
@@ -8,7 +9,7 @@ from .aws.table import Table, TableError
 from .clock import Clock
 from .kube.cluster import Cluster, ClusterError, ClusterGone
 from .kube.nodes import NodeGone
-from .model.record import Record
+from .model.record import Cause, Record
 from .settings import Installation
 
 # All the ways in which the outside world can fail us.
@@ -23,5 +24,14 @@ class Clients:
         self.cluster = Cluster(installation.cluster_name, aws, clock)
         self.groups = Coverage(aws, installation)
         self.table = Table(aws, installation.table)
-        # Each hears of an action once its outcome is settled, before its instance is let go.
+        # Each hears of an action once its instance is let go, while its record is still open.
         self.listeners: Sequence[Callable[[Record], None]] = ()
+        # Lambda tells us with each invocation.
+        self.function_name = ""
+
+    def dispatch(self, instance_id: str, group: str, cause: Cause) -> None:
+        """Have a new invocation carry on with the action."""
+        event = json.dumps(
+            {"command": "resume", "instance_id": instance_id, "group": group, "launch": cause == "launch"}
+        )
+        self.aws.call("lambda", "invoke", FunctionName=self.function_name, InvocationType="Event", Payload=event)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from .settings import MAX_DRAIN_TIMEOUT, InvalidInput, duration, group_name, text, unknown, validated
+from .settings import MAX_DRAIN_TIMEOUT, InvalidInput, duration, group_name, share, text, unknown, validated
 
 TERMINATE = "EC2 Instance-terminate Lifecycle Action"
 LAUNCH = "EC2 Instance-launch Lifecycle Action"
@@ -142,9 +142,20 @@ class Roll(_Command):
     by: Name = ""
     skip_matching: bool = False
     next_groups: tuple[Name, ...] = ()
+    # In place of max_draining.
+    batch: Annotated[str, BeforeValidator(share)] | None = None
 
 
-Command = Sweep | Check | Plan | Drain | Uncordon | Complete | Extend | Outgoing | Roll
+class Pause(_Command):
+    group: Annotated[str, BeforeValidator(group_name)]
+    by: Name = ""
+
+
+class Unpause(Pause):
+    pass
+
+
+Command = Sweep | Check | Plan | Drain | Uncordon | Complete | Extend | Outgoing | Roll | Pause | Unpause
 COMMANDS: dict[str, type[Command | Resume]] = {each.__name__.lower(): each for each in get_args(Command | Resume)}
 
 

@@ -35,6 +35,7 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Answer:
     event = events.parse(raw)
     subject = getattr(getattr(event, "detail", event), "instance_id", None)
     log.append_keys(request_id=context.aws_request_id, instance_id=subject)
+    runtime.function_name = context.function_name
     stop_at = runtime.clock.now() + context.get_remaining_time_in_millis() / 1000 - timing.RESERVE
     match event:
         case events.Foreign():
@@ -51,7 +52,7 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Answer:
     # The rest is loaded only when it is needed, to keep a drain's cold start short.
     from .commands.dispatch import dispatch
 
-    return dispatch(runtime, runtime.chores, event, context.function_name, stop_at)
+    return dispatch(runtime, runtime.chores, event, stop_at)
 
 
 def _has_hook(runtime: Runtime, cause: Cause, group: str) -> bool:

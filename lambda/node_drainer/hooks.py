@@ -6,9 +6,10 @@ from typing import TypedDict
 from .model.wire import Json
 from .settings import LAUNCH_SUFFIX, Settings
 
-# The hook outlasts the deadline by this much, so that the function lets the instance go, and not a timer.
+# The launch hook outlasts its deadline by this much, so that the function lets the instance in, and not a timer.
 SLACK_SECONDS = 300
-MAX_HEARTBEAT_SECONDS = 7200
+# The most that AWS allows. A node in line outlives an outage of the function for this long.
+HEARTBEAT_SECONDS = 7200
 
 
 class HookSpec(TypedDict):
@@ -24,8 +25,8 @@ def wanted(settings: Settings, installation: str) -> list[HookSpec]:
     name = settings.hook_name(installation)
     # If the function never runs, an instance ends as one that timed out, and no scale-up stops.
     timed_out = "ABANDON" if settings.on_timeout == "abandon" else "CONTINUE"
-    termination = _spec(name, "TERMINATING", timed_out, settings.drain_timeout)
-    launch = _spec(name + LAUNCH_SUFFIX, "LAUNCHING", "CONTINUE", settings.launch_timeout)
+    termination = _spec(name, "TERMINATING", timed_out, HEARTBEAT_SECONDS)
+    launch = _spec(name + LAUNCH_SUFFIX, "LAUNCHING", "CONTINUE", settings.launch_timeout + SLACK_SECONDS)
     return [termination, launch] if settings.launch_gate else [termination]
 
 
@@ -39,5 +40,5 @@ def _spec(name: str, transition: str, default: str, timeout: int) -> HookSpec:
         "LifecycleHookName": name,
         "LifecycleTransition": f"autoscaling:EC2_INSTANCE_{transition}",
         "DefaultResult": default,
-        "HeartbeatTimeout": min(timeout + SLACK_SECONDS, MAX_HEARTBEAT_SECONDS),
+        "HeartbeatTimeout": timeout,
     }

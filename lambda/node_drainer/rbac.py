@@ -15,9 +15,10 @@ class Rule(NamedTuple):
 
 
 def rules(settings: Settings) -> list[Rule]:
+    on_deployments = ("get",) * bool(settings.recovery_timeout) + ("list", "watch", "patch") * settings.keep_available
     optional = {
         Rule("", "services", ("list",)): settings.load_balancer_hold,
-        Rule("apps", "deployments", ("list", "watch", "patch")): settings.keep_available,
+        Rule("apps", "deployments", on_deployments): on_deployments,
         Rule("apps", "replicasets", ("get",)): settings.recovery_timeout,
         Rule("apps", "statefulsets", ("get",)): settings.recovery_timeout,
         Rule("apps", "daemonsets", ("get",)): settings.required_daemon_sets,

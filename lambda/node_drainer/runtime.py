@@ -9,12 +9,11 @@ from .chore import Chore
 from .clock import Clock
 from .launch.gate import Gate
 from .rollouts.guard import RolloutGuard
-from .rollouts.turn import RolloutTurn
+from .rollouts.turn import TurnKeeper, Turnstile
 from .safeguards.keep_available import KeepAvailable
 from .safeguards.let_finish import LetFinish
 from .safeguards.load_balancer_hold.hold import LoadBalancerHold
-from .safeguards.recovery_timeout.recovery import Recovery
-from .safeguards.replacement_wait import ReplacementWait
+from .safeguards.recovery_timeout import Recovery
 from .safeguards.volumes import Volumes
 from .settings import Installation
 
@@ -24,7 +23,8 @@ class Runtime(Wiring):
         super().__init__(installation, aws, clock)
         self.works = {"termination": Draining, "spot": Draining, "manual": Draining, "launch": Gate}
         # Each sees the advice of those before it.
-        self.safeguards = (RolloutTurn, LetFinish, ReplacementWait, KeepAvailable, Volumes, Recovery, LoadBalancerHold)
+        self.safeguards = (LetFinish, KeepAvailable, Volumes, Recovery, LoadBalancerHold, TurnKeeper)
+        self.turnstile = Turnstile
         self.rollouts = RolloutGuard(self)
         self.listeners = [self.rollouts.hear]
 

@@ -22,6 +22,7 @@ NEWER = (
     "group_tags",
     "skip_groups",
     "guard_rollouts",
+    "max_draining",
 )
 # How the command line recognises our stack output among others.
 OUTPUT_DESCRIPTION = "The node drainer's function"
@@ -119,6 +120,14 @@ def duration(least: int, most: int) -> Callable[[object], int]:
     return seconds
 
 
+def share(value: object) -> str:
+    """A number of nodes, or a share of them."""
+    written = "".join((str(value) if type(value) is int and abs(value) < 10**9 else text(value)).split())
+    if not re.fullmatch(r"[1-9][0-9]{0,4}|([1-9][0-9]?|100)%", written):
+        raise ValueError(f"{written!r:.60} is neither a number of nodes nor a share, like 2 or 25%")
+    return written
+
+
 def _selector(value: object) -> str:
     if written := text(value):
         Selector.from_text(written)
@@ -163,7 +172,8 @@ class Settings(BaseModel):
     recovery_timeout: Annotated[int, BeforeValidator(duration(0, MAX_DRAIN_TIMEOUT))] = 300
     evict_last: Annotated[str, BeforeValidator(_selector)] = ""
     let_finish: Annotated[str, BeforeValidator(_selector)] = ""
-    guard_rollouts: Annotated[bool, _Word] = False
+    guard_rollouts: Annotated[bool, _Word] = True
+    max_draining: Annotated[str, BeforeValidator(share)] = "10%"
 
     @model_validator(mode="after")
     def _gate_is_on(self) -> Self:

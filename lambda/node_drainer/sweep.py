@@ -1,9 +1,8 @@
-"""Runs each minute, and is the only way that work resumes.
+"""Runs each minute, and is the only way that work resumes, but for a node whose turn has come.
 
 That one path covers a lost event, a crash, a throttle, and a drain longer than one invocation.
 """
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -56,7 +55,7 @@ class Action:
     waiting: bool | None = True
 
 
-def sweep(wiring: Wiring, chores: Sequence[Chore], function_name: str) -> Swept:
+def sweep(wiring: Wiring, chores: Sequence[Chore]) -> Swept:
     problems: list[str] = []
     results: list[Result] = []
     ends = wiring.clock.now() + LIMIT_SECONDS
@@ -81,7 +80,7 @@ def sweep(wiring: Wiring, chores: Sequence[Chore], function_name: str) -> Swept:
     described, members = attempt(read, "cannot describe the groups: ") or ({}, None)
     actions = sorted(_open_actions(wiring, records or {}, members), key=_urgency)
     with ThreadPoolExecutor(WORKERS) as pool:
-        steps = [partial(_tend, wiring, function_name, action) for action in actions]
+        steps = [partial(_tend, wiring, action) for action in actions]
         results += filter(None, pool.map(attempt, steps))
     if members is not None:
         shared = Round(described, members, records, Reader(wiring.cluster, wiring.clock), results, problems)
@@ -117,12 +116,14 @@ def _urgency(action: Action) -> float:
     return action.record.deadline if action.record else float("inf")
 
 
-def _tend(wiring: Wiring, function_name: str, action: Action) -> Result:
+def _tend(wiring: Wiring, action: Action) -> Result:
     record = action.record
     tending = rules.tend(record, action.waiting, wiring.clock.now())
     try:
         if record and tending is Tending.LEAVE:
-            return of_record(record, Outcome.IN_PROGRESS, "An invocation is working on it.")
+            return of_record(
+                record, Outcome.IN_PROGRESS, "It is in line." if record.in_line else "An invocation is working on it."
+            )
         if record and tending is Tending.CLOSE:
             return close(wiring, record)
         if record and tending is Tending.ENFORCE and not _has_later_action(wiring, record):
@@ -130,7 +131,7 @@ def _tend(wiring: Wiring, function_name: str, action: Action) -> Result:
     except Lost as lost:
         return lost.answer
     try:
-        dispatch(wiring, function_name, action)
+        wiring.dispatch(action.instance_id, action.group, action.cause)
     except AWS_ERRORS:
         # Nothing else would get the work done, so the sweep does a little of it each time.
         start.resume(wiring, action.cause, action.group, action.instance_id, wiring.clock.now() + STAND_IN_SECONDS)
@@ -148,13 +149,3 @@ def _has_later_action(clients: Clients, record: Record) -> bool:
         return rules.is_later(record, persist(clients.clock, 0 if recent else PATIENCE_SECONDS, AWS_ERRORS, read) or 0)
     except AWS_ERRORS:
         return not recent
-
-
-def dispatch(clients: Clients, function_name: str, action: Action) -> None:
-    event = {
-        "command": "resume",
-        "instance_id": action.instance_id,
-        "group": action.group,
-        "launch": action.cause == "launch",
-    }
-    clients.aws.call("lambda", "invoke", FunctionName=function_name, InvocationType="Event", Payload=json.dumps(event))

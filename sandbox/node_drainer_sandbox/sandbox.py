@@ -32,6 +32,7 @@ from .aws.groups import Group
 from .aws.iam import ACCOUNT, REGION, Iam
 from .aws.refresh import Refreshes
 from .aws.resources import Resources
+from .aws.rolling_update import RollingUpdates
 from .clock import Clock
 from .cluster.control_plane import ControlPlane
 from .cluster.kube import Json, url
@@ -95,6 +96,8 @@ class Sandbox:
         self.kubelets = Kubelets(self.kube, self.timers)
         self.fleet = Fleet(self.clock, self.kubelets, self.timers, self.bus.publish)
         self.refreshes = Refreshes(self.fleet, self.timers)
+        self.updates = RollingUpdates(self.fleet, self.timers)
+        self.gateway.group_stacks = self.updates.serve
         self.gateway.groups = lambda name: self.fleet.groups.get(name)
         self.gateway.services |= {
             "autoscaling": AutoScaling(self.fleet, self.refreshes),
@@ -186,6 +189,7 @@ class Sandbox:
             instances = list(fleet.instances.values())
             fleet.instances, fleet.actions, fleet.activities = {}, [], []
             self.refreshes.all.clear()
+            self.updates.all.clear()
             for group in fleet.groups.values():
                 group.desired = 0
         for kind in ("Deployment", "StatefulSet", "DaemonSet", "PodDisruptionBudget", "Service"):

@@ -1,9 +1,17 @@
-"""Steps and readings that the tests of guarded rollouts share."""
+"""Steps and readings that the tests of turns and rollouts share."""
+
+from collections import Counter
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
-from node_drainer.rollouts.rollout import Rollouts
+from node_drainer.rollouts.rollout import Line, Rollouts
+from node_drainer_sandbox.aws.rolling_update import STACK_TAG
+from node_drainer_sandbox.cluster import pod_status
+from node_drainer_sandbox.cluster.kube import Follower
 from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE
+from node_drainer_sandbox.processes import until
 from world import sample
 
 OUTGOING = "node-drainer/outgoing"
@@ -11,21 +19,43 @@ FRAGILE = {"annotations": {CRASHES_ON_IMAGE: "bad"}}
 ONE_LOOK = 60
 WARM_UP = 200
 LAUNCH_FIRST = {"MinHealthyPercentage": 100, "InstanceWarmup": WARM_UP}
-TERMINATE_FIRST = {"MinHealthyPercentage": 70, "InstanceWarmup": 0}
+AS_TERRAFORM_DOES = {"MinHealthyPercentage": 66, "InstanceWarmup": 0}
 either_way = pytest.mark.parametrize("waits", [False, True], ids=["runs ahead", "waits for hooks"])
 
 
+def prepare(world, monkeypatch):
+    """A group of a stack, on which a crash loop takes a second and not half a minute."""
+    monkeypatch.setattr(world.box.bus, "events", [])
+    monkeypatch.setattr(pod_status, "back_off", lambda restarts: 0.3 if restarts < 3 else 300)
+    group = world.fleet.groups[world.group]
+    monkeypatch.setattr(group, "image", "v1")
+    monkeypatch.setitem(group.tags, STACK_TAG, "nodes")
+    return world
+
+
 def old_nodes(world, count):
-    return [world.node(age=60) for _ in range(count)]
+    return [world.node() for _ in range(count)]
+
+
+def one_app_on_each(world, count, **options):
+    """The nodes in their order, each with a Deployment app-N of one replica. Pods go where their labels are few."""
+    instances = []
+    for number in range(count):
+        instances.append(world.node())
+        world.workload("Deployment", f"app-{number}", 1, **options)
+        world.ready(number + 1)
+        world.kube.patch("Node", None, instances[-1].node, {"spec": {"unschedulable": True}})
+    for instance in instances:
+        world.kube.patch("Node", None, instance.node, {"spec": {"unschedulable": None}})
+    return instances
 
 
 def start(world, monkeypatch, image, preferences=LAUNCH_FIRST, waits=False, **desired):
-    """As Terraform or CloudFormation would. Only guard_rollouts makes it ours."""
-    world.configure(guard_rollouts=True)
+    """A refresh, as Terraform or CloudFormation would start it."""
     monkeypatch.setattr(world.box.refreshes, "waits_for_hooks", waits)
     monkeypatch.setattr(world.fleet.groups[world.group], "image", image)
     refresh = world.box.refreshes.start(world.group, preferences, desired or None)
-    world.wait(lambda: refresh.warming)
+    world.wait(lambda: refresh.status != "Pending" and len(world.fleet.members(world.group)) > refresh.total)
     return refresh
 
 
@@ -33,22 +63,75 @@ def started_event(world):
     return sample("refresh") | {"detail": {"AutoScalingGroupName": world.group}}
 
 
-def next_to_go(world, refresh):
-    """Let the new node warm up, and return the old one that the hook then holds."""
-    world.wait(lambda: refresh.warming and all(refresh.warming.values()))
-    held = world.fleet.members(world.group, "Terminating:Wait")
-    world.jump(WARM_UP)
-    return world.wait(
-        lambda: [each for each in world.fleet.members(world.group, "Terminating:Wait") if each not in held]
-    )[0]
+def play(world, done, what="the rollout to get there"):
+    """Deliver each hook's event, as EventBridge would, until `done()`. No sweep runs."""
+    delivered = world.__dict__.setdefault("delivered", set())
+
+    def step():
+        for action in world.fleet.open_actions():
+            if action.token not in delivered:
+                delivered.add(action.token)
+                world.start(world.event(action.instance))
+        world.raise_crashes()
+        return done()
+
+    return until(step, what, 90, every=0.05)
+
+
+def later(world, seconds):
+    """Let time pass, with a sweep at least each hour. Returns once the nodes that it woke have had a look."""
+    while seconds > 0:
+        world.wait(lambda: line(world).locked_until < world.clock.now(), "the look to end")
+        world.jump(min(seconds, 3600))
+        seconds -= 3600
+        sweep(world)
+
+
+def sweep(world):
+    """Returns once a look has begun after this call, and ended."""
+    began, sent = world.clock.now(), []
+
+    def has_looked():
+        answer, events = world.sweep()
+        assert [each for each in answer["problems"] if "matches a node" not in each] == []
+        sent.extend((each["instance_id"], world.start(each)) for each in events)
+        now = line(world)
+        return now == Line() or (now.looked_at >= began and not now.locked_until)
+
+    def are_at_rest():
+        waiting = line(world).waiting if line(world).paused else ()
+        return all(invocation.done() for key, invocation in sent if key in waiting)
+
+    until(has_looked, "a look", 60, every=0.3)
+    world.wait(are_at_rest, "the nodes in line to rest again")
+    world.wait(lambda: all(each.beaten > began - 1800 for each in world.fleet.open_actions()), "heartbeats")
+
+
+def line(world):
+    rollout = Rollouts(world.runtime.table).open.get(world.group)
+    return rollout.line if rollout else Line()
+
+
+def gone(instances):
+    return all(each.state == "Terminated" for each in instances)
+
+
+def cordoned(world):
+    return {each["metadata"]["name"] for each in world.kube.items("Node") if each["spec"].get("unschedulable")}
 
 
 def tainted(world):
     return {each["metadata"]["name"] for each in world.kube.items("Node") if OUTGOING in str(each["spec"])}
 
 
-def told(world):
-    return [each["detail"] for each in world.box.bus.events if each["detail-type"] == "Rollout Stopped"]
+def marked(world):
+    nodes = world.kube.items("Node")
+    texts = {each["metadata"]["name"]: str((each["spec"], each["metadata"].get("annotations"))) for each in nodes}
+    return {name for name, text in texts.items() if "node-drainer" in text or "cluster-autoscaler" in text}
+
+
+def told(world, kind="Rollout Stopped"):
+    return [each["detail"] for each in world.box.bus.events if each["detail-type"] == kind]
 
 
 def stored(world):
@@ -61,20 +144,27 @@ def cancelled(world, refresh):
     world.wait(lambda: refresh.status == "Cancelled")
 
 
-def crashing_rollout(world, monkeypatch, waits, replicas=1):
-    """The first node's app will crash on the new node. The second node's has yet to be moved."""
-    world.configure(recovery_timeout="1m")
-    [first] = old_nodes(world, 1)
-    world.workload("Deployment", "first", replicas, **FRAGILE)
-    world.ready(replicas)
-    second, _ = old_nodes(world, 2)
-    world.pod("second", second)
-    refresh = start(world, monkeypatch, "bad", waits=waits)
-    world.handle(started_event(world))
-    assert next_to_go(world, refresh) is first
-    return refresh, first, second
+@contextmanager
+def watching(world):
+    """From the pods' own changes: how many each app has had, and how many apps were without one at each step."""
+    seen = SimpleNamespace(pods=Counter(), moving=[])
+    known, ready = set(), {}
 
+    def changed(pod, deleted):
+        metadata = pod["metadata"]
+        app, uid = metadata["labels"]["app"], metadata["uid"]
+        seen.pods[app] += uid not in known
+        known.add(uid)
+        is_ready = any(
+            each["type"] == "Ready" and each["status"] == "True" for each in pod["status"].get("conditions", ())
+        )
+        ready[uid] = app if is_ready and not deleted and "deletionTimestamp" not in metadata else None
+        moving = len(seen.pods.keys() - ready.values())
+        if seen.moving[-1:] != [moving]:
+            seen.moving.append(moving)
 
-def wait_for_a_crash(world):
-    world.wait(lambda: "CrashLoopBackOff" in str(world.pods()), "a crash")
-    world.passes()
+    follower = Follower(world.kube, "Pod", changed, fieldSelector=f"metadata.namespace={world.namespace}")
+    try:
+        yield seen
+    finally:
+        follower.close()

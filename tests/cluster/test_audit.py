@@ -5,8 +5,6 @@ import pytest
 from node_drainer_sandbox.cluster.kubelet import node_manifest
 from world import CLUSTER_TAG
 
-LAUNCH_FIRST = {"InstanceMaintenancePolicy": {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 110}}
-
 
 @pytest.fixture(autouse=True)
 def own_groups(box, plain, complete, monkeypatch):
@@ -43,16 +41,16 @@ def test_groups_that_are_not_listed_are_named_and_other_kinds_of_node_only_count
 
 def test_each_weakness_of_the_set_up_is_a_warning_until_it_is_mended(world, monkeypatch):
     workers, batch = world.fleet.groups["workers"], world.fleet.groups["batch"]
-    monkeypatch.setattr(workers, "inert", LAUNCH_FIRST | {"TargetGroupARNs": ["arn:web"]})
+    monkeypatch.setattr(workers, "inert", {"TargetGroupARNs": ["arn:web"]})
     monkeypatch.setattr(batch, "suspended", {"Launch", "AZRebalance"})
 
     ok, _, warnings = check(world)
 
     warnings.pop("uncovered found", None)
-    assert (ok, sorted(warnings)) == (True, ["alarms", "launch first", "load balancers workers", "suspended batch"])
-    assert ("batch" in warnings["launch first"], "workers" in warnings["launch first"]) == (True, False)
+    assert (ok, sorted(warnings)) == (True, ["alarms", "load balancers workers", "suspended batch"])
+    assert "a pause cannot keep it in" in warnings["load balancers workers"]
     for group in (workers, batch):
-        monkeypatch.setattr(group, "inert", LAUNCH_FIRST)
+        monkeypatch.setattr(group, "inert", {})
         monkeypatch.setattr(group, "suspended", {"AZRebalance"})
     world.configure(alarm_topic_arn="arn:aws:sns:us-east-1:123456789012:pager")
     assert check(world)[2].keys() <= {"uncovered found"}

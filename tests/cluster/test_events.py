@@ -5,6 +5,7 @@ from steps import published
 
 from node_drainer.settings import InvalidInput
 from node_drainer_sandbox.aws.groups import Hook
+from node_drainer_sandbox.cluster.machine import Size
 from world import TAINT, sample, states
 
 
@@ -130,6 +131,7 @@ def test_a_drain_that_only_waits_is_announced_along_with_its_half_time_alarm(ful
     instance = full.node()
     full.workload("Deployment", "web", 1)
     full.ready(1)
+    full.node(size=Size("full", "1", "1Gi", pods=0))
     full.start(event := full.terminate(instance))
     full.wait(lambda: len(full.pods()) == 2, "the restart")
     full.passes()

@@ -187,8 +187,8 @@ def test_refusals_fit_into_the_record_and_their_retries_stay_rationed_after_a_ha
     world.jump(60)
     assert drain.result(20)["outcome"] == "in-progress"
 
-    [item] = world.box.client("dynamodb").scan(TableName=world.deployed.settings["table"])["Items"]
-    assert len(item["data"]["S"].encode()) < 400_000
+    items = world.box.client("dynamodb").scan(TableName=world.deployed.settings["table"])["Items"]
+    assert max(len(item["data"]["S"].encode()) for item in items) < 400_000
     assert len(json.dumps(told[0])) < 256_000
     assert stored(world, "open")[0]["remaining"] == pods
 

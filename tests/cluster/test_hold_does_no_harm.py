@@ -97,7 +97,8 @@ CASES = {
 def test_a_service_is_never_without_a_target_for_longer_than_with_no_hold(world_of, plain, name):
     def run(hold):
         world = world_of(plain)
-        world.configure(load_balancer_hold=hold)
+        # Drains overlap as those of different groups do, and none waits for a pod that only a tick makes ready.
+        world.configure(load_balancer_hold=hold, guard_rollouts=False, recovery_timeout="0s")
         measured = Rollout(world, CASES[name]).run()
         world.close()
         return measured

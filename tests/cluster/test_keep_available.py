@@ -8,7 +8,8 @@ from world import states
 
 @pytest.fixture
 def world(full):
-    full.configure(keep_available=True, on_timeout="continue")
+    """With no line, drains overlap as those of different groups do."""
+    full.configure(keep_available=True, on_timeout="continue", guard_rollouts=False, recovery_timeout="0s")
     return full
 
 
@@ -19,10 +20,18 @@ def restarts(world):
 def test_the_rights_exist_only_when_the_option_is_on(box, plain, complete):
     def resources(deployed):
         rules = box.kube.get("ClusterRole", None, deployed.settings["name"])["rules"]
-        return {each for rule in rules for each in rule["resources"]}
+        return {each for rule in rules for each in rule["resources"] if "patch" in rule["verbs"]}
 
-    assert resources(complete) - resources(plain) == {"deployments", "daemonsets"}
+    assert resources(complete) - resources(plain) == {"deployments"}
     assert list(box.fleet.groups["workers"].hooks) == [plain.settings["name"]]
+
+
+def test_a_scale_in_that_leaves_the_pods_no_node_waits_for_no_spare(world):
+    world.configure(guard_rollouts=True)
+    instance = world.node()
+    world.workload("Deployment", "web", 1)
+    world.ready(1)
+    assert (world.drain(instance)["outcome"], restarts(world)) == ("drained", [])
 
 
 def test_the_last_ready_replica_stays_until_another_is_ready_elsewhere(world):

@@ -52,7 +52,7 @@ def test_of_two_nodes_with_the_instances_id_the_ready_one_is_drained(world, stal
 )
 def test_a_node_without_a_provider_id_is_drained_if_it_is_the_instances(world, name, known_by, ready, launched):
     instance = world.node(node=name, joins=False)
-    instance.launched += launched
+    instance.launched = world.clock.now() + launched
     register(world, instance.node, ready=ready, addresses={known_by: instance.address} if known_by else None)
     run_a_pod(world, instance)
 
@@ -66,7 +66,7 @@ def test_a_node_without_a_provider_id_is_drained_if_it_is_the_instances(world, n
 def test_a_node_that_only_looks_like_the_instances_is_left_alone(world, whose):
     instance = world.node(joins=False)
     if whose == "an earlier instance's":
-        instance.launched += HOUR
+        instance.launched = world.clock.now() + HOUR
         register(world, instance.dns_name, ready="Unknown")
     elif whose == "a stranger's":
         register(world, "on-premises", addresses={"InternalIP": "192.0.2.1"})

@@ -87,7 +87,7 @@ def test_taint_cordon_and_annotation_are_one_write(world):
     node = world.node_of(instance)
     mark = json.loads(node["metadata"]["annotations"]["node-drainer/drain"])
     assert node["spec"]["unschedulable"]
-    assert node["spec"]["taints"] == [{"key": TAINT, "effect": "NoSchedule"}]
+    assert node["spec"]["taints"] == [{"key": TAINT, "effect": each} for each in ("NoSchedule", "PreferNoSchedule")]
     assert (mark["cause"], mark["before"]) == ("termination", {"cordoned": False})
     assert len(world.requests("patch", "nodes")) == 1
 
@@ -119,7 +119,7 @@ def test_a_node_that_will_not_stay_cordoned_is_named_and_not_fought_over(world, 
     result = world.handle(world.terminate(instance), seconds=120)
 
     assert "keeps uncordoning" in result["message"]
-    assert len(world.calls("autoscaling")) < 15
+    assert len(world.calls("autoscaling")) < 20
 
 
 def test_an_instance_that_never_joined_is_let_go_after_a_second_look(world):

@@ -8,7 +8,7 @@ import pytest
 from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import CRASHES_AFTER, CRASHES_ON_IMAGE, READY, ready_condition, timestamp
-from node_drainer_sandbox.cluster.pod_status import running
+from node_drainer_sandbox.cluster.pod_status import crashed, running
 from world import metrics
 
 EVERY_TAINT = [{"operator": "Exists"}]
@@ -18,8 +18,15 @@ NO_PROBE = {"containers": [{"name": "main", "image": "example"}]}
 
 @pytest.fixture
 def world(world):
-    world.configure(recovery_timeout="5m")
+    """With no line, a drain neither waits for a replacement nor leaves its report to the group."""
+    world.configure(guard_rollouts=False)
     return world
+
+
+@pytest.fixture
+def full(full):
+    full.configure(guard_rollouts=False)
+    return full
 
 
 def one_node_with(world, kind="Deployment", replicas=1, **options):
@@ -43,7 +50,7 @@ def shown(world, words):
 
 
 def at_the_timeout(world, drain):
-    world.jump(300)
+    world.jump(301)
     return drain.result(10)
 
 
@@ -99,7 +106,7 @@ def test_a_replacement_that_crash_loops_is_reported_in_the_containers_words(worl
 @pytest.mark.parametrize("case", ["evicted", "beside a sidecar with a probe", "restarted by keep_available"])
 def test_a_replacement_with_no_probe_that_is_ready_and_then_crashes_has_not_come_back(full, case):
     world, sidecars = full, [workloads.SERVER | {"name": "proxy"}] if "sidecar" in case else []
-    world.configure(recovery_timeout="5m", keep_available="keep_available" in case)
+    world.configure(keep_available="keep_available" in case)
     fragile = {CRASHES_ON_IMAGE: "bad", CRASHES_AFTER: "2"}
     instance = one_node_with(world, annotations=fragile, containers=NO_PROBE["containers"] + sidecars)
     world.node(image="bad")
@@ -114,7 +121,7 @@ def test_a_replacement_with_no_probe_is_back_once_it_has_stayed_ready_for_a_whil
     instance = one_node_with(world, **NO_PROBE)
     world.node()
     drain = held_empty(world, instance)
-    shown(world, f"Deployment {world.namespace}/web to stay ready")
+    shown(world, "to stay ready")
     world.jump(15)
     assert drain.result(10)["recovered"] is True
 
@@ -141,6 +148,8 @@ def test_a_replacement_that_is_between_two_crashes_when_the_wait_ends_has_not_co
     drain = held_empty(world, instance)
     shown(world, "to stay ready")
     [pod] = world.pods()
+    world.set_status(pod["metadata"]["name"], **crashed(pod, timestamp(time.time()), restarts=5))
+    world.passes()
     world.set_status(pod["metadata"]["name"], **running(pod, timestamp(time.time() + 300), True, restarts=6))
     world.passes()
     result = at_the_timeout(world, drain)
@@ -178,7 +187,7 @@ def test_a_replacement_that_a_quota_refuses_is_reported(world, seconds):
 
 
 def test_what_keep_available_gives_up_on_is_reported(full):
-    full.configure(recovery_timeout="5m", keep_available=True, drain_timeout="2m")
+    full.configure(keep_available=True, drain_timeout="2m")
     instance = one_node_with(full)
     drain = full.start(full.terminate(instance))
     full.wait(lambda: len(full.pods()) == 2)
@@ -191,7 +200,7 @@ def test_what_keep_available_gives_up_on_is_reported(full):
 
 
 def test_a_restart_by_keep_available_is_a_recovery(full):
-    full.configure(recovery_timeout="5m", keep_available=True)
+    full.configure(keep_available=True)
     instance = one_node_with(full)
     full.node()
     assert full.drain(instance)["recovered"] is True
@@ -206,18 +215,18 @@ def test_a_pod_on_a_node_that_is_leaving_is_no_recovery(world):
     originals = [each["metadata"]["name"] for each in world.pods()]
     drains = [world.start(event) for event in [world.terminate(each) for each in instances]]
     world.wait(lambda: not any(map(world.get, originals)))
-    world.ready(2)
-    world.jump(5)
-    world.passes()
-
-    results = [at_the_timeout(world, drain) for drain in drains]
-
-    assert [each["recovered"] for each in results] == [False, False]
-    assert "which is leaving" in str(results)
+    world.wait(lambda: all(each.done() for each in drains) or world.jump(1))
+    assert True not in [each.result()["recovered"] for each in drains]
 
 
-@pytest.mark.parametrize("replaced", [True, False])
-def test_a_workload_of_any_controller_is_followed(world, replaced):
+def test_a_pod_that_tolerates_every_hard_taint_still_prefers_another_node(world):
+    instance = one_node_with(world, tolerations=[{"operator": "Exists", "effect": "NoSchedule"}])
+    world.pod("filler", other := world.node(), **LARGE)
+    assert (world.drain(instance)["recovered"], len(world.pods(other))) == (True, 2)
+
+
+@pytest.mark.parametrize("replaced", [True, None])
+def test_a_workload_of_any_controller_is_followed_and_is_unknown_if_no_replacement_shows(world, replaced):
     owner = world.kube.create({"kind": "ConfigMap", "metadata": {"namespace": world.namespace, "name": "kafka"}})
     reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "kafka", "uid": owner["metadata"]["uid"]}
     owned = {"ownerReferences": [reference | {"controller": True}]}
@@ -268,7 +277,102 @@ def test_under_a_spot_notice_nothing_is_judged(world):
     drain.result(10)
 
 
+@pytest.mark.parametrize("comes_back", [True, None])
+def test_a_stateful_set_of_another_api_group_is_not_taken_for_a_deleted_one(world, comes_back):
+    owner = {
+        "apiVersion": "apps.kruise.io/v1beta1",
+        "kind": "StatefulSet",
+        "name": "db",
+        "uid": "1",
+        "controller": True,
+    }
+    owned = {"ownerReferences": [owner], "labels": {"app": "db", "statefulset.kubernetes.io/pod-name": "db-0"}}
+    world.pod("db-0", instance := world.node(), metadata=owned)
+    drain = held_empty(world, instance)
+    if comes_back:
+        world.pod("db-0", world.node(), metadata=owned)
+    assert (drain.result(10) if comes_back else at_the_timeout(world, drain))["recovered"] is comes_back
+
+
+def test_a_deployment_that_is_recreated_mid_drain_is_judged_by_its_new_pods(world):
+    drain = held_empty(world, one_node_with(world, spec={"strategy": {"type": "Recreate"}}))
+    [before] = world.pods()
+    world.kube.patch("Deployment", world.namespace, "web", {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})
+    world.wait(lambda: world.get(before["metadata"]["name"]) is None and world.pods())
+    world.passes()
+    assert at_the_timeout(world, drain)["recovered"] is False
+
+
+def test_a_stranded_pod_is_reported_with_its_zone_and_what_that_lacks(world):
+    for manifest in workloads.zonal_volume(world.namespace, "disk", "us-east-1a"):
+        world.kube.create(manifest)
+    instance = one_node_with(world, volumes=[{"name": "disk", "persistentVolumeClaim": {"claimName": "disk"}}], **LARGE)
+    world.pod("filler", world.node(), **LARGE)
+    drain = held_empty(world, instance)
+    shown(world, "Insufficient cpu")
+    assert "is in us-east-1a" in at_the_timeout(world, drain)["workloads"][0]["message"]
+
+
 # No false alarms
+
+
+def test_a_pod_that_is_as_slow_as_its_probe_allows_is_waited_for(world):
+    probe = {"tcpSocket": {"port": 80}, "periodSeconds": 10, "failureThreshold": 60}
+    instance = world.node()
+    world.workload(
+        "Deployment", "web", 1, annotations={READY: "false"}, containers=[workloads.SERVER | {"startupProbe": probe}]
+    )
+
+    def make_ready(on):
+        [pod] = world.wait(lambda: [each for each in world.pods(on) if each["status"]["phase"] == "Running"])
+        world.set_status(pod["metadata"]["name"], conditions=[ready_condition("True")])
+
+    make_ready(instance)
+    other = world.node()
+    drain = held_empty(world, instance)
+    world.jump(290)
+    world.passes()
+    world.jump(190)
+    assert drain.result(10)["outcome"] == "in-progress"
+    make_ready(other)
+    assert world.resume().result(10)["recovered"] is True
+
+
+def test_a_node_that_a_required_spread_counts_goes_before_its_workload_is_judged(world):
+    instance, _ = world.node(), world.node()
+    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule"}
+    spread["labelSelector"] = {"matchLabels": {"app": "web"}}
+    world.workload("Deployment", "web", 2, topologySpreadConstraints=[spread])
+    world.ready(2)
+    assert world.drain(instance)["recovered"] is None
+    world.ready(2)
+
+
+@pytest.mark.parametrize("case", ["a placeholder", "a selector", "an affinity", "nodeName"])
+def test_a_pod_that_is_not_meant_to_run_elsewhere_is_not_followed(world, case):
+    instance = world.node()
+    by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [instance.node]}]}
+    spec = {
+        "a placeholder": {"priorityClassName": world.namespace},
+        "a selector": {"nodeSelector": {"kubernetes.io/hostname": instance.node}},
+        "an affinity": {
+            "affinity": {
+                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [by_name]}}
+            }
+        },
+        "nodeName": {"nodeName": instance.node},
+    }
+    low = {"metadata": {"name": world.namespace}, "value": -10}
+    world.kube.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", low)
+    world.workload("Deployment", "web", 1, **spec[case])
+    world.ready(1)
+    assert world.drain(instance)["recovered"] is True
+
+
+def test_an_agent_of_another_controller_is_left_as_a_daemon_sets_pod_is(world):
+    instance = one_node_with(world, annotations={"cluster-autoscaler.kubernetes.io/daemonset-pod": "true"})
+    result = world.drain(instance)
+    assert ([each["reason"] for each in result["pods"]], result["recovered"]) == (["daemon-set"], True)
 
 
 def test_what_is_not_meant_to_come_back_is_not_waited_for(world):
@@ -350,7 +454,7 @@ def test_replicas_on_another_draining_node_are_not_ours_to_wait_for(world):
 
 def test_with_the_rules_of_the_first_release_a_drain_still_recovers(world):
     rules = world.kube.get("ClusterRole", None, world.name)["rules"]
-    old = [rule for rule in rules if rule["resources"] not in (["replicasets"], ["statefulsets"])]
+    old = [rule for rule in rules if rule["resources"] not in (["replicasets"], ["statefulsets"], ["deployments"])]
     world.kube.patch("ClusterRole", None, world.name, {"rules": old})
     try:
         instance = one_node_with(world)

@@ -48,7 +48,8 @@ def test_the_marks_on_a_node_keep_their_released_keys(full):
     assert set(mark(released["node"])) == MARK_KEYS
     assert differences(mark(released["node"]), mark(today["node"])) == []
     assert released["node"]["metadata"]["labels"].items() <= today["node"]["metadata"]["labels"].items()
-    assert today["node"]["spec"] == released["node"]["spec"]
+    hard = [each for each in today["node"]["spec"]["taints"] if each["effect"] != "PreferNoSchedule"]
+    assert today["node"]["spec"] | {"taints": hard} == released["node"]["spec"]
     assert differences(released["restart"], today["restart"]) == []
     assert_same_format(released["item"], today["item"])
 
@@ -118,3 +119,27 @@ def test_a_drain_that_the_release_left_half_done_is_finished(full):
     restored = scenarios.marks(world, instance)
     assert (restored["spec"], restored["metadata"]["labels"]) == (untouched["spec"], untouched["metadata"]["labels"])
     assert ANNOTATION not in restored["metadata"]["annotations"]
+
+
+def test_a_drain_that_waited_in_a_rollout_of_504a8dc_takes_its_turn_and_is_finished(world):
+    world.pod("second", instance := world.node())
+    world.replace(instance)
+    world.fleet.launch(world.group)
+    names = {"instance": instance.id, "node": instance.node, "namespace": world.namespace, "refresh": "gone"}
+    state = renamed(load("rollouts")["midway"], names)
+    record = data(state["waiting"])
+    shift = int(world.action(instance).started) - int(record["started"])
+    for key in ("started", "deadline", "opened", "lease_until", "moved"):
+        record[key] += shift
+    changed = {"data": {"S": json.dumps(record)}, "revision": {"S": f"{record['holder']} {record['lease_until']}"}}
+    for item in (state["waiting"] | changed, state["rollout"]):
+        world.box.client("dynamodb").put_item(TableName=world.deployed.settings["table"], Item=item)
+    world.kube.patch("Node", None, instance.node, state["node"])
+    world.handle({"command": "pause", "group": world.group})
+    world.jump(5)
+
+    assert (world.resume().result(20)["outcome"], world.evictions()) == ("in-progress", [])
+    world.handle({"command": "unpause", "group": world.group})
+
+    world.wait(lambda: instance.state == "Terminated")
+    assert (world.evictions(), instance.killed) == ([("second", 201)], [])

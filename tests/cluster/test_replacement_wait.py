@@ -1,105 +1,108 @@
-"""Evictions wait for capacity that is on its way, and only for that."""
+"""A node's turn waits for a fit replacement, if one is owed."""
 
 import time
 
 import pytest
+from rolling import later, line
 
 from node_drainer.launch.fitness import STARTUP
+from node_drainer_sandbox.cluster import workloads
 from world import states
 
 WAITING = {"app": ("waiting", "replacement")}
+GPU = {"nvidia.com/gpu": "1"}
 
 
-@pytest.fixture
-def world(world):
-    world.configure(replacement_wait="10m")
-    return world
-
-
-def replaced(world):
+def replaced(world, **options):
     """An instance with a pod, terminated first as in a rolling update, and its event."""
-    world.pod("app", instance := world.node())
-    world.fleet.terminate(instance, replace=True)
-    return instance, world.event(instance)
+    world.pod("app", instance := world.node(**options))
+    return instance, world.replace(instance)
 
 
-def still_waits(world, drain):
-    world.jump(16)
-    world.passes()
+def still_waits(world, drain, words):
+    world.wait(lambda: words in line(world).lacking or drain.done() or world.jump(0.2), words)
     return not drain.done() and world.evictions() == []
 
 
+def ends_drained(world, drain):
+    world.wait(lambda: drain.done() or world.jump(0.2))
+    return drain.result()["outcome"] == "drained"
+
+
 @pytest.mark.parametrize("name", [None, "custom-{id}"])
-def test_nothing_is_evicted_until_the_replacement_is_launched_and_ready(world, name):
-    world.pod("app", instance := world.node(node=name))
-    world.fleet.terminate(instance, replace=True)
-    drain = world.start(world.event(instance))
-    assert still_waits(world, drain)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(world.fleet.groups[world.group], "ready_after", None)
-        new = world.fleet.launch(world.group)
-    assert still_waits(world, drain)
-    world.wait(lambda: any(new.id in pod["message"] for pod in world.records()[0].pods) or world.jump(1))
+def test_nothing_is_evicted_until_the_replacement_is_launched_and_ready(world, monkeypatch, name):
+    instance, event = replaced(world, node=name)
+    drain = world.start(event)
+    assert still_waits(world, drain, "launched none")
+    monkeypatch.setattr(world.fleet.groups[world.group], "ready_after", None)
+    new = world.fleet.launch(world.group)
+    assert still_waits(world, drain, f"{new.id} is not fit: the node is not Ready")
 
     world.box.kubelets.become_ready(new.node)
-    world.jump(15)
 
-    assert (drain.result(10)["outcome"], instance.killed) == ("drained", [])
+    assert (ends_drained(world, drain), instance.killed) == (True, [])
 
 
-def test_a_replacement_is_waited_for_while_it_has_another_tools_startup_taint(world):
+@pytest.mark.parametrize("key", ["ebs.csi.aws.com/agent-not-ready", "nidhogg.uswitch.com/kube-system.kiam"])
+def test_a_replacement_is_not_fit_while_it_has_a_hard_taint_that_the_old_node_lacks(world, key):
     _, event = replaced(world)
     new = world.fleet.launch(world.group)
-    taint = {"key": "ebs.csi.aws.com/agent-not-ready", "effect": "NoExecute"}
-    world.kube.patch("Node", None, new.node, {"spec": {"taints": [taint]}})
+    world.kube.patch("Node", None, new.node, {"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}})
     drain = world.start(event)
-    assert still_waits(world, drain)
+    assert still_waits(world, drain, key)
     world.kube.patch("Node", None, new.node, {"spec": {"taints": None}})
-    world.jump(15)
-    assert drain.result(10)["outcome"] == "drained"
+    assert ends_drained(world, drain)
 
 
-def test_a_scale_in_does_not_wait_for_a_new_node_that_a_person_has_drained(world):
-    world.pod("app", instance := world.node())
-    new = world.fleet.launch(world.group)
-    assert world.handle({"command": "drain", "node": new.node})["outcome"] == "drained"
-    assert world.start(world.terminate(instance)).result(10)["outcome"] == "drained"
+def test_a_replacement_is_not_fit_until_it_offers_the_gpu_that_a_pod_asks_for(world):
+    def install_the_driver(instance):
+        world.kube.patch("Node", None, f"{instance.node}/status", {"status": {"allocatable": GPU, "capacity": GPU}})
+
+    install_the_driver(instance := world.node())
+    world.pod("app", instance, containers=[workloads.SERVER | {"resources": {"limits": GPU}}])
+    event, new = world.replace(instance), world.fleet.launch(world.group)
+    drain = world.start(event)
+    assert still_waits(world, drain, "offers no nvidia.com/gpu")
+    install_the_driver(new)
+    assert ends_drained(world, drain)
 
 
 def test_with_the_gate_the_replacement_must_be_admitted(full, monkeypatch):
-    full.configure(replacement_wait="10m")
     _, event = replaced(full)
     monkeypatch.setattr(full.fleet.groups[full.group], "taints", (STARTUP,))
     new = full.fleet.launch(full.group)
     drain = full.start(event)
-    assert still_waits(full, drain)
+    assert still_waits(full, drain, "not in service")
     assert full.handle(full.event(new))["outcome"] == "admitted"
-    full.jump(15)
-    assert drain.result(10)["outcome"] == "drained"
+    assert ends_drained(full, drain)
 
 
-@pytest.mark.parametrize(("drain_timeout", "ends"), [("1h", 600), ("10m", 300)])
-def test_the_wait_spans_invocations_and_ends_at_its_limit_or_at_half_time(world, drain_timeout, ends):
-    world.configure(drain_timeout=drain_timeout)
-    _, event = replaced(world)
+def test_a_replacement_that_is_late_pauses_the_group_until_it_comes(world):
+    instance, event = replaced(world)
     assert states(world.handle(event, seconds=60)) == WAITING
-    world.jump(ends - 30)
-    assert states(world.resume(seconds=60).result(10)) == WAITING
-    world.jump(30)
-    assert world.resume().result(10)["outcome"] == "drained"
-
-
-def test_a_scale_in_does_not_wait_even_beside_an_old_node_that_is_not_ready(world):
-    world.node(ready_after=None)
-    world.pod("app", instance := world.node())
-    assert world.start(world.terminate(instance)).result(10)["outcome"] == "drained"
-
-
-def test_a_replacement_that_came_first_is_not_waited_for(world):
-    world.pod("app", instance := world.node())
+    later(world, 2 * 3600)
+    assert (world.evictions(), "No replacement is fit after 10m" in line(world).paused) == ([], True)
     world.fleet.launch(world.group)
-    event = world.terminate(instance)
-    assert world.start(event).result(10)["outcome"] == "drained"
+    later(world, 60)
+    world.wait(lambda: instance.state == "Terminated")
+
+
+def test_with_no_replacement_wait_none_is_waited_for(world):
+    world.configure(replacement_wait="0s")
+    assert world.handle(replaced(world)[1])["outcome"] == "drained"
+
+
+@pytest.mark.parametrize("came", ["first", "for another broken node too"])
+def test_a_replacement_that_is_there_is_not_waited_for(world, came):
+    world.pod("app", instance := world.node())
+    if came == "first":
+        world.fleet.launch(world.group, surge=True).launched -= 60
+    else:
+        world.node(ready_after=None)
+    event = world.replace(instance)
+    if came != "first":
+        world.fleet.launch(world.group)
+    assert world.handle(event)["outcome"] == "drained"
 
 
 def test_a_node_that_is_not_ready_does_not_wait(world):
@@ -109,30 +112,26 @@ def test_a_node_that_is_not_ready_does_not_wait(world):
     assert world.wait(world.evictions) == [("app", 201)]
 
 
-def test_an_empty_node_does_not_wait(world):
-    world.fleet.terminate(instance := world.node(), replace=True)
-    assert world.start(world.event(instance)).result(10)["outcome"] == "drained"
-
-
-def test_a_spot_notice_ends_the_wait(world):
+def test_a_group_that_cannot_be_described_does_not_open_the_line(world):
     instance, event = replaced(world)
-    assert states(world.handle(event, seconds=60)) == WAITING
-    assert world.start(world.notice(instance)).result(10)["outcome"] == "drained"
+    world.fleet.launch(world.group)
+    world.fail("autoscaling:DescribeAutoScalingGroups", code="Unavailable")
+    assert states(world.handle(event, 60)) == {"app": ("waiting", "rollout")}
+    world.jump(3700)
+    assert (world.handle(event, 60)["outcome"], world.evictions()) == ("in-progress", [])
+    world.heal()
+    assert (world.handle(event)["outcome"], instance.killed) == ("drained", [])
 
 
-def test_a_group_that_cannot_be_described_delays_no_longer_than_the_wait_itself(world):
+@pytest.mark.parametrize(
+    "action",
+    ["autoscaling:DescribeScalingActivities", "autoscaling:DescribeInstanceRefreshes", "ec2:DescribeInstances"],
+)
+def test_a_call_that_only_gives_a_hint_holds_no_node(world, monkeypatch, action):
+    world.revoke(action, monkeypatch)
     _, event = replaced(world)
-    refused = world.fail("autoscaling:DescribeAutoScalingGroups", code="Unavailable")
-    drain = world.start(event)
-    assert still_waits(world, drain)
-    world.jump(600)
-    assert (drain.result(10)["outcome"], bool(refused)) == ("drained", True)
-
-
-def test_a_call_that_is_forbidden_ends_the_wait_at_once_and_is_named(world, monkeypatch):
-    world.revoke("autoscaling:DescribeScalingActivities", monkeypatch)
-    world.pod("app", instance := world.node())
-    assert "without the wait for a replacement" in world.start(world.terminate(instance)).result(10)["message"]
+    world.fleet.launch(world.group)
+    assert world.handle(event)["outcome"] == "drained"
 
 
 def test_an_instance_that_gets_a_new_root_volume_does_not_wait_for_itself(world):

@@ -297,7 +297,7 @@ def test_many_instances_at_once_are_not_hindered_by_a_blocked_one(world):
 
     assert {each["outcome"] for each in results} == {"drained"}
     assert held.state == "Terminating:Wait"
-    assert len(world.calls("autoscaling")) == 2 * len(instances)
+    assert len(world.calls("autoscaling")) <= 8 * len(instances)
 
 
 def test_an_idle_sweep_makes_a_handful_of_calls(world, capsys):

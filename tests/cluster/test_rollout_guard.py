@@ -1,36 +1,44 @@
-"""The function guards a refresh by itself. No terminal takes part in these tests."""
+"""When an instance refresh is cancelled, and when it is not. No terminal takes part in these tests."""
 
 import pytest
 from rolling import (
+    AS_TERRAFORM_DOES,
+    FRAGILE,
     LAUNCH_FIRST,
     ONE_LOOK,
-    TERMINATE_FIRST,
-    WARM_UP,
     cancelled,
-    crashing_rollout,
     either_way,
-    next_to_go,
+    gone,
+    later,
+    line,
     old_nodes,
+    one_app_on_each,
+    play,
+    prepare,
     start,
     started_event,
     stored,
+    sweep,
     tainted,
     told,
-    wait_for_a_crash,
+    watching,
 )
 
 from node_drainer.launch.fitness import STARTUP
 from node_drainer_cli.rollouts import report
+from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE
 from node_drainer_sandbox.cluster.machine import DEAD_IMAGE
 from world import metrics
 
-
-@pytest.fixture(autouse=True)
-def guarded(box, monkeypatch):
-    monkeypatch.setattr(box.bus, "events", [])
+SLOWLY = LAUNCH_FIRST | {"InstanceWarmup": 10**6}
 
 
-def test_a_refresh_is_left_alone_unless_guarding_is_on(world, monkeypatch):
+@pytest.fixture
+def world(world, monkeypatch):
+    return prepare(world, monkeypatch)
+
+
+def test_with_guard_rollouts_off_a_refresh_is_left_alone(world, monkeypatch):
     old_nodes(world, 1)
     start(world, monkeypatch, "v2")
     world.configure(guard_rollouts=False)
@@ -55,50 +63,45 @@ def test_old_nodes_are_tainted_until_the_refresh_ends_however_it_ends(world, mon
     assert (rollout.status, rollout.old_images, rollout.new_images) == ("Cancelled", ["v1"], ["v2"])
 
 
-@either_way
-def test_an_image_that_never_joins_is_stopped_at_launch_timeout_without_the_gate(world, monkeypatch, capsys, waits):
-    world.configure(launch_timeout="5m")
-    old_nodes(world, 4)
-    refresh = start(world, monkeypatch, DEAD_IMAGE, waits=waits)
+@pytest.mark.parametrize("image", [DEAD_IMAGE, "does not stay Ready"])
+def test_a_new_node_that_is_not_fit_for_launch_timeout_cancels_the_refresh(world, monkeypatch, capsys, image):
+    old_nodes(world, 2)
+    refresh = start(world, monkeypatch, image, SLOWLY)
     world.handle(started_event(world))
-    next_to_go(world, refresh)
-    world.sweep()
+    if image != DEAD_IMAGE:
+        world.box.kubelets.go_silent(world.fleet.instances[min(refresh.warming)].node, since=world.clock.now())
+    later(world, 590)
     assert refresh.status == "InProgress"
 
-    world.jump(300 - WARM_UP)
-    world.sweep()
+    later(world, 11)
 
     cancelled(world, refresh)
+    sweep(world)
     [event] = told(world)
     assert (event["outcome"], event["group"], event["refresh_id"]) == ("stopped", world.group, refresh.id)
-    assert "was cancelled" in event["message"]
-    assert "has not joined the cluster" in event["message"]
-    assert (len(refresh.old), tainted(world), ("RolloutStopped", 1) in metrics(capsys)) == (3, set(), True)
-    world.sweep()
-    assert len(told(world)) == 1
+    assert "was cancelled. New instance" in event["message"]
+    assert (tainted(world), ("RolloutStopped", 1) in metrics(capsys)) == (set(), True)
 
 
-def test_a_refresh_that_ends_before_its_nodes_have_joined_is_no_success(world, monkeypatch):
-    old_nodes(world, 1)
-    refresh = start(world, monkeypatch, DEAD_IMAGE)
+@pytest.mark.parametrize("next_begins", [False, True])
+def test_a_refresh_that_ends_before_its_nodes_have_joined_is_no_success(world, monkeypatch, next_begins):
+    old = old_nodes(world, 1)
+    refresh = start(world, monkeypatch, DEAD_IMAGE, AS_TERRAFORM_DOES)
     world.handle(started_event(world))
-    world.handle(world.event(old := next_to_go(world, refresh)))
-    world.wait(lambda: (old.state, refresh.status) == ("Terminated", "Successful"))
-    world.sweep()
+    play(world, lambda: gone(old) and refresh.status == "Successful")
+    sweep(world)
     assert stored(world)[1] == []
 
-    world.jump(600)
-    world.sweep()
+    world.handle({"command": "roll", "step": "queue", "group": world.group}) if next_begins else later(world, 600)
 
-    assert "has not joined" in stored(world)[1][0].trouble
-    assert "nothing to cancel" in told(world)[0]["message"]
+    assert report(stored(world)[1][0], [])["ok"] is False
+    assert ["nothing to cancel" in each["message"] for each in told(world)] == ([] if next_begins else [True])
 
 
-@either_way
-def test_a_rejected_node_stops_the_refresh_before_any_old_node_goes(full, monkeypatch, waits):
+def test_a_rejected_node_stops_the_refresh_before_any_old_node_goes(full, monkeypatch):
     old = old_nodes(full, 2)
     monkeypatch.setattr(full.fleet.groups[full.group], "taints", (STARTUP,))
-    refresh = start(full, monkeypatch, DEAD_IMAGE, waits=waits)
+    refresh = start(full, monkeypatch, DEAD_IMAGE)
     [new] = full.wait(lambda: full.fleet.members(full.group, "Pending:Wait"))
     event = full.event(new)
     full.jump(600)
@@ -106,110 +109,121 @@ def test_a_rejected_node_stops_the_refresh_before_any_old_node_goes(full, monkey
     assert full.handle(event)["outcome"] == "rejected"
 
     cancelled(full, refresh)
-    assert ({each.state for each in old}, len(full.fleet.instances)) == ({"InService"}, 3)
+    assert {each.state for each in old} == {"InService"}
 
 
-def test_the_refresh_is_cancelled_before_the_hook_lets_it_take_the_next_node(world, monkeypatch):
-    world.configure(drain_timeout="2m")
-    first, *others = old_nodes(world, 3)
-    world.stuck(first)
-    refresh = start(world, monkeypatch, "v2", TERMINATE_FIRST, waits=True)
-    world.wait(lambda: first.state == "Terminating:Wait")
-    world.handle(event := world.event(first), ONE_LOOK)
-    world.jump(120)
-
-    assert world.handle(event)["outcome"] == "timed-out"
-
-    order = [each.action for each in world.calls("autoscaling:C")]
-    assert order == ["autoscaling:CancelInstanceRefresh", "autoscaling:CompleteLifecycleAction"]
-    cancelled(world, refresh)
-    assert ({each.state for each in others}, "ended as timed-out" in told(world)[0]["message"]) == ({"InService"}, True)
+def paused_by_a_crash(world, monkeypatch, waits=False):
+    old = one_app_on_each(world, 4, **FRAGILE)
+    refresh = start(world, monkeypatch, "bad", AS_TERRAFORM_DOES, waits)
+    play(world, lambda: line(world).paused)
+    return refresh, old
 
 
 @either_way
 def test_the_first_workload_that_does_not_come_back_stops_the_refresh(world, monkeypatch, waits):
-    refresh, first, second = crashing_rollout(world, monkeypatch, waits)
-    drain = world.start(world.event(first))
-    wait_for_a_crash(world)
+    refresh, _ = paused_by_a_crash(world, monkeypatch, waits)
     assert refresh.status == "InProgress"
 
-    world.jump(61)
+    later(world, 301)
 
-    assert drain.result(20)["recovered"] is False
     cancelled(world, refresh)
-    [event] = told(world)
-    assert f"Deployment {world.namespace}/first did not come back" in event["message"]
-    assert (second.state, "CrashLoopBackOff" in event["message"]) == ("InService", True)
+    [(pod, _)], message = world.evictions(), told(world)[-1]["message"]
+    assert ("was cancelled" in message, f"{pod[:5]} did not come back" in message) == (True, True)
     [blocker] = world.handle({"command": "roll", "step": "preflight", "group": world.group})["blockers"]
-    assert f"{world.namespace}/first down" in blocker
-    world.kube.patch("Deployment", world.namespace, "first", {"spec": {"replicas": 0}})
+    assert f"{pod[:5]} down" in blocker
+    world.kube.patch("Deployment", world.namespace, pod[:5], {"spec": {"replicas": 0}})
     world.wait(lambda: not world.handle({"command": "roll", "step": "preflight", "group": world.group})["blockers"])
+
+
+def test_the_refresh_that_leads_back_is_not_cancelled_and_the_line_keeps_its_pace(world, monkeypatch):
+    refresh, old = paused_by_a_crash(world, monkeypatch)
+    play(world, lambda: not refresh.old and not refresh.warming)
+    later(world, 301)
+    cancelled(world, refresh)
+    bad = world.fleet.members(world.group, "InService")
+
+    with watching(world) as seen:
+        back = start(world, monkeypatch, "v1", AS_TERRAFORM_DOES)
+        play(world, lambda: gone(old + bad) or world.jump(1) or (int(world.clock.now()) % 20 == 0 and sweep(world)))
+
+    world.wait(lambda: back.status == "Successful")
+    assert max(seen.moving) <= 1
+
+
+def test_a_refresh_to_a_good_image_is_not_cancelled_even_if_its_nodes_fail_too(world, monkeypatch):
+    refresh, _ = paused_by_a_crash(world, monkeypatch)
+    later(world, 301)
+    cancelled(world, refresh)
+    monkeypatch.setattr(world.fleet.groups[world.group], "ready_after", None)
+    back = start(world, monkeypatch, "v1", SLOWLY)
+    world.wait(lambda: back.warming)
+    later(world, 700)
+    assert back.status == "InProgress"
 
 
 @pytest.mark.parametrize("held_by", ["a budget", "keep_available"])
 def test_a_drain_that_a_crashing_replacement_holds_up_stops_the_refresh_long_before_its_deadline(
     full, monkeypatch, held_by
 ):
-    full.configure(launch_gate=False, keep_available=held_by == "keep_available", on_timeout="continue")
+    prepare(full, monkeypatch).configure(
+        launch_gate=False, keep_available=held_by == "keep_available", on_timeout="continue"
+    )
     monkeypatch.delitem(full.fleet.groups[full.group].hooks, f"{full.name}-launch")
-    refresh, first, _ = crashing_rollout(full, monkeypatch, False, replicas=2 if held_by == "a budget" else 1)
+    first, replicas = full.node(), 2 if held_by == "a budget" else 1
+    full.workload("Deployment", "first", replicas, **FRAGILE)
+    full.ready(replicas)
     if held_by == "a budget":
         full.budget("first", maxUnavailable=1)
-    # Kubernetes stamps pods in real time, which the warm-up has left behind.
-    full.action(first).started -= WARM_UP
-    full.box.clock.offset = 0
-    full.start(full.event(first))
-    wait_for_a_crash(full)
-    full.sweep()
-    assert refresh.status == "InProgress"
-
-    full.jump(62)
-    full.sweep()
+    refresh = start(full, monkeypatch, "bad", AS_TERRAFORM_DOES)
+    play(full, lambda: "'restartCount': 3" in str(full.pods()))
+    sweep(full)
+    later(full, 301)
 
     cancelled(full, refresh)
     assert [each["name"] for each in told(full)[0]["workloads"]] == ["first"]
     assert (first.state, len(full.pods(first))) == ("Terminating:Wait", 1)
 
 
-def test_a_rollback_is_only_watched(world, monkeypatch):
-    world.configure(drain_timeout="2m")
-    old_nodes(world, 2)
-    version = world.fleet.groups[world.group].version_of("v2")
-    refresh = start(world, monkeypatch, "v1", LaunchTemplate={"Version": str(version)})
-    world.handle(started_event(world))
-    world.stuck(first := next_to_go(world, refresh))
-    world.handle(event := world.event(first), ONE_LOOK)
-    world.box.refreshes.roll_back(world.group)
-    world.jump(120)
+def test_a_broken_release_of_an_application_cancels_nothing_and_is_not_blamed_on_the_image(world, monkeypatch):
+    first, _ = one_app_on_each(world, 2, spec={"strategy": {"type": "Recreate"}})
+    refresh = start(world, monkeypatch, "v2", SLOWLY)
+    assert world.handle(world.replace(first))["recovered"] is True
+    broken = {"metadata": {"annotations": {CRASHES_ON_IMAGE: "v2"}}}
+    world.kube.patch("Deployment", world.namespace, "app-0", {"spec": {"template": broken}})
+    world.wait(lambda: "'restartCount': 3" in str(world.pods()))
+    sweep(world)
+    later(world, 900)
+    assert (refresh.status, ["image" in each["message"] for each in told(world)]) == ("InProgress", [False])
 
-    assert world.handle(event)["outcome"] == "timed-out"
-    world.sweep()
+
+def test_a_drain_that_times_out_cancels_nothing(world, monkeypatch):
+    first, _ = old_nodes(world, 2)
+    world.stuck(first)
+    refresh = start(world, monkeypatch, "v2", SLOWLY)
+    world.wait(lambda: all(refresh.warming.values()))
+    world.handle(event := world.replace(first), ONE_LOOK)
+    world.jump(3600)
+    assert (world.handle(event)["outcome"], refresh.status, told(world)) == ("timed-out", "InProgress", [])
+
+
+def test_a_rollback_is_only_watched(world, monkeypatch):
+    old_nodes(world, 2)
+    version = world.fleet.groups[world.group].version_of(DEAD_IMAGE)
+    refresh = start(world, monkeypatch, "v1", SLOWLY, LaunchTemplate={"Version": str(version)})
+    world.handle(started_event(world))
+    monkeypatch.setattr(refresh.group, "suspended", {"InstanceRefresh"})
+    world.box.refreshes.roll_back(world.group)
+    later(world, 700)
+
     refusal = world.handle({"command": "roll", "step": "cancel", "group": world.group})
 
     assert (refresh.status, tainted(world), told(world)) == ("RollbackInProgress", set(), [])
     assert "rolling back" in refusal["message"]
 
 
-def test_only_the_rollouts_own_nodes_count(world, monkeypatch):
-    world.configure(drain_timeout="1m")
-    _, spot = old_nodes(world, 2)
-    refresh = start(world, monkeypatch, "v2")
-    world.handle(started_event(world))
-    world.stuck(spot)
-    world.stuck(new := world.node(), "on-new")
-    drains = [world.start(world.notice(spot)), world.start(world.terminate(new))]
-    world.passes()
-    world.jump(121)
-
-    assert [each.result(20)["outcome"] for each in drains] == ["timed-out"] * 2
-    world.sweep()
-
-    assert (refresh.status, told(world)) == ("InProgress", [])
-
-
 def test_a_cancellation_that_fails_is_reported_and_tried_again(world, monkeypatch):
     old_nodes(world, 1)
-    refresh = start(world, monkeypatch, DEAD_IMAGE, LAUNCH_FIRST | {"InstanceWarmup": 3600})
+    refresh = start(world, monkeypatch, DEAD_IMAGE, SLOWLY)
     world.handle(started_event(world))
     world.fail("autoscaling:CancelInstanceRefresh")
     world.jump(601)
@@ -235,28 +249,15 @@ def test_a_queued_groups_taints_go_once_its_terminal_is_silent(world):
 
 
 def test_a_refresh_whose_terminal_died_just_after_starting_it_is_guarded(world, monkeypatch):
+    world.configure(guard_rollouts=False)
     old_nodes(world, 1)
     world.handle({"command": "roll", "group": world.group, "step": "queue", "by": "ann"})
-    refresh = start(world, monkeypatch, DEAD_IMAGE, LAUNCH_FIRST | {"InstanceWarmup": 3600})
-    world.configure(guard_rollouts=False)
+    refresh = start(world, monkeypatch, DEAD_IMAGE, SLOWLY)
     world.jump(601)
     world.sweep()
     cancelled(world, refresh)
     world.sweep()
     assert [each.asked_by for each in stored(world)[1]] == ["ann"]
-
-
-def test_a_rollout_that_the_next_one_cuts_short_is_no_success(world, monkeypatch):
-    old_nodes(world, 1)
-    refresh = start(world, monkeypatch, DEAD_IMAGE)
-    world.handle(started_event(world))
-    world.handle(world.event(old := next_to_go(world, refresh)))
-    world.wait(lambda: (old.state, refresh.status) == ("Terminated", "Successful"))
-
-    world.handle({"command": "roll", "step": "queue", "group": world.group})
-
-    [cut_short] = stored(world)[1]
-    assert (report(cut_short, [])["ok"], "Successful" in report(cut_short, [])["message"]) == (False, False)
 
 
 def test_a_person_can_cancel_while_the_cluster_and_the_table_are_down(world, monkeypatch):

@@ -1,7 +1,5 @@
 """What `roll` is told before it starts a refresh."""
 
-import pytest
-
 
 def test_the_preflight_refuses_while_a_workload_that_was_left_down_gets_no_pod(world):
     world.configure(recovery_timeout="1m")
@@ -20,10 +18,3 @@ def test_the_preflight_refuses_while_a_workload_that_was_left_down_gets_no_pod(w
     [blocker] = world.handle({"command": "roll", "step": "preflight", "group": world.group})["blockers"]
 
     assert f"{world.namespace}/web down" in blocker
-
-
-@pytest.mark.parametrize(("launch_timeout", "warned"), [("2m", True), ("10m", False)])
-def test_the_preflight_warns_if_the_warm_up_that_roll_sends_is_short(world, launch_timeout, warned):
-    world.configure(launch_timeout=launch_timeout, recovery_timeout="5m")
-    answer = world.handle({"command": "roll", "step": "preflight", "group": world.group})
-    assert ("warm-up is only 1m" in " ".join(answer["warnings"])) == warned

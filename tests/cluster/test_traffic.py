@@ -235,6 +235,7 @@ def test_a_missing_right_for_a_courtesy_stops_no_eviction(world):
     instance = world.node()
     world.workload("Deployment", "app", 1)
     world.ready(1)
+    world.node()
     assert (world.drain(instance)["outcome"], instance.killed) == ("drained", [])
     assert [each["responseStatus"]["code"] for each in world.requests("list", "deployments")] == [403]
 

@@ -13,6 +13,7 @@ from node_drainer.drain import decide, passes
 from node_drainer.kube import nodes, pods
 from node_drainer.launch import fitness
 from node_drainer.model.pod import Pod
+from node_drainer.rollouts import turn
 from node_drainer_sandbox.scenarios import chaos, spot
 from node_drainer_sandbox.scenarios.observer import STARTUP, Extras, Observer
 
@@ -33,9 +34,9 @@ def test_a_short_run_finds_no_violation(full, monkeypatch):
     full.redeploy(monkeypatch, **chaos.SETTINGS)
     box.bus.delivering = True
 
-    # This seed restarts the API server early, before so short a rollout can be over.
+    # This seed restarts the API server early, before so short a rollout can be over. It also pauses, and kills a look.
     # It has no Spot notice: whether a drain beats those two minutes, 12 s here, depends on the machine.
-    violations = chaos.run(box, full.deployed, 768, nodes=9, say=said.append, stuck=False)
+    violations = chaos.run(box, full.deployed, 399, nodes=9, say=said.append, stuck=False)
 
     assert violations == [], "\n".join(said)
     assert "API server restarts" in said[-1]
@@ -86,7 +87,7 @@ def test_the_observer_catches_a_broken_drainer(full, monkeypatch, sabotage, viol
     full.start(full.terminate(instance))
     if sabotage is never_complete:
         full.wait(full.history)
-        full.jump(3901)
+        full.jump(7201)
         full.wait(lambda: instance.state == "Terminated")
 
     full.wait(lambda: any(each.startswith(violation) for each in observer.violations()), violation)
@@ -137,6 +138,28 @@ def test_the_observer_does_not_blame_us_for_a_budget_that_is_stale_while_its_con
     wait_for(world, observer, "budget broken")
     observer.close()
     assert (world.evictions(), observer.violations(downtime=away)) == ([("evicted", 201)], [])
+
+
+def test_the_observer_catches_nodes_that_leave_the_line_during_a_pause(world, monkeypatch):
+    old = [world.node() for _ in range(3)]
+    for number, instance in enumerate(old):
+        world.stuck(instance, f"stuck-{number}")
+        world.pod(f"app-{number}", instance)
+    observer = Observer(world.box, {}, 3600, Extras(max_draining=1))
+    world.handle({"command": "pause", "group": world.group})
+    observer.pauses = [(world.clock.now(), float("inf"))]
+    events = [world.replace(each) for each in old]
+    for event in events:
+        world.handle(event)
+    world.jump(60)
+    monkeypatch.setattr(turn.Turnstile, "__call__", lambda *_: None)
+
+    for event in events:
+        world.start(event)
+
+    wait_for(world, observer, "cordoned during a pause")
+    wait_for(world, observer, "3 nodes were cordoned at once")
+    observer.close()
 
 
 def wait_for(world, observer, violation):

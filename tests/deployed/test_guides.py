@@ -49,7 +49,7 @@ class Reader:
         kube, tags = self.box.kube, {f"kubernetes.io/cluster/{name}": "owned"}
         self.group = self.box.add_group(f"{name}-workers", tags=tags, image="ami-first")
         for _ in range(2):
-            self.box.fleet.add(self.group.name).launched -= 60
+            self.box.fleet.add(self.group.name)
         for agent in ("aws-node", "kube-proxy"):
             kube.create(workloads.workload("DaemonSet", "kube-system", agent, tolerations=[{"operator": "Exists"}]))
         kube.create(workloads.workload("Deployment", "shop", "web", 4, annotations={CRASHES_ON_IMAGE: "ami-broken"}))
@@ -81,7 +81,8 @@ class Reader:
     def stranded(self):
         self._shorten_recovery()
         [home, *_] = self.box.fleet.members(self.group.name, "InService")
-        pinned = {"nodeSelector": {"kubernetes.io/hostname": home.node}}
+        self.box.kube.patch("Node", None, home.node, {"metadata": {"labels": {"disk": "fast"}}})
+        pinned = {"nodeSelector": {"disk": "fast"}}
         self.box.kube.create(workloads.workload("StatefulSet", "shop", "search", 1, **pinned))
         workloads.wait_until_ready(self.box.kube, "shop", 5)
         self.box.fleet.launch(self.group.name, surge=True)
@@ -101,7 +102,7 @@ class Reader:
         self._set_rules(self.role["rules"])
 
     def patching(self):
-        self.group.inert["DefaultInstanceWarmup"] = 0
+        self.quiet()
         workloads.wait_until_ready(self.box.kube, "shop", 4)
 
     def _shorten_recovery(self):
@@ -111,10 +112,6 @@ class Reader:
         function.variables["NODE_DRAINER_MORE_SETTINGS"] = json.dumps(newer)
         until(lambda: not self.box.functions.busy, "the last invocations")
         self.box.functions.cool(function)
-
-    def stopped(self):
-        [bad] = [each for each in self.box.fleet.members(self.group.name) if each.machine.image == "ami-broken"]
-        self.variables["INSTANCE"] = bad.id
 
     def quiet(self):
         def is_quiet():
@@ -133,7 +130,6 @@ def reader(box, tmp_path, monkeypatch):
     monkeypatch.setattr(box.fleet, "groups", {})
     monkeypatch.setattr(box.bus, "rules", {})
     monkeypatch.setattr(box.bus, "delivering", True)
-    monkeypatch.setattr(box.refreshes, "waits_for_hooks", True)
     box.kube.create({"kind": "Namespace", "metadata": {"name": "shop"}})
     yield (made := Reader(box, tmp_path))
     made.clear()

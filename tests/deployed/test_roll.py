@@ -18,14 +18,15 @@ OUTGOING = "node-drainer/outgoing"
 @pytest.fixture
 def world(full, monkeypatch):
     monkeypatch.setattr(roll, "POLL_SECONDS", 0.1)
-    full.redeploy(monkeypatch, required_daemon_sets=[f"{full.namespace}/cni"], load_balancer_hold="1s")
+    full.redeploy(
+        monkeypatch, required_daemon_sets=[f"{full.namespace}/cni"], load_balancer_hold="1s", recovery_timeout="8s"
+    )
     full.box.bus.delivering = True
-    monkeypatch.setitem(full.fleet.groups[full.group].inert, "DefaultInstanceWarmup", 0)
     return full
 
 
 def cluster(world, nodes=2):
-    instances = [world.node(age=60) for _ in range(nodes)]
+    instances = [world.node() for _ in range(nodes)]
     world.workload("DaemonSet", "cni", tolerations=[{"operator": "Exists"}])
     world.ready(nodes)
     return instances
@@ -93,10 +94,10 @@ def test_a_rejected_node_cancels_the_refresh_and_the_taints_go(world, cli, monke
     assert {each.state for each in old} == {"InService"}
 
 
-def test_run_again_it_attaches_and_cancels_at_a_timed_out_drain(world, cli, monkeypatch):
+def test_run_again_it_attaches_and_exits_when_trouble_pauses_the_group(world, cli, monkeypatch):
     first, second = cluster(world)
-    world.redeploy(monkeypatch, drain_timeout="10m", launch_timeout="1h", on_timeout="continue")
     group = world.fleet.groups[world.group]
+    monkeypatch.setattr(group, "image", "bad")
     monkeypatch.setattr(group, "ready_after", None)
 
     def interrupt():
@@ -108,19 +109,17 @@ def test_run_again_it_attaches_and_cancels_at_a_timed_out_drain(world, cli, monk
     assert "`node-drainer roll complete --cancel --region us-east-1 --stack complete`" in error
     assert "options cannot change it" in cli("roll", world.group, "--soak", "1h", stack="complete")[2]
     assert "The instance refresh of complete is" in cli("status", stack="complete")[1]
-    world.stuck(first)
+    world.workload("Deployment", "web", 4, annotations={"sandbox/crashes-on-image": "bad"})
+    world.ready(6)
     [new] = world.wait(lambda: world.fleet.members(world.group, "Pending:Wait"))
+    group.ready_after = 0
     world.box.kubelets.become_ready(new.node)
-    world.wait(lambda: first.state == "Terminating:Wait")
-    seen = set()
-    at_each_poll(monkeypatch, lambda: (seen.update(tainted(world)), pass_the_deadline(world, "termination")))
+    at_each_poll(monkeypatch, lambda: None)
 
     code, out, _ = cli("roll", world.group, stack="complete")
 
-    assert (code, [each.status for each in world.box.refreshes.all]) == (1, ["Cancelled"])
-    assert out.startswith("Attached")
-    assert f"{first.node} ended as timed-out" in out
-    assert (second.state, second.node in seen, new.node in seen) == ("InService", True, False)
+    assert (code, out.startswith("Attached"), "Group complete is paused" in out) == (1, True, True)
+    assert "unschedulable" not in world.node_of(second)["spec"]
 
 
 def test_a_roll_in_which_a_node_was_not_drained_is_no_success(world, cli, monkeypatch):
@@ -145,11 +144,9 @@ def two_groups(world_of, plain, monkeypatch):
     made = world_of(plain)
     monkeypatch.setattr(roll, "POLL_SECONDS", 0.1)
     made.old = {name: [made.fleet.add(name), made.fleet.add(name)] for name in ("workers", "batch")}
-    for name, instances in made.old.items():
+    for name in made.old:
         monkeypatch.setattr(made.fleet.groups[name], "image", "v2")
-        monkeypatch.setitem(made.fleet.groups[name].inert, "DefaultInstanceWarmup", 0)
-        for instance in instances:
-            instance.launched -= 60
+    made.redeploy(monkeypatch, recovery_timeout="8s")
     made.box.bus.delivering = True
     return made
 
@@ -171,8 +168,6 @@ def test_all_groups_roll_in_turn_and_their_report_outlives_the_terminal(two_grou
         "cluster sandbox (account 123456789012",
         "with image v2",
         "1 of its 3 nodes",
-        "launch_gate is off",
-        "warm-up is only 0s",
     ):
         assert fact in out
     first, second = world.box.refreshes.all
@@ -193,13 +188,9 @@ def test_all_groups_roll_in_turn_and_their_report_outlives_the_terminal(two_grou
 
 def test_a_soak_pauses_after_the_first_batch_and_cancel_ends_it_with_the_groups_to_come(two_groups, cli, monkeypatch):
     world = two_groups
-    monkeypatch.delitem(world.fleet.groups["workers"].inert, "DefaultInstanceWarmup")
-    monkeypatch.setitem(world.fleet.groups["workers"].inert, "HealthCheckGracePeriod", 15)
 
     def cancel_in_the_pause():
         [refresh] = world.box.refreshes.all
-        if refresh.warming and all(refresh.warming.values()) and not world.box.clock.offset:
-            world.jump(300)
         if refresh.paused_until and any(
             each.status_reason == refresh.reason for each in Rollouts(world.runtime.table).open.all(print)
         ):
@@ -210,7 +201,7 @@ def test_a_soak_pauses_after_the_first_batch_and_cancel_ends_it_with_the_groups_
     code, out, _ = cli("roll", "workers", "batch", "--soak", "1h", "--yes")
 
     [refresh] = world.box.refreshes.all
-    assert (code, refresh.preferences["InstanceWarmup"], len(refresh.old), tainted(world)) == (1, 300, 1, set())
+    assert (code, refresh.preferences["InstanceWarmup"], len(refresh.old), tainted(world)) == (1, 0, 1, set())
     for fact in ("checkpoint delay", "cancelled by ann", "Not started: batch"):
         assert fact in out
     assert cli("roll", "workers", "--cancel")[0] == 1
@@ -274,6 +265,7 @@ def test_a_failed_check_stops_it_with_1_even_if_the_cluster_cannot_be_reached(tw
 
 def test_successful_is_never_shown_above_a_drain_that_still_waits(two_groups, cli, monkeypatch):
     world = two_groups
+    monkeypatch.setattr(world.box.refreshes, "ends_early", True)
     world.pod(
         "job", last := world.old["batch"][1], annotations={"karpenter.sh/do-not-disrupt": "true"}, restartPolicy="Never"
     )

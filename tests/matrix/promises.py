@@ -75,6 +75,13 @@ def _release(stage, subject):
         yield Promise.ENDS, f"the action ended by {action.ended_by}"
         return
     late = action.ended - subject.deadline
+    # The time of a node that has waited in line starts with its turn.
+    waited = [
+        each.turn_at - each.started
+        for each in stage.world.history()
+        if each.turn_at and each.instance_id == subject.instance.id
+    ]
+    late -= sum(waited)
     if subject.instance.killed and late < -ROUNDING_SECONDS:
         yield Promise.NOT_EARLY, f"{-late:.0f} s early, with {subject.instance.killed}"
     # A sweep that is killed adds a minute to whatever it would have done.

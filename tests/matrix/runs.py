@@ -1,11 +1,12 @@
 """The typical runs. Each sets its scene, and says what starts it and how it should end."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from node_drainer.rollouts.rollout import Rollouts
 from node_drainer_sandbox.aws.groups import Action, Instance
 from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.machine import DEAD_IMAGE
 from node_drainer_sandbox.scenarios import spot
 from node_drainer_sandbox.scenarios.observer import STARTUP, Extras
 from world import TAINT
@@ -64,7 +65,6 @@ def _require_daemon_set(world):
 def termination(world, stage, monkeypatch):
     """With every feature on."""
     world.configure(keep_available=True, drain_timeout=f"{TIMEOUT}s", load_balancer_hold="20s")
-    world.configure(replacement_wait="10m", recovery_timeout="2m")
     instance = world.node()
     _require_daemon_set(world)
     world.workload("Deployment", "solo", 1)
@@ -148,26 +148,39 @@ def sweep(world, stage, monkeypatch):
 
 
 def rollout(world, stage, monkeypatch):
-    """A drain of a guarded refresh times out. The refresh must be cancelled, and the taints must go."""
-    world.configure(drain_timeout=f"{SHORT_TIMEOUT}s", guard_rollouts=True, launch_gate=False)
+    """A new node never joins. The refresh must be cancelled, and the taints must go."""
+    world.configure(launch_timeout="1m", launch_gate=False)
     monkeypatch.delitem(world.fleet.groups[world.group].hooks, f"{world.name}-launch")
-    blocked, other = world.node(age=60), world.node(age=60)
-    world.stuck(blocked)
+    monkeypatch.setattr(world.fleet.groups[world.group], "image", DEAD_IMAGE)
+    empty, other = world.node(), world.node()
     refresh = world.box.refreshes.start(world.group, {"MinHealthyPercentage": 100, "InstanceWarmup": 10**6})
     world.wait(lambda: refresh.warming and all(refresh.warming.values()))
-    subject = _terminate(world, blocked, "timed-out")
+    subject = _terminate(world, empty, "drained")
     stage.meanwhile = lambda: world.wait(lambda: refresh.status != "Cancelling")
-
     rollouts = Rollouts(world.runtime.table)
 
     def is_tidy():
         return refresh.status == "Cancelled" and not rollouts.open.get(world.group) and not world.taints(other)
 
     def is_on_record():
-        return ["timed-out" in each.trouble for each in rollouts.done.all(print)] == [True]
+        return ["has not been fit" in each.trouble for each in rollouts.done.all(print)] == [True]
 
     also = {"also_told": "Rollout Stopped", "is_on_record": is_on_record}
-    return Run(world.event(blocked), [subject], {"stuck": 1}, Extras(), (other.node,), is_tidy, **also)
+    subjects = [replace(subject, deadline=stage.now() + TIMEOUT)]
+    world.configure(drain_timeout=f"{TIMEOUT}s")
+    return Run(world.event(empty), subjects, {}, Extras(), (other.node,), is_tidy, **also)
 
 
-RUNS = [termination, timeout, spot_drain, manual_drain, launch, sweep, rollout]
+def turns(world, stage, monkeypatch):
+    """Two nodes are replaced at once, and the second one's event is lost. It must wait for the first."""
+    world.configure(drain_timeout=f"{TIMEOUT}s", launch_gate=False)
+    monkeypatch.delitem(world.fleet.groups[world.group].hooks, f"{world.name}-launch")
+    old = [world.node(), world.node()]
+    floors = _guarded_pair(world)
+    events = [world.replace(each) for each in old]
+    new = [world.fleet.launch(world.group, image="v2") for _ in old]
+    subjects = [Subject(each, "drained", stage.now() + TIMEOUT, world.action(each)) for each in old]
+    return Run(events[0], subjects, floors, is_tidy=lambda: not any(map(world.taints, new)))
+
+
+RUNS = [termination, timeout, spot_drain, manual_drain, launch, sweep, rollout, turns]

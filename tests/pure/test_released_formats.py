@@ -10,6 +10,8 @@ from pydantic_core import to_jsonable_python
 
 from node_drainer import events
 from node_drainer.aws.table import Table
+from node_drainer.found_groups import ledger
+from node_drainer.rollouts.rollout import Rollouts
 from node_drainer.settings import Installation, InvalidInput
 from released import data, differences, load
 
@@ -31,6 +33,25 @@ def test_a_released_record_opens_whole(name):
     # A pod's entry may gain fields too.
     pods = [{key: pod[key] for key in entry} for pod, entry in zip(opened["pods"], stored["pods"], strict=True)]
     assert {key: opened[key] for key in stored} | {"pods": pods} == stored
+
+
+def holding(item):
+    return Table(SimpleNamespace(call=lambda *_, **__: {"Item": item, "Items": [item]}), "table")
+
+
+@pytest.mark.parametrize("name", ["queued", "midway", "stopped", "finished", "ledger"])
+def test_a_released_rollout_or_ledger_opens_whole(name):
+    item = load("rollouts")[name].get("rollout") or load("rollouts")[name]
+    shelf = ledger.shelf(holding(item)) if name == "ledger" else Rollouts(holding(item)).open
+    opened = to_jsonable_python(shelf.get("key"))
+    assert {key: opened[key] for key in data(item)} == data(item)
+
+
+@pytest.mark.parametrize("name", ["recovering", "waiting"])
+def test_a_record_of_a_released_rollout_opens_whole(name):
+    item = load("rollouts")["midway"][name]
+    opened = to_jsonable_python(holding(item).get("key"))
+    assert {key: opened[key] for key in data(item)} == data(item)
 
 
 @pytest.mark.parametrize("name", ["features off", "features on"])

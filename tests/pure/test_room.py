@@ -107,5 +107,5 @@ def test_the_work_grows_linearly_with_the_nodes(used, monkeypatch):
 
 
 def test_a_drain_does_not_load_the_model_of_the_scheduler():
-    script = "import sys, node_drainer.handler; sys.exit('node_drainer.model.demand' in sys.modules)"
+    script = "import sys, node_drainer.handler; sys.exit('node_drainer.model.room' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -1,14 +1,8 @@
 """The pages that list settings and IAM rights are held to the stack."""
 
-import re
+from aws_cdk import App
 
-import yaml
-from aws_cdk import App, Duration, Stack
-from aws_cdk import aws_autoscaling as autoscaling
-from aws_cdk import aws_ec2 as ec2
-from aws_cdk.assertions import Template
-
-from manual import REQUIRED, ROOT, codes, rows
+from manual import REQUIRED, codes, rows
 from node_drainer_cdk.context import Context
 from node_drainer_cdk.stack import build
 
@@ -45,17 +39,3 @@ def test_the_iam_page_is_exact():
     assert granted("HookKeeperRole") == documented("The hook keeper")
     assert granted("HookKeeperRole", auto_scaling_groups="a") == set()
     assert granted(launch_gate="true", **network) - granted() == documented("In a VPC")
-
-
-def test_the_guides_update_policy_is_what_its_cdk_lines_give():
-    guide = (ROOT / "docs/guides/roll-out.md").read_text()
-    snippets = dict(re.findall(r"(?s)```(yaml|python)\n(.*?)```", guide))
-    made = {"autoscaling": autoscaling, "Duration": Duration}
-    exec(snippets["python"], made)
-    stack = Stack(App(), "Workers")
-    image = {"machine_image": ec2.MachineImage.generic_linux({"us-east-1": "ami-1"})}
-    template = ec2.LaunchTemplate(stack, "Template", instance_type=ec2.InstanceType("m5.large"), **image)
-    vpc = ec2.Vpc(stack, "Vpc")
-    autoscaling.AutoScalingGroup(stack, "Group", vpc=vpc, launch_template=template, update_policy=made["update_policy"])
-    [group] = Template.from_stack(stack).find_resources("AWS::AutoScaling::AutoScalingGroup").values()
-    assert yaml.safe_load(snippets["yaml"])["UpdatePolicy"].items() <= group["UpdatePolicy"].items()

@@ -14,11 +14,12 @@ from ..kube.reader import Reader
 from ..model import timing
 from ..model.node import Machine, Node
 from ..model.result import Ending, Outcome, Result
+from ..model.verdict import State, Verdict
 from ..model.wire import Json
 from . import rules
 from .kinds import KINDS, terms_of
 from .lease import Lease
-from .run import Step, Wiring
+from .run import Hold, Step, Wiring
 
 # A node that is only just joining shows up within this time.
 SECOND_LOOK_SECONDS = 5
@@ -27,6 +28,8 @@ PACE_SECONDS_PER_POD = 0.0004
 MAX_PACE_SECONDS = 0.1
 # Marks that are lost more often than this are being fought over.
 MAX_SETBACKS = 2
+# Each look at a line reads all its records, so they name few pods.
+PODS_IN_LINE = 3
 
 
 class Draining:
@@ -37,12 +40,14 @@ class Draining:
         self._herald = Herald(wiring, lease.record)
         self._fates = Fates(lease.record)
         self._drain: Drain | None = None
+        self._ask_turnstile = wiring.turnstile(wiring, lease)
         self._machine = Machine(lease.record.instance_id)
         self._machine_seen = self._passed = float("-inf")
         # How often the node was not found, the cluster failed in a row, and our marks were lost.
         self._misses = self._failures = self._setbacks = 0
 
     def step(self) -> Step:
+        self._record.rests_until = 0
         try:
             step = self._work()
             self._failures = 0
@@ -52,6 +57,8 @@ class Draining:
             step = Step(Ending(Outcome.CLUSTER_GONE, f"{error}."))
         except ClusterError as error:
             self._record.empty = False
+            if self._may_be_in_line():
+                rules.stay_in_line(self._record)
             trouble = "refuses a request" if error.is_refusal else "cannot be reached"
             self._lease.say(f"The cluster {trouble}, so the instance is held: {error}")
             # While the cluster fails, its dying watches must not cut the back-off short.
@@ -65,6 +72,11 @@ class Draining:
                 site = self._drain.site
                 site.node = nodes.amend(self._wiring.cluster, site.node, lambda mark: {**mark, "announced": True})
         return step
+
+    def _may_be_in_line(self) -> bool:
+        """With neither the table nor the node to say so, its time may not even have started."""
+        unknown = not self._lease.stored and not self._record.node and self._record.cause == "termination"
+        return unknown and self._wiring.installation.guard_rollouts
 
     def conclude(self) -> Ending:
         return rules.conclusion(self._record)
@@ -92,6 +104,11 @@ class Draining:
     def _start_on(self, node: Node) -> Step:
         wiring, record = self._wiring, self._record
         rules.learn_from(node.mark, record)
+        if hold := self._ask_turnstile(node):
+            return self._stay_in_line(node, hold)
+        if record.in_line:
+            rules.leave_line(record, wiring.installation.drain_timeout, wiring.clock.now())
+            self._fates = Fates(record)
         terms = terms_of(wiring.installation, record)
         try:
             self._drain = self._begin(nodes.update(wiring.cluster, node, self._marking), marked=True)
@@ -105,6 +122,16 @@ class Draining:
             record.without = record.without | {"our marks on the node": str(error)[:300]}
             self._drain = self._begin(node, marked=False)
         return self._after(self._drain.step(terms))
+
+    def _stay_in_line(self, node: Node, hold: Hold) -> Step:
+        record = self._record
+        rules.stay_in_line(record)
+        record.node = node.name
+        record.remaining = len(hold.pods)
+        record.pods = [Verdict(pod, State.WAITING, *hold.why).entry() for pod in hold.pods[:PODS_IN_LINE]]
+        record.rests_until = self._wiring.clock.now() + timing.REST if hold.rests else 0
+        self._lease.say(hold.why.message)
+        return Step(stalled=not hold.stays)
 
     def _marking(self, node: Node) -> Json | None:
         """Between reading the node and writing to it, make sure that the drain has not been called off."""
@@ -158,7 +185,7 @@ class Draining:
     def report(self, answer: Result) -> Result:
         if self._drain:
             self._herald.finished(self._drain.site.node)
-        return {**answer, "pods": self._fates.entries()}
+        return answer if self._record.in_line else {**answer, "pods": self._fates.entries()}
 
     def close(self) -> None:
         if self._drain:

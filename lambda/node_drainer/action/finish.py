@@ -35,7 +35,6 @@ def finish(lease: Lease, ending: Ending | None, patience: float = 0, tell: bool 
             log.warning("Ending without the table", error=str(error))
             kept = False
     if record.hooked and not lease.hook_closed:
-        announce.decided(lease.clients, record)
         result = "ABANDON" if _abandons(lease.clients, record) else "CONTINUE"
         try:
             if persist(clock, patience, AWS_ERRORS, lambda: lease.hook.complete(result)):
@@ -44,6 +43,8 @@ def finish(lease: Lease, ending: Ending | None, patience: float = 0, tell: bool 
             lease.save(seconds=0)
             message = f"Auto Scaling has not yet taken the result, so the next sweep tries again: {error}"
             return of_record(record, Outcome.IN_PROGRESS, message)
+    if record.hooked and kept:
+        announce.decided(lease.clients, record)
     # Without the table, only whoever completed the hook knows how it ended. Another invocation may have.
     if kept or record.lifecycle_result or not record.hooked:
         _close(lease, tell, kept)

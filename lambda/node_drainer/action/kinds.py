@@ -53,4 +53,4 @@ def terms_of(settings: Settings, record: Record) -> Terms:
     last = Selector.from_text(settings.evict_last) if settings.evict_last else None
     # Where the instance lives on, there is no reason to break a budget.
     force = settings.on_timeout == "force" and kind.fatal
-    return Terms(record.started, record.deadline, skip, force, kind.hurried, last)
+    return Terms(record.began, record.deadline, skip, force, kind.hurried, last)

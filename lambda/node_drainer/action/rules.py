@@ -52,8 +52,23 @@ def merge(stored: Record, news: Record) -> Record:
     """More news of an action can only bring its deadline closer."""
     merged = replace(stored, hooked=stored.hooked or news.hooked)
     if KINDS[news.cause].hurried:
-        return replace(merged, cause=news.cause, deadline=min(stored.deadline, news.deadline))
+        return replace(merged, cause=news.cause, deadline=min(stored.deadline, news.deadline), rests_until=0)
     return merged
+
+
+def stay_in_line(record: Record) -> None:
+    record.in_line = True
+    record.deadline = record.started + timing.LONGEST
+
+
+def leave_line(record: Record, timeout: int, now: float) -> None:
+    """Its time starts now, but never runs past AWS's limit or a Spot notice."""
+    if record.in_line:
+        record.in_line = False
+        record.rests_until = 0
+        record.turn_at = now
+        record.deadline = min(record.deadline, now + timeout)
+        record.pods = []
 
 
 def learn_from(mark: Mark | None, record: Record) -> None:
@@ -87,7 +102,7 @@ def tend(record: Record | None, waiting: bool | None, now: float) -> Tending:
     over = waiting is False if record.hooked else record.decided
     if now >= record.deadline and not over:
         return Tending.ENFORCE
-    if record.held(now):
+    if record.held(now) or (now < record.rests_until and not (over or record.decided)):
         return Tending.LEAVE
     return Tending.CLOSE if over else Tending.DISPATCH
 

@@ -9,8 +9,11 @@ from ..aws.table import TableError
 from ..clients import Clients
 from ..drain.safeguard import Safeguard
 from ..model import timing
+from ..model.node import Node
+from ..model.pod import Pod
 from ..model.record import Cause
 from ..model.result import Ending, Result
+from ..model.verdict import Why
 from .finish import finish, in_hindsight
 from .kinds import KINDS
 from .lease import Lease
@@ -43,9 +46,22 @@ class Work(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(frozen=True)
+class Hold:
+    """Why a node must stay in line, unmarked and with these pods."""
+
+    why: Why
+    pods: Sequence[Pod] = ()
+    # Its turn may come at any moment, so the invocation stays. If it `rests`, it is woken when its turn comes.
+    stays: bool = False
+    rests: bool = False
+
+
 class Wiring(Clients):
     """What runtime.py plugs into the core."""
 
+    # Makes what a drain asks before it marks its node. Unlike a safeguard, that holds the node when it fails.
+    turnstile: Callable[["Wiring", Lease], Callable[[Node], Hold | None]]
     works: Mapping[Cause, Callable[["Wiring", Lease], Work]]
     safeguards: Sequence[type[Safeguard]]
 

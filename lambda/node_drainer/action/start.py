@@ -56,15 +56,19 @@ def on_hook(wiring: Wiring, cause: Cause, hook: groups.Hook, time: float | None,
 
 
 def _start_of(clients: Clients, cause: Cause, hook: groups.Hook) -> float | None:
+    record, known = None, False
+    with suppress(TableError):
+        record, known = clients.table.get(key_of(hook.instance_id, cause)), True
+    # A group's activities are as many as its line is long, so the nodes in line must not each read them.
+    if record and record.in_line and clients.clock.now() < record.lease_until + timing.REST + timing.RECENT:
+        return record.started
     try:
         return groups.action_start(clients.aws, hook.group, hook.instance_id)
     except AWS_ERRORS:
-        with suppress(TableError):
-            record = clients.table.get(key_of(hook.instance_id, cause))
-            if record is None:
-                return None  # The drain then counts from now, and its record keeps that.
-            if record.hooked and record.is_recent(clients.clock.now()):
-                return record.started
+        if known and record is None:
+            return None  # The drain then counts from now, and its record keeps that.
+        if record and record.hooked and record.is_recent(clients.clock.now()):
+            return record.started
         raise
 
 

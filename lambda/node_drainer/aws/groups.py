@@ -1,6 +1,5 @@
 """What Auto Scaling and EC2 know about our instances, and the calls on our own hooks."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
@@ -72,39 +71,6 @@ def hooks_on(aws: Aws, group: str) -> dict[str, Json]:
     return {hook["LifecycleHookName"]: hook for hook in described}
 
 
-@dataclass(frozen=True)
-class Capacity:
-    """In the group's own units. An instance counts as one unless the group weighs them."""
-
-    in_service: Mapping[str, int]
-    # What it will have in service once its launches are done.
-    coming: int
-
-
-def capacity(aws: Aws, name: str) -> Capacity:
-    group: Json = next(describe(aws, [name]), {"DesiredCapacity": 0})
-
-    def weights(state: str) -> dict[str, int]:
-        found = (each for each in group.get("Instances", ()) if each["LifecycleState"].startswith(state))
-        return {each["InstanceId"]: int(each.get("WeightedCapacity") or 1) for each in found}
-
-    serving = weights("InService")
-    # An instance that gets a new root volume is its own replacement.
-    coming = group["DesiredCapacity"] - sum(weights("ReplacingRootVolume").values())
-    if any(each["ProcessName"] == "Launch" for each in group.get("SuspendedProcesses", ())):
-        coming = min(coming, sum(serving.values()) + sum(weights("Pending").values()))
-    return Capacity(serving, coming)
-
-
-def launched_since(aws: Aws, group: str, since: float) -> list[str]:
-    """The instances that the group's recent activities name. That includes some that are leaving."""
-    recent = takewhile(
-        lambda each: "EndTime" not in each or each["StartTime"].timestamp() >= since, _activities(aws, group)
-    )
-    descriptions = " ".join(each.get("Description", "") for each in islice(recent, ACTIVITIES_SEARCHED))
-    return list(dict.fromkeys(re.findall(r"\bi-[0-9a-f]{8,17}\b", descriptions)))
-
-
 def in_service(found: Members) -> list[str]:
     return [each.id for group in found.values() for each in group if each.state == "InService"]
 
@@ -115,10 +81,15 @@ def _activities(aws: Aws, group: str) -> Iterator[Json]:
         yield from page["Activities"]
 
 
+def under_way(aws: Aws, group: str) -> Iterator[Json]:
+    return takewhile(lambda activity: "EndTime" not in activity, _activities(aws, group))
+
+
 def action_start(aws: Aws, group: str, instance_id: str) -> float | None:
     """When the scaling activity began that is under way for the instance."""
-    under_way = takewhile(lambda activity: "EndTime" not in activity, _activities(aws, group))
-    starts = [each["StartTime"].timestamp() for each in under_way if instance_id in each.get("Description", "")]
+    starts = [
+        each["StartTime"].timestamp() for each in under_way(aws, group) if instance_id in each.get("Description", "")
+    ]
     return float(max(starts)) if starts else None
 
 

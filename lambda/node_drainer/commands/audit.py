@@ -32,17 +32,6 @@ def _some(names: Collection[str]) -> str:
 def of_set_up(installation: Installation, described: Described) -> Iterator[Caution]:
     if not installation.alarm_topic_arn:
         yield {"name": "alarms", "message": "The alarms notify nobody. Set alarm_topic_arn, and deploy again."}
-    hasty = [
-        name
-        for name, group in described.items()
-        if group.get("InstanceMaintenancePolicy", {}).get("MinHealthyPercentage", 0) < 100
-    ]
-    if hasty:
-        yield {
-            "name": "launch first",
-            "message": f"These groups may terminate an instance before they launch its replacement: {_some(hasty)}. "
-            "Give them an instance maintenance policy with a minimum of 100% healthy.",
-        }
     for name, group in described.items():
         # cluster-autoscaler's own advice is to suspend AZRebalance.
         suspended = {each["ProcessName"] for each in group.get("SuspendedProcesses", ())} - {"AZRebalance"}
@@ -55,8 +44,9 @@ def of_set_up(installation: Installation, described: Described) -> Iterator[Caut
         if any(group.get(key) for key in ("LoadBalancerNames", "TargetGroupARNs", "TrafficSources")):
             yield {
                 "name": f"load balancers {name}",
-                "message": f"Group {name} has load balancers attached. They drain an instance before our hook "
-                "fires, so their deregistration delay comes before each drain. Keep it short.",
+                "message": f"Group {name} has load balancers attached. AWS takes an instance out of them before our "
+                "hook fires, so a node in line gets no traffic from them, and a pause cannot keep it in. "
+                "Have a controller in the cluster register the targets instead.",
             }
 
 

@@ -33,11 +33,11 @@ class Checked(TypedDict):
     warnings: list[audit.Caution]
 
 
-def check(clients: Clients, command: Check, function_name: str) -> Checked:
+def check(clients: Clients, command: Check) -> Checked:
     findings = access(clients)
     warnings: list[audit.Caution] = []
     if not command.access_only:
-        findings += _the_rest(clients, function_name, warnings, reachable=_all_ok(findings))
+        findings += _the_rest(clients, warnings, reachable=_all_ok(findings))
     return {"ok": _all_ok(findings), "checks": findings, "warnings": warnings}
 
 
@@ -45,7 +45,7 @@ def _all_ok(findings: Iterable[Finding]) -> bool:
     return all(each["ok"] for each in findings)
 
 
-def _the_rest(clients: Clients, function_name: str, warnings: list[audit.Caution], reachable: bool) -> list[Finding]:
+def _the_rest(clients: Clients, warnings: list[audit.Caution], reachable: bool) -> list[Finding]:
     installation = clients.installation
     try:
         described = clients.groups.describe()
@@ -55,7 +55,7 @@ def _the_rest(clients: Clients, function_name: str, warnings: list[audit.Caution
         return [finding("groups", f"Cannot describe the groups: {error}. {fix}")]
     findings = [
         finding(f"aws {service}", problem, "It answers, and allows each call.")
-        for service, problem in probes.problems(clients, function_name, list(members)).items()
+        for service, problem in probes.problems(clients, list(members)).items()
     ]
     findings += [_group(clients, members, name) for name in installation.auto_scaling_groups or members]
     findings += _any_group(clients, members)

@@ -11,14 +11,12 @@ from . import check, extend, manual, roll
 from .targets import Refused
 
 
-def dispatch(
-    wiring: Wiring, chores: Sequence[Chore], command: events.Command, function_name: str, stop_at: float
-) -> Mapping[str, object]:
+def dispatch(wiring: Wiring, chores: Sequence[Chore], command: events.Command, stop_at: float) -> Mapping[str, object]:
     match command:
         case events.Sweep():
-            return sweep.sweep(wiring, chores, function_name)
+            return sweep.sweep(wiring, chores)
         case events.Check():
-            return check.check(wiring, command, function_name)
+            return check.check(wiring, command)
     subject = getattr(command, "instance_id", None)
     try:
         match command:
@@ -27,15 +25,17 @@ def dispatch(
 
                 return plan.plan(wiring, command)
             case events.Drain():
-                return manual.drain(wiring, command, function_name, stop_at)
+                return manual.drain(wiring, command, stop_at)
             case events.Uncordon():
                 return manual.uncordon(wiring, command)
             case events.Complete():
                 return manual.complete(wiring, command)
             case events.Extend():
-                return extend.extend(wiring, command, function_name)
+                return extend.extend(wiring, command)
             case events.Roll():
                 return roll.roll(wiring, command)
+            case events.Pause():
+                return roll.pause(wiring, command)
             case events.Outgoing():
                 return manual.outgoing(wiring, command)
     except Refused as refusal:

@@ -1,8 +1,7 @@
-"""The `extend` command: the only way in which a deadline moves later."""
+"""The `extend` command: the only way in which the deadline of a drain that has begun moves later."""
 
 from contextlib import suppress
 
-from .. import sweep
 from ..action.kinds import KINDS
 from ..action.lease import Lease, Lost, hook_of
 from ..aws import groups
@@ -21,7 +20,7 @@ from .targets import Refused
 SLACK_SECONDS = 300
 
 
-def extend(clients: Clients, command: Extend, function_name: str) -> Result:
+def extend(clients: Clients, command: Extend) -> Result:
     instance = targets.instance(clients, command)
     record = clients.table.get(instance.id)
     if record is None or (record.hooked and not hook_of(clients, record.cause, record.group, instance.id).heartbeat()):
@@ -41,7 +40,7 @@ def extend(clients: Clients, command: Extend, function_name: str) -> Result:
         raise Refused(Outcome.FAILED, f"The drain of {instance.id} has just changed. Try again.") from None
     log.info("Extended", node=record.node, deadline=to_text(record.deadline))
     with suppress(*AWS_ERRORS):  # The next sweep would do the same.
-        sweep.dispatch(clients, function_name, sweep.Action(instance.id, instance.group, record.cause))
+        clients.dispatch(instance.id, instance.group, record.cause)
     left = span(record.deadline - clients.clock.now())
     return of_record(record, Outcome.EXTENDED, f"The deadline is now {to_text(record.deadline)}, in {left}.")
 
@@ -51,6 +50,8 @@ def _check(record: Record, seconds: int, latest: float) -> None:
         raise Refused(Outcome.NO_ACTION, f"The drain has already ended, as {record.outcome}.")
     if KINDS[record.cause].hurried:
         raise Refused(Outcome.NO_ACTION, "EC2 takes a Spot instance at the end of its notice, whatever we do.")
+    if record.in_line:
+        raise Refused(Outcome.NO_ACTION, "It is in line, and its time starts with its turn. `pause` keeps it there.")
     if record.deadline + seconds > latest:
         most = span(latest - record.deadline)
         raise Refused(Outcome.NO_ACTION, f"The instance can be held until {to_text(latest)}. Extend by {most} at most.")

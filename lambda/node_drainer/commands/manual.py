@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from .. import sweep
 from ..action import start
 from ..action.finish import finish
 from ..action.kinds import TERMINATION_WAITS, new_record
@@ -21,7 +20,7 @@ from .targets import Refused
 PATIENCE_SECONDS = 20
 
 
-def drain(wiring: Wiring, command: Drain, function_name: str, stop_at: float) -> Result:
+def drain(wiring: Wiring, command: Drain, stop_at: float) -> Result:
     instance = targets.instance(wiring, command)
     if instance.state in TERMINATION_WAITS:
         raise Refused(Outcome.NO_ACTION, f"{instance.id} is {instance.state} already. `node-drainer status` shows it.")
@@ -37,7 +36,7 @@ def drain(wiring: Wiring, command: Drain, function_name: str, stop_at: float) ->
     if not lease.stored:
         raise Refused(Outcome.FAILED, "The table is down, so the drain could not be followed. Try again later.")
     answer = lease.hand_over()
-    sweep.dispatch(wiring, function_name, sweep.Action(instance.id, instance.group, "manual"))
+    wiring.dispatch(instance.id, instance.group, "manual")
     return answer
 
 

@@ -120,6 +120,6 @@ def _lasting_claims(pod: Pod, demand: Demand) -> list[str]:
 
 def _needs_a_place(verdict: Verdict, outlook: Outlook) -> bool:
     owner = verdict.pod.owner
-    if owner is None or owner.kind == "DaemonSet" or outlook.local_claim or is_left_to_finish(verdict):
+    if owner is None or verdict.pod.agent or outlook.local_claim or is_left_to_finish(verdict):
         return False
     return owner.kind != "Job" or outlook.job_fails is False

@@ -25,12 +25,12 @@ _KEY = {"pk": {"S": "check"}, "sk": {"S": "check"}}
 Probe = tuple[str, Json]
 
 
-def problems(clients: Clients, function_name: str, groups: Sequence[str]) -> dict[str, str]:
+def problems(clients: Clients, groups: Sequence[str]) -> dict[str, str]:
     """For each service, what is wrong and the remedy, or nothing. `groups` are those that exist."""
     table = {"TableName": clients.installation.table}
     never = table | {"ConditionExpression": "attribute_exists(pk)"}
     query = table | {"KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": {":pk": _KEY["pk"]}}
-    functions = filter(None, (function_name, clients.installation.hook_keeper))
+    functions = filter(None, (clients.function_name, clients.installation.hook_keeper))
     probes: dict[str, list[Probe]] = {
         "autoscaling": list(_auto_scaling(clients.installation, groups)),
         "dynamodb": [

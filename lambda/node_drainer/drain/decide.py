@@ -66,8 +66,8 @@ def stays(pod: Pod, view: View) -> Verdict | None:
 
     if pod.mirror:
         return because(Reason.MIRROR, "The kubelet runs it from a file, so it goes with the node.")
-    if pod.owner and pod.owner.kind == "DaemonSet" and (not view.goes_last(pod) or view.is_successor(pod)):
-        return because(Reason.DAEMON_SET, f"DaemonSet {pod.owner.name} runs it, so it goes with the node.")
+    if pod.owner and pod.agent and (not view.goes_last(pod) or view.is_successor(pod)):
+        return because(Reason.DAEMON_SET, f"{pod.owner.kind} {pod.owner.name} runs it, so it goes with the node.")
     if view.terms.skip and view.terms.skip.matches(pod.labels):
         return because(Reason.SKIPPED, "It matches skip_pods, so it runs until the node goes.")
     overdue = pod.deleted_at is not None and (pod.finished or view.now >= pod.deleted_at + OVERDUE_SECONDS)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..clock import from_text, to_text
-from ..model.mark import ANNOTATION, EXCLUDE, FORMAT_VERSION, MARKED, TAINT, Before, Mark
+from ..model.mark import ANNOTATION, EXCLUDE, FORMAT_VERSION, MARKED, SOFT_TAINT, TAINT, Before, Mark
 from ..model.node import Machine, Node, Taint
 from ..model.record import Record
 from ..model.wire import Json
@@ -144,7 +144,7 @@ def mark_for(node: Node, record: Record, installation: str, now: float) -> Mark:
         mark["instance_id"] = record.instance_id
     if record.cause == "spot":
         mark["spot_deadline"] = record.deadline
-    elif record.extensions:
+    elif record.extensions or record.turn_at:
         mark["extended_until"] = record.deadline
     return mark
 
@@ -153,7 +153,7 @@ def marking(node: Node, mark: Mark) -> Json:
     """The one patch that taints, cordons, labels and annotates."""
     return {
         "metadata": annotate(mark) | {"labels": {MARKED: "true"}},
-        "spec": {"unschedulable": True, "taints": [*node.taints_without(TAINT["key"]), TAINT]},
+        "spec": {"unschedulable": True, "taints": [*node.taints_without(TAINT["key"]), TAINT, SOFT_TAINT]},
     }
 
 

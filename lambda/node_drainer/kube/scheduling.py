@@ -1,4 +1,4 @@
-"""What the scheduler reads of pods, nodes and volumes. Only `plan` needs it, so it is not part of Pod or Node."""
+"""What the scheduler reads of pods, nodes and volumes. Most reads do not need it, so it is not part of Pod or Node."""
 
 from collections import Counter
 from decimal import Decimal

@@ -1,8 +1,9 @@
-"""Whether a node is fit for work: Ready, with a ready pod of each required DaemonSet that belongs on it."""
+"""What the gate asks of a node: that it is fit, and has a ready pod of each required DaemonSet that belongs on it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..health.fit import why_unfit
 from ..kube.cluster import Cluster, path
 from ..model.node import Node, Taint, is_passing, tolerates
 from ..model.pod import Pod
@@ -77,7 +78,7 @@ def is_serving(pod: Pod, daemon_set: DaemonSet) -> bool:
 
 def lacking(node: Node, daemon_sets: Iterable[DaemonSet], pods: Sequence[Pod], now: float) -> list[str]:
     """What keeps the node from being fit, in words."""
-    missing = [] if node.ready == "True" else ["the node is not Ready"]
+    missing = [why] if (why := why_unfit(node)) else []
     for each in daemon_sets:
         serving = [pod for pod in pods if is_serving(pod, each)]
         if each.belongs_on(node) and not any(pod.is_steady(now) for pod in serving):

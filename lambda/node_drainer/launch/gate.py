@@ -6,6 +6,7 @@ from ..aws import groups
 from ..aws.clients import AWS_ERRORS
 from ..clients import Clients
 from ..clock import persist
+from ..health.fit import why_unfit
 from ..kube import nodes, pods
 from ..kube.cluster import ClusterError, ClusterGone
 from ..model.node import Machine, Node
@@ -57,7 +58,7 @@ class Gate:
             unknown = error
         try:
             node = self._find(thorough)
-            missing = lacking(clients, node) if node else ["no node has joined with this instance's id"]
+            missing = lacking(clients, node) if node else [why_unfit(node)]
             if node is None or missing:
                 if unknown:  # An instance that is going into the warm pool has no fit node either.
                     raise unknown

@@ -10,7 +10,7 @@ def what_becomes_of(pod: Pod) -> Why:
     if pod.owner is None:
         data = ", and neither will its emptyDir data" if pod.empty_dir else ""
         return Why(Reason.NO_OWNER, f"No controller owns it, so it will not come back{data}.")
-    if pod.owner.kind == "DaemonSet":
+    if pod.agent:
         return Why(Reason.EVICTABLE, "It matches evict_last, so it gets its signal before the node goes.")
     if pod.empty_dir:
         return Why(Reason.LOCAL_DATA, "Its emptyDir data will not come back.")

@@ -11,8 +11,11 @@ from ..clock import from_text
 
 FORMAT_VERSION = 1
 TAINT = {"key": "node-drainer/terminating", "effect": "NoSchedule"}
+# For the pods that tolerate every hard taint.
+SOFT_TAINT = TAINT | {"effect": "PreferNoSchedule"}
 # On the nodes that a rollout is going to replace.
 OUTGOING = {"key": "node-drainer/outgoing", "effect": "PreferNoSchedule"}
+NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 ANNOTATION = "node-drainer/drain"
 # Taints and annotations cannot be selected on. This label lets one request find the marked nodes.
 MARKED = "node-drainer/marked"

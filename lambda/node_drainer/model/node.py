@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ..clock import from_text
 from . import mark as marks
-from .mark import ANNOTATION, MARKED, TAINT, Mark
+from .mark import ANNOTATION, MARKED, NO_SCALE_DOWN, TAINT, Mark
 from .wire import Json
 
 Taint = Mapping[str, str]
@@ -28,7 +28,7 @@ class Node:
     created: float = 0
     addresses: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
-    # Only ours.
+    # Only those that we may write.
     annotations: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
@@ -36,6 +36,8 @@ class Node:
     ready: str = "True"
     ready_since: float = 0
     volumes: tuple[str, ...] = ()
+    # The extended resources that it offers, such as nvidia.com/gpu.
+    devices: tuple[str, ...] = ()
     version: str = field(default="0", compare=False)
 
     @classmethod
@@ -50,13 +52,18 @@ class Node:
             created=from_text(metadata["creationTimestamp"]),
             addresses=tuple(each["address"] for each in status.get("addresses", ()) if each["type"] == "InternalIP"),
             labels=metadata.get("labels", {}),
-            annotations={key: value for key, value in annotations.items() if key.startswith("node-drainer/")},
+            annotations={
+                key: value for key, value in annotations.items() if key.startswith(("node-drainer/", NO_SCALE_DOWN))
+            },
             taints=tuple(spec.get("taints", ())),
             cordoned=spec.get("unschedulable", False),
             mark=marks.parse(annotations.get(ANNOTATION)),
             ready=ready.get("status", "False"),
             ready_since=from_text(ready.get("lastTransitionTime") or metadata["creationTimestamp"]),
             volumes=tuple(volume["name"] for volume in status.get("volumesAttached", ())),
+            devices=tuple(
+                name for name, count in status.get("allocatable", {}).items() if "/" in name and count != "0"
+            ),
             version=metadata["resourceVersion"],
         )
 

@@ -8,6 +8,7 @@ from sys import intern
 from zlib import crc32
 
 from ..clock import from_text
+from .demand import HOSTNAME
 from .mark import TAINT
 from .node import tolerates
 from .wire import Json
@@ -23,6 +24,10 @@ START_SECONDS = 1800
 CRASH_LOOP_RESTARTS = 3
 # Where being ready proves little, a pod must stay so for this long. Most crashes at start-up come sooner.
 STEADY_SECONDS = 15
+# After this long without a crash, the kubelet too forgets a container's earlier ones.
+HEALTHY_RUN_SECONDS = 600
+# Other controllers that run one pod on each node say so with this annotation.
+_AGENT = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 _PROXIES = ("istio-proxy", "linkerd-proxy")
 _STARTING = ("ContainerCreating", "PodInitializing")
 _LET_FINISH = {
@@ -36,6 +41,8 @@ class Owner:
     kind: str
     name: str
     uid: str
+    # Operators have kinds of their own with the same names, such as StatefulSet.
+    built_in: bool = True
 
 
 # A plan keeps every pod of the cluster, so replicas share what they have in common. A list has them side by side,
@@ -92,6 +99,12 @@ class Pod:
     created: float = 0
     # It is a server, and no job that ends.
     runs_forever: bool = True
+    calls_itself_an_agent: bool = False
+    # It is not meant to run elsewhere: it only keeps room free, or its template names the node.
+    dispensable: bool = False
+    # How long its probes let it take to start, and the shortest last run of a container that has crashed.
+    start_allowance: int = 0
+    last_run: float | None = None
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -110,9 +123,14 @@ class Pod:
         return [f"{self.namespace}/{self.generate_name or self.name}", *by_labels]
 
     @property
+    def agent(self) -> bool:
+        """It belongs to its node, as a DaemonSet's pod does."""
+        return self.owner is not None and (self.owner.kind == "DaemonSet" or self.calls_itself_an_agent)
+
+    @property
     def can_return(self) -> bool:
         """Its replacement can land on the same node, marked or not."""
-        return self.sticky or (self.owner is not None and self.owner.kind == "DaemonSet")
+        return self.sticky or self.agent
 
     def may_finish(self, now: float) -> bool:
         return bool(self.let_finish) and self.is_working(now)
@@ -128,14 +146,18 @@ class Pod:
 
     def is_steady(self, now: float) -> bool:
         """One with no probe may be about to crash, and one that has restarted may be between two crashes."""
-        return self.serving and ((self.probed and not self.restarts) or now - self.since >= STEADY_SECONDS)
+        outlived = min(2 * (self.last_run or 0), HEALTHY_RUN_SECONDS) if self.has_just_crashed else 0
+        return self.serving and (
+            (self.probed and not self.restarts) or now - self.since >= max(STEADY_SECONDS, outlived)
+        )
 
-    def is_between_crashes(self, now: float) -> bool:
-        return self.serving and self.crashed_often and not self.is_steady(now)
+    @property
+    def has_just_crashed(self) -> bool:
+        return self.restarts > 0 and (self.last_run or 0) < HEALTHY_RUN_SECONDS
 
     @property
     def crashed_often(self) -> bool:
-        return self.restarts >= CRASH_LOOP_RESTARTS
+        return self.restarts >= CRASH_LOOP_RESTARTS and self.has_just_crashed
 
     @property
     def finished(self) -> bool:
@@ -160,13 +182,14 @@ class Pod:
         conditions = {each["type"]: each for each in status.get("conditions", ())}
         ready = conditions.get("Ready", {}).get("status") == "True"
         changed = conditions.get("Ready", {}).get("lastTransitionTime") or metadata["creationTimestamp"]
+        built_in = owner is not None and "." not in owner["apiVersion"]
         return cls(
             namespace=intern(metadata["namespace"]),
             name=metadata["name"],
             uid=metadata["uid"],
             labels=_shared_labels(tuple(metadata.get("labels", {}).items())),
             node=intern(spec.get("nodeName", "")),
-            owner=_shared_owner(owner["kind"], owner["name"], owner["uid"]) if owner else None,
+            owner=_shared_owner(owner["kind"], owner["name"], owner["uid"], built_in) if owner else None,
             phase=intern(status.get("phase", "Pending")),
             ready=ready,
             grace=spec.get("terminationGracePeriodSeconds", 30),
@@ -191,7 +214,41 @@ class Pod:
             probed=all("readinessProbe" in each for each in spec.get("containers", ())),
             created=from_text(metadata["creationTimestamp"]),
             runs_forever=spec.get("restartPolicy", "Always") == "Always",
+            calls_itself_an_agent=annotations.get(_AGENT) == "true",
+            dispensable=spec.get("priority", 0) < 0 or _names_its_node(spec, pinned, owner),
+            start_allowance=max(map(_start_allowance, spec["containers"])),
+            last_run=min((_lasted(each) for each in containers if each.get("restartCount")), default=None),
         )
+
+
+def _names_its_node(spec: Json, pinned: bool, owner: Json | None) -> bool:
+    """An operator may name another node for the next pod. A Deployment or a StatefulSet names the same."""
+    if owner is None or owner["apiVersion"] != "apps/v1":
+        return False
+    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
+    terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", ())
+    rules = [[*term.get("matchExpressions", ()), *term.get("matchFields", ())] for term in terms]
+    by_affinity = len(rules) == 1 and any(
+        each["key"] in (HOSTNAME, "metadata.name") and each["operator"] == "In" and len(each["values"]) == 1
+        for each in rules[0]
+    )
+    return pinned or by_affinity or HOSTNAME in spec.get("nodeSelector", ())
+
+
+def _start_allowance(container: Json) -> int:
+    startup = container.get("startupProbe", {})
+    tries = startup.get("failureThreshold", 0) * startup.get("periodSeconds", 0)
+    delays = (probe.get("initialDelaySeconds", 0) for probe in (startup, container.get("readinessProbe", {})))
+    return int(tries + sum(delays))
+
+
+def _lasted(container: Json) -> float:
+    run = container.get("lastState", {}).get("terminated", {})
+    return (
+        from_text(run["finishedAt"]) - from_text(run["startedAt"])
+        if run.get("startedAt") and run.get("finishedAt")
+        else 0
+    )
 
 
 def _main_container(spec: Json) -> str:

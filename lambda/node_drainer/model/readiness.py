@@ -40,6 +40,6 @@ def is_replica(pod: Pod) -> bool:
 
 def should_serve(pod: Pod) -> bool:
     """It is one of a workload's pods that a drain would move, and that should be ready."""
-    if pod.owner is None or pod.owner.kind == "DaemonSet" or pod.mirror:
+    if pod.owner is None or pod.agent or pod.mirror:
         return False
     return pod.runs_forever and not pod.finished and pod.deleted_at is None

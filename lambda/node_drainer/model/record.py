@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from . import timing
 from .mark import Mark
+from .place import Place
 from .verdict import PodEntry
 from .workload import Expected, Followed, Workload, title
 
@@ -76,17 +77,23 @@ class Record:
     without: dict[str, str] = field(default_factory=dict)
     # The claims of the pods that leave, as namespace/name.
     claims: list[str] = field(default_factory=list)
-    # The group was seen to have the nodes that it wants.
+    # The group was seen to have the nodes that it wants. Only stored records have it.
     replaced: bool = False
-    # The workloads that were moved and are not back yet, and whether there may be others that we know nothing of.
+    # The workloads that were moved, and whether there may be others that we know nothing of.
     followed: list[Followed] | None = None
     partly_followed: bool = False
     # The last judgement on them, and those that it found down.
     recovered: bool | None = None
     workloads: list[Workload] = field(default_factory=list)
     extensions: list[Extension] = field(default_factory=list)
-    # Every workload that was followed, by its title. A rollout goes on watching them.
+    # Every workload that was followed, by its title.
     workloads_moved: dict[str, Expected] = field(default_factory=dict)
+    # It waits for its first turn, and its deadline is AWS's limit meanwhile. Then, when that turn came.
+    in_line: bool = False
+    turn_at: float = 0
+    # Until then it needs no invocation, unless its turn comes.
+    rests_until: float = 0
+    place: Place | None = None
 
     @property
     def key(self) -> str:
@@ -100,6 +107,16 @@ class Record:
     def decided(self) -> bool:
         """Its outcome is settled. What is left is to complete the hook, tell people, and close the record."""
         return self.outcome != "in-progress"
+
+    @property
+    def began(self) -> float:
+        """When its time started to run."""
+        return self.turn_at or self.started
+
+    @property
+    def lacks_room_by_request(self) -> bool:
+        """A scale-in took the room away. That is reported once for the group, and not by each drain."""
+        return bool(self.place and self.place.get("scale_in")) and all(each.get("no_room") for each in self.workloads)
 
     @property
     def caveats(self) -> str:

@@ -30,6 +30,7 @@ class Outcome(StrEnum):
     EXTENDED = "extended"
     NOT_RECOVERED = "not-recovered"
     STOPPED = "stopped"
+    RESUMED = "resumed"
     FAILED = "failed"
 
 

@@ -20,6 +20,11 @@ STALL = 300
 RESERVE = 60
 # Between our clock and Auto Scaling's.
 SKEW = 5
+# Auto Scaling holds an instance for this long at most. We let it go a little sooner, so that no timer does.
+HOLD = 48 * 3600
+LONGEST = HOLD - 300
+# A node in line is looked at this often, for its hook's heartbeat and in case it has emptied or died.
+REST = 300
 # From a Spot notice to the end of the instance.
 SPOT = 120
 # An instance that is still in service this long after its Spot notice has not been taken.

@@ -1,7 +1,5 @@
 """The workloads that a drain moves, as its record and its result have them."""
 
-from collections import Counter
-from collections.abc import Iterable
 from typing import NotRequired
 
 from typing_extensions import TypedDict
@@ -10,8 +8,8 @@ from .deployment import name_of
 from .pod import Pod
 
 POD_NAME = "statefulset.kubernetes.io/pod-name"
-# The controllers that we may ask how many pods they want.
-READABLE = {"ReplicaSet": "apps/replicasets", "StatefulSet": "apps/statefulsets"}
+TEMPLATE_HASH = "pod-template-hash"
+REVISION = "controller-revision-hash"
 
 # What must come back of a workload: so many ready pods, or a StatefulSet's pods of these names.
 Expected = int | list[str]
@@ -36,6 +34,24 @@ class Followed(TypedDict):
     restarted: NotRequired[bool]
     # When its youngest pod was made, as of when it was first seen back.
     youngest_when_back: NotRequired[float]
+    # Its controller is none that we can ask how many pods it wants.
+    foreign: NotRequired[bool]
+    # Of the pod that was moved: the revision of its template, how long it took to start, and its volume's zone.
+    revision: NotRequired[str]
+    took: NotRequired[float]
+    zone: NotRequired[str]
+    doubt: NotRequired["Doubt"]
+    # It has been seen back, so only a failure concerns this drain from now on.
+    back: NotRequired[bool]
+
+
+class Doubt(TypedDict):
+    """What one judgement must remember for the next, while a workload is not back."""
+
+    since: float
+    # Since when it has lacked pods, with nothing on its way.
+    short_since: NotRequired[float]
+    down: NotRequired[bool]
 
 
 class PodTrouble(TypedDict):
@@ -55,6 +71,8 @@ class Workload(TypedDict):
     wanted: int
     message: str
     pods: list[PodTrouble]
+    # All that it lacks is a node with room.
+    no_room: NotRequired[bool]
 
 
 def known_as(pod: Pod) -> tuple[str, str]:
@@ -71,22 +89,6 @@ def title(workload: Workload) -> str:
 def followed_title(followed: Followed) -> str:
     kind, _, name = followed["known_as"].partition("/")
     return f"{kind} {followed['namespace']}/{name}"
-
-
-def namespace_in(title: str) -> str:
-    return title.partition(" ")[2].partition("/")[0]
-
-
-def expected_of(followed: Iterable[Followed]) -> dict[str, Expected]:
-    """A Deployment that is being updated has two ReplicaSets."""
-    counts: Counter[str] = Counter()
-    names: dict[str, Expected] = {}
-    for each in followed:
-        if each["label"] == POD_NAME:
-            names[followed_title(each)] = each["values"]
-        else:
-            counts[followed_title(each)] += each["ready"]
-    return {**counts, **names}
 
 
 def not_back(workloads: list[Workload]) -> str:

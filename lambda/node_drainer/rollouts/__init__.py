@@ -1,1 +1,1 @@
-"""Guarding an instance refresh: stop it at the first trouble, and keep its drains from running ahead."""
+"""A group's nodes take turns, and trouble pauses the group. rule.py decides, and look.py acts on that."""

@@ -7,16 +7,14 @@ from typing import TypedDict
 from ..aws import refreshes
 from ..aws.coverage import tags_of
 from ..clients import Clients
-from ..clock import span
+from ..health.back import Standing, judge
+from ..kube import workloads
+from ..kube.reader import Reader
 from ..model.wire import Json
-from ..model.workload import title
-from . import down
+from ..model.workload import followed_title
 from .rollout import Rollouts
 
 RECORDS_SEARCHED = 500
-ROLLOUTS_SEARCHED = 20
-# About as long as a node takes to join and fill with pods.
-WARM_UP_SECONDS = 300
 NEEDED_PROCESSES = ("Launch", "Terminate", "InstanceRefresh")
 
 
@@ -27,8 +25,6 @@ class Preflight(TypedDict):
     image: str | None
     nodes: int
     matching: int
-    # What `roll` should send. None if the group has a warm-up of its own.
-    warm_up: int | None
     warnings: list[str]
     blockers: list[str]
 
@@ -36,33 +32,20 @@ class Preflight(TypedDict):
 def preflight(clients: Clients, group: Json) -> Preflight:
     target = refreshes.template_of(clients.aws, group)
     serving = [each for each in group.get("Instances", ()) if each["LifecycleState"] == "InService"]
-    ours = min(WARM_UP_SECONDS, clients.installation.launch_timeout // 2)
-    own = group.get("DefaultInstanceWarmup", -1)
-    # A refresh falls back on the grace period. That was chosen for health checks, and is often only seconds.
-    grace = group.get("HealthCheckGracePeriod", 0)
-    in_force = own if own >= 0 else max(grace, ours)
     return {
         "group": group["AutoScalingGroupName"],
         "template": f"{target.name} version {target.version}" if target else None,
         "image": target.image if target and target.image else None,
         "nodes": len(serving),
         "matching": sum(map(target.is_run_by, serving)) if target else 0,
-        "warm_up": None if own >= 0 or grace >= ours else ours,
-        "warnings": list(_warnings(clients, group, in_force)),
+        "warnings": list(_warnings(clients, group)),
         "blockers": [*_obstacles(group), *_left_down(clients)],
     }
 
 
-def _warnings(clients: Clients, group: Json, warm_up: int) -> Iterator[str]:
-    if not clients.installation.launch_gate:
-        yield "launch_gate is off, so old nodes can go before the guard sees that new ones never join."
+def _warnings(clients: Clients, group: Json) -> Iterator[str]:
     if not clients.installation.recovery_timeout:
         yield "recovery_timeout is 0s, so a workload that does not come back will not stop the rollout."
-    if warm_up < min(WARM_UP_SECONDS, clients.installation.recovery_timeout):
-        yield (
-            f"The warm-up is only {span(warm_up)}. If the refresh does not wait for "
-            "drains, it can take many nodes before a workload counts as down. --soak or a longer warm-up prevents that."
-        )
     if node_group := tags_of(group).get("eks:nodegroup-name"):
         yield (
             f"{group['AutoScalingGroupName']} belongs to managed node group {node_group}. A refresh does not change "
@@ -85,14 +68,18 @@ def _obstacles(group: Json) -> Iterator[str]:
 
 
 def _left_down(clients: Clients) -> Iterator[str]:
-    rollouts = Rollouts(clients.table)
     records = [each for each in islice(clients.table.history(), RECORDS_SEARCHED) if each.recovered is False]
-    earlier = [*rollouts.open.all(lambda _: None), *islice(rollouts.done.all(lambda _: None), ROLLOUTS_SEARCHED)]
-    left = [workload for record in records for workload in record.workloads]
-    left += [workload for rollout in earlier for workload in rollout.workloads]
-    troubles = {title(workload): workload["message"] for workload in down.still(clients.cluster, left)}
-    if clients.installation.recovery_timeout:  # Only then may we read controllers.
-        followed = (each for record in records for each in record.followed or ())
-        troubles = dict.fromkeys(down.without_pods(clients.cluster, followed), "It lacks pods.") | troubles
-    for name, trouble in troubles.items():
-        yield f"An earlier drain left {name} down, and it has not come back. {trouble}"
+    followed = [each for record in records for each in record.followed or () if not each.get("back")]
+    followed += [
+        move["followed"]
+        for each in Rollouts(clients.table).open.all(lambda _: None)
+        for move in each.line.moved
+        if move["followed"].get("doubt", {}).get("down")
+    ]
+    read = workloads.evidence(clients.cluster, Reader(clients.cluster, clients.clock), followed)
+    judged = [judge(*each, clients.clock.now(), clients.installation.recovery_timeout) for each in read]
+    down = {
+        followed_title(each.followed): each.workload for each in judged if each.standing is Standing.DOWN or each.stuck
+    }
+    for name, workload in down.items():
+        yield f"An earlier drain left {name} down, and it has not come back. {workload['message'] if workload else ''}"

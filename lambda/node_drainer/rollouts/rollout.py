@@ -1,6 +1,9 @@
-"""What is known of one guarded refresh. Its nodes' records tell the rest."""
+"""What is stored of a group while its nodes are replaced. Their records tell the rest."""
 
 from dataclasses import dataclass, field
+from typing import Literal
+
+from typing_extensions import TypedDict
 
 from ..aws.refreshes import ENDED, ROLLING
 from ..aws.shelf import Document, Shelf
@@ -8,10 +11,66 @@ from ..aws.table import Table
 from ..clock import to_text
 from ..model.record import Moment, Record
 from ..model.result import Outcome
-from ..model.workload import Workload, not_back
+from ..model.workload import Followed, Workload
 
-# The status of a rollout whose refresh has yet to be started.
+# The status of a rollout whose refresh has yet to be started, and of one that has no refresh.
 QUEUED = "Queued"
+NO_REFRESH = ""
+# Why an instance leaves, by its group's own account.
+Departure = Literal["replaced", "scale-in", "notice"]
+
+
+@dataclass
+class Turn:
+    round: int
+    started: float
+    scale_in: bool = False
+
+
+class Move(TypedDict):
+    """A workload that a drain has moved: from which instance and which build of node, and when."""
+
+    followed: Followed
+    by: str
+    build: str
+    at: float
+    scale_in: bool
+
+
+@dataclass
+class Line:
+    """It outlives a rollout that another one follows. A build is an image and a version of the template."""
+
+    # By instance: those in line, in their order, and the unsettled ones.
+    waiting: dict[str, Departure] = field(default_factory=dict)
+    turns: dict[str, Turn] = field(default_factory=dict)
+    # Instances that were launched since then may be replacements, and each node that has had a turn has its own.
+    since: float = 0
+    claimed: dict[str, str] = field(default_factory=dict)
+    moved: list[Move] = field(default_factory=list)
+    # The build on which a moved pod was ready, and those on which one failed.
+    proven: str | None = None
+    suspect: list[str] = field(default_factory=list)
+    # What the replacements lack, while no node in line has a fit one.
+    lacking: str = ""
+    lacking_since: float = 0
+    # What pauses it, and what a person has said should not.
+    trouble: str = ""
+    paused_by: str = ""
+    excused: list[str] = field(default_factory=list)
+    # The whole message while it is paused, and when the first node must go on regardless.
+    paused: str = ""
+    paused_at: float = 0
+    until: float = 0
+    told_at: float = 0
+    told_of_no_room: bool = False
+    # By instance, the marks that its node is known to have.
+    marks: dict[str, str] = field(default_factory=dict)
+    # One invocation looks at a time. Then, when the last look began, saw a change, and woke a node.
+    locked_until: float = 0
+    looked_at: float = 0
+    moved_at: float = 0
+    woke_at: float = 0
 
 
 @dataclass
@@ -19,7 +78,7 @@ class Rollout(Document):
     """The field names are a stored format. Add fields with a default, and rename none."""
 
     group: str
-    # When its refresh started or, until then, when it was queued.
+    # When its refresh started. Without one, when it was queued or its first node was held.
     started: Moment
     # What `roll` said of its caller. It is empty for a refresh that something else started.
     asked_by: str = ""
@@ -34,33 +93,44 @@ class Rollout(Document):
     status_reason: str = ""
     percent: int = 0
     skip_matching: bool = False
-    # Instance ids: those to be replaced, those that are skipped, those launched since, and of these the Ready ones.
+    # Instance ids: those to be replaced, those that are skipped, those launched since, and of these the ones seen fit.
     old: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     new: list[str] = field(default_factory=list)
     joined: list[str] = field(default_factory=list)
     old_images: list[str] = field(default_factory=list)
     new_images: list[str] = field(default_factory=list)
-    # Why the guard stopped it, and whether people have been told.
+    # Why its refresh was to be cancelled or why it ended badly, and whether people have been told.
     trouble: str = ""
     told: bool = False
-    # Those that the guard itself found down, and when it last looked at those of the drains that have ended.
+    # The moved workloads that are down. Only stored rollouts have `looked_back`.
     workloads: list[Workload] = field(default_factory=list)
     looked_back: float = 0
-    # Once all else is over, the titles of the workloads that it waits for, since they may yet turn out to be down.
+    # The titles of those that may yet turn out to be.
     doubted: list[str] = field(default_factory=list)
     cancelled_by: str = ""
-    # The instances whose nodes have our taint, and until when an invocation may still be putting it on others.
+    # The instances whose nodes may have our marks. With `tainting_until`, so may all the old ones.
     tainted: list[str] = field(default_factory=list)
     tainting_until: float = 0
     # The group's next rollout began before all of this one's new nodes and moved workloads were seen ready.
     unproven: bool = False
     finished: Moment | None = None
+    # In place of max_draining.
+    batch: str = ""
+    # The images from before a rollout that went badly. A refresh that launches one of them is the cure.
+    good_images: list[str] = field(default_factory=list)
+    line: Line = field(default_factory=Line)
 
     @property
     def ended(self) -> bool:
-        """Its refresh has. The last drains may still be under way."""
-        return self.status in ENDED
+        """No refresh is under way or to come. The last drains may still be."""
+        return self.status in (NO_REFRESH, *ENDED)
+
+    @property
+    def is_news(self) -> bool:
+        """A scale-in, or the replacement of one broken node, is no rollout that people need to hear of."""
+        new_image = not set(self.new_images) <= set(self.old_images)
+        return bool(self.refresh_id or self.trouble or self.line.trouble) or new_image
 
     @property
     def rolling_back(self) -> bool:
@@ -76,23 +146,13 @@ class Rollout(Document):
 
     def owns(self, record: Record) -> bool:
         """A Spot drain, a manual drain and the scale-in of a new node say nothing about the rollout."""
-        if not self.refresh_id or record.group != self.group:
+        if self.status == QUEUED or record.group != self.group:
             return False
         in_time = int(self.started) <= record.started <= (self.finished or float("inf"))
         # Once EC2 has taken a Spot instance, its group still opens the hook for it.
         taken = record.outcome == Outcome.INSTANCE_GONE and not record.node
         replaced = record.cause == "termination" and record.instance_id not in self.new and not taken
         return in_time and (replaced or record.cause == "launch")
-
-
-def trouble_of(record: Record) -> str:
-    """Why an action that ended so should stop its rollout. Empty if it should not."""
-    name = record.node or record.instance_id
-    if record.outcome in (Outcome.TIMED_OUT, Outcome.REJECTED):
-        return f"{name} ended as {record.outcome}. {record.message}"
-    if record.decided and record.recovered is False and record.workloads:
-        return f"{name} ended as {Outcome.NOT_RECOVERED}. {not_back(record.workloads)}"
-    return ""
 
 
 class Rollouts:
@@ -105,11 +165,11 @@ class Rollouts:
 
     @staticmethod
     def history_key(rollout: Rollout) -> str:
-        return f"{to_text(rollout.started)} {rollout.refresh_id}"
+        return f"{to_text(rollout.started)} {rollout.refresh_id or rollout.group}"
 
     def records_of(self, rollout: Rollout) -> list[Record]:
         """The earliest comes first. One that is closed between the two reads is seen in the second."""
-        if not rollout.refresh_id:
+        if rollout.status == QUEUED:
             return []
         found = [*self._table.open(), *self._table.history(since=rollout.started)]
         latest = {(record.key, record.started): record for record in found if rollout.owns(record)}

@@ -1,85 +1,213 @@
-"""Keeping a rollout's drains from running ahead. AWS may start the next batch while our hook holds the last."""
+"""A node's side of the line: it asks for its turn before it is marked, and gives the turn up while it is blocked."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
-from ..clients import FAILURES
-from ..clock import to_text
-from ..drain.decide import stays
+from ..action.lease import Lease
+from ..action.run import Hold
+from ..aws.table import TableError
+from ..clients import FAILURES, Clients
+from ..clock import persist
+from ..drain.decide import obstacle, stays
 from ..drain.safeguard import Safeguard, Site
+from ..kube.reader import Reader
+from ..model.node import UNREACHABLE_SECONDS, Node
 from ..model.record import Record
-from ..model.verdict import Reason, Why
-from ..model.view import Advice, View
+from ..model.verdict import PENDING, Reason, State, Verdict, Why
+from ..model.view import Advice, Answer, View
 from ..telemetry import log
-from .guard import RolloutGuard
-from .rollout import Rollouts, trouble_of
+from .guard import PATIENCE_SECONDS, RolloutGuard
+from .look import Busy, is_on_watch
+from .marks import IN_LINE, ROLE
+from .place import Mover, has_a_way_out, movers_on, place_of
+from .rollout import Line
+from .rule import LINE_ENDS
 
-# Drains that start within this time are taken for one batch, and may evict side by side.
-BATCH_SECONDS = 30
-MAX_POLL_SECONDS = 10
-STOPPED = "The rollout was stopped."
+# Auto Scaling's quota is shared by the whole account, so the longer a line stands still, the less often we look.
+MAX_POLL_SECONDS = 15
+# A node gives its turn up once no pod has moved for this long, and all that are left wait for one of these.
+PARK_SECONDS = 30
+_OPEN_ENDED = (Reason.LET_FINISH, Reason.EVICT_LAST, Reason.RESTARTING, Reason.NAMESPACE_TERMINATING)
+# Small pods leave the room to the large ones for this long at most.
+FIRST_SECONDS = 60
 
 
-class RolloutTurn(Safeguard):
-    name = "the wait for earlier drains of the rollout"
+def _ask(clients: Clients, record: Record) -> Line:
+    """The line, after a look if one is due. If the node's turn has come, its place says so."""
+    assert record.place
+    guard, key, now = RolloutGuard(clients), record.instance_id, clients.clock.now()
+
+    def read() -> tuple[Line, bool]:
+        rollout = guard.rollouts.open.get(record.group)
+        line = rollout.line if rollout else Line()
+        return line, key in line.turns and record.place is not None and line.turns[key].round == record.place["round"]
+
+    line, granted = read()
+    poll = min(max((now - line.moved_at) / 10, 1), MAX_POLL_SECONDS)
+    if not granted and (key not in line.waiting or (is_on_watch(line, key, now) and now >= line.looked_at + poll)):
+        try:
+            guard.look(record.group, since=record.started)
+        except TableError:
+            raise
+        except (Busy, *FAILURES) as error:
+            log.debug("The look at the line did not get through", error=repr(error))
+        line, granted = read()
+    if granted:
+        scale_in = line.turns[key].scale_in
+        record.place = record.place | {
+            "state": "evicting",
+            "since": now,
+            "scale_in": scale_in,
+            "hasty": scale_in and line.told_of_no_room,
+        }
+    return line
+
+
+def _why(line: Line, instance_id: str) -> Why:
+    if line.paused:
+        return Why(Reason.ROLLOUT, "Its group is paused. `node-drainer status` says why.")
+    if line.lacking and line.waiting.get(instance_id) == "replaced":
+        return Why(Reason.REPLACEMENT, f"It is in line, and waits for a replacement. {line.lacking}")
+    return Why(Reason.ROLLOUT, "It is in line, and waits for its turn.")
+
+
+class Turnstile:
+    def __init__(self, clients: Clients, lease: Lease) -> None:
+        self._clients = clients
+        self._lease = lease
+        self._record = lease.record
+        self._reader = Reader(clients.cluster, clients.clock, lease.wake)
+        self._arrived = clients.clock.now()
+
+    def __call__(self, node: Node) -> Hold | None:
+        record, now = self._record, self._clients.clock.now()
+        if (
+            record.cause != "termination"
+            or not record.hooked
+            or (record.place and (record.place["round"] or record.place["state"] != "waiting"))
+        ):
+            return None
+        # An earlier release cordoned a node before it made it wait.
+        waits = any(pod["reason"] in (Reason.ROLLOUT, Reason.REPLACEMENT) for pod in record.pods)
+        was_in_line = waits or node.annotations.get(ROLE) == IN_LINE
+        # The pods of a node that is not Ready get no traffic, but a blip must not get a node past a pause.
+        dead = node.ready != "True" and (not was_in_line or now >= node.ready_since + UNREACHABLE_SECONDS)
+        hold = None
+        if not (dead or (node.draining and not waits) or now >= record.started + LINE_ENDS) and (
+            was_in_line or self._is_guarded()
+        ):
+            movers = self._reader.once("movers", partial(movers_on, self._clients, record, node), MAX_POLL_SECONDS)
+            hold = self._hold(node, movers, was_in_line) if movers else None
+        if hold is None and record.place:
+            record.place = record.place | {"state": "evicting", "since": now}
+        return hold
+
+    def _is_guarded(self) -> bool:
+        with suppress(TableError):
+            return self._clients.installation.guard_rollouts or self._stored_line() is not None
+        return False
+
+    def _stored_line(self) -> Line | None:
+        rollout = RolloutGuard(self._clients).rollouts.open.get(self._record.group)
+        return rollout.line if rollout else None
+
+    def _hold(self, node: Node, movers: Sequence[Mover], was_in_line: bool) -> Hold | None:
+        clients, record, pods = self._clients, self._record, [each.pod for each in movers]
+        unreadable = Hold(Why(Reason.ROLLOUT, "It is in line, and the state of its group cannot be read."), pods)
+        try:
+            if not self._lease.stored:  # The next sweep's invocation may be able to store it, and so join the line.
+                line = self._stored_line()
+                return unreadable if was_in_line or (line and (line.waiting or line.turns or line.paused)) else None
+            if record.place is None:
+                record.place, record.node = place_of(node, movers), node.name
+                self._lease.save()
+            line = persist(
+                clients.clock, 0 if was_in_line else PATIENCE_SECONDS, (TableError,), partial(_ask, clients, record)
+            )
+        except TableError:
+            return unreadable if was_in_line else None
+        key, now, place = record.instance_id, clients.clock.now(), record.place
+        if place.get("scale_in") or (
+            line.waiting.get(key) == "scale-in" and not line.paused_by and "replaced" not in line.waiting.values()
+        ):
+            ask = partial(has_a_way_out, clients, node, movers, {*line.waiting, *line.turns})
+            if not self._reader.once("way out", ask, MAX_POLL_SECONDS):
+                record.place = place | {"scale_in": True, "hasty": True, "nowhere": True}
+                return None
+        if place["state"] == "evicting":
+            return None
+        seen = key in line.waiting
+        awake = is_on_watch(line, key, now) if seen else now < self._arrived + 4 * MAX_POLL_SECONDS
+        return Hold(_why(line, key), pods, stays=awake, rests=seen and not awake)
+
+
+class TurnKeeper(Safeguard):
+    name = "the turn of the node"
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self._guard = RolloutGuard(site.clients)
+        self._line = Line()
+        self._has_passed_on = False
 
     def advise(self, view: View) -> Mapping[str, Advice]:
-        record = self.site.record
-        begun = record.followed or record.evicted or record.refused or view.attempts
-        if begun or not record.hooked or view.now >= view.terms.half_time:
+        place = self.site.record.place
+        if place is None:
             return {}
-        leaving = [pod for pod in view.pods if pod.deleted_at is None and not stays(pod, view)]
-        poll = min(max((view.now - record.started) / 5, 1), MAX_POLL_SECONDS)
-        why = self.site.reader.once("turn", self._why_wait, poll) if leaving else ""
-        advice = Advice(
-            wait=Why(Reason.ROLLOUT, f"{why} It stays until {to_text(view.terms.half_time)} at the latest.")
-        )
-        return {pod.uid: advice for pod in leaving} if why else {}
+        leaving = [pod for pod in view.pods if not stays(pod, view)]
+        if place["state"] != "evicting":
+            # A pod that seems blocked gets only dry runs, in case it is not.
+            why = _why(self._line, self.site.record.instance_id)
+            return {pod.uid: Advice(rehearse=why) if obstacle(pod, view) else Advice(wait=why) for pod in leaving}
+        first = [pod for pod in leaving if pod.short_uid in place["first"] and not view.advice_for(pod).wait]
+        first = [pod for pod in first if (held := obstacle(pod, view)) is None or held.reason is Reason.BUDGET]
+        if not first or view.now >= place["since"] + FIRST_SECONDS:
+            return {}
+        advice = Advice(wait=Why(Reason.ROLLOUT, f"It goes after {first[0]}, which has fewer places to go."))
+        return {pod.uid: advice for pod in leaving if not pod.claims}
 
-    def _why_wait(self) -> str:
-        try:
-            return self._ask()
-        except FAILURES as error:
-            log.warning("Could not ask about a rollout", error=str(error))
-            # Most drains belong to no rollout, and none of those may wait because the table is down.
-            return "The state of its rollout cannot be read." if _is_in_line(self.site.record) else ""
+    def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
+        site, record, place = self.site, self.site.record, self.site.record.place
+        if place is None or view.rushed:
+            return
+        pending = [each for each in verdicts if each.state in PENDING]
+        still = record.still_for(view.now) >= PARK_SECONDS and view.now >= place["since"] + PARK_SECONDS
+        if place["state"] == "evicting" and pending and still and all(map(_may_wait_for_long, pending)):
+            record.place = place | {"state": "parked"}
+            self._has_passed_on = False
+        elif place["state"] == "parked" and any(
+            each.reason is Reason.ROLLOUT
+            or (
+                each.state is State.BLOCKED
+                and view.answer_for(each.pod) is Answer.REHEARSED
+                and each.reason is Reason.BUDGET
+            )
+            for each in pending
+        ):
+            record.place = place | {"state": "waiting", "round": place["round"] + 1}
+            record.moved = view.now
+            self._has_passed_on = False
+            site.save()
+        with suppress(Busy, *FAILURES):  # The next pass tries again.
+            self._use_the_line(view)
 
-    def _ask(self) -> str:
-        record, table = self.site.record, self.site.clients.table
-        rollout = self._guard.notice(record.group)
-        if rollout is None or rollout.rolling_back:
-            return ""
-        if not rollout.refresh_id:  # The refresh may have started since the guard last looked.
-            rollout = self._guard.tend(record.group) or rollout
-        if not rollout.owns(record):
-            # Its own rollout was stopped. Its pods would land on the bad nodes that this one is to replace.
-            return "A later rollout of the group must end first." if _is_in_line(record) else ""
-        if rollout.trouble:
-            return STOPPED
-        earlier = [each for each in table.open() if rollout.owns(each) and _is_ahead(each, record)]
-        if earlier and not any(_needs_to_go_on(each, record) for each in earlier):
-            return f"The workloads of {earlier[0].node} must come back first."
-        # The guard may have yet to learn how the last drain ended.
-        return STOPPED if any(map(trouble_of, Rollouts(table).records_of(rollout))) else ""
+    def _use_the_line(self, view: View) -> None:
+        site, record = self.site, self.site.record
+        assert record.place
+        # A drain that ends at once leaves this to the end of its action.
+        lingers = record.emptied and view.now >= record.emptied + 0.5 and not record.workloads
+        if record.place["state"] == "waiting" and not record.empty:
+            self._line = site.reader.once("line", partial(_ask, site.clients, record), 1)
+            if record.place["state"] != "waiting":
+                record.moved = view.now
+                site.save()
+        elif (lingers or record.place["state"] == "parked") and not self._has_passed_on:
+            site.save()
+            RolloutGuard(site.clients).look(record.group)
+            self._has_passed_on = True
 
 
-def _needs_to_go_on(other: Record, record: Record) -> bool:
-    """The other drain's pods are all ready, but some are on this node. Each would wait for the other."""
-    homes = [[pod.get("leaving_node") for pod in each["pods"]] for each in other.workloads]
-    return all(nodes and all(nodes) for nodes in homes) and any(record.node in nodes for nodes in homes)
-
-
-def _is_ahead(other: Record, record: Record) -> bool:
-    if other.cause != "termination" or (other.started, other.instance_id) >= (record.started, record.instance_id):
-        return False
-    if other.emptied and other.followed:
-        return True
-    in_line = other.followed or _is_in_line(other)
-    return bool(in_line) and other.started <= record.started - BATCH_SECONDS
-
-
-def _is_in_line(record: Record) -> bool:
-    return any(pod["reason"] == Reason.ROLLOUT for pod in record.pods)
+def _may_wait_for_long(verdict: Verdict) -> bool:
+    """Those that a webhook refuses keep the turn: only a real eviction shows when they may go."""
+    blocked = verdict.state is State.BLOCKED and verdict.reason not in (Reason.WEBHOOK, Reason.FORBIDDEN)
+    return blocked or verdict.reason in _OPEN_ENDED

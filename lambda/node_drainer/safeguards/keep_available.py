@@ -31,6 +31,8 @@ class KeepAvailable(Safeguard):
         return settings.keep_available
 
     def advise(self, view: View) -> Mapping[str, Advice]:
+        if self.site.record.place and self.site.record.place.get("nowhere"):
+            return {}
         serving = (pod for pod in view.pods if pod.serving and name_of(pod) and not stays(pod, view))
         last = {(pod.namespace, name_of(pod)): pod for pod in sorted(serving, key=lambda pod: pod.uid)}
         catalog = self.site.reader.catalog("apps/deployments", Deployment.parse, {key[0] for key in last})

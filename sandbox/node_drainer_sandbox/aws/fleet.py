@@ -12,10 +12,25 @@ from ..cluster.kube import Json
 from ..cluster.kubelet import Kubelets
 from ..cluster.machine import DEAD_IMAGE, Machine
 from ..processes import Timers
-from .groups import EC2, GROUP, LAUNCHING, POOL, TERMINATING, WAITS, Action, Activity, Group, Hook, Instance
+from .groups import (
+    EC2,
+    GROUP,
+    LAUNCHING,
+    POOL,
+    REPLACED,
+    SCALED_IN,
+    TERMINATING,
+    WAITS,
+    Action,
+    Activity,
+    Group,
+    Hook,
+    Instance,
+)
 from .iam import AwsError
 
 PASSING_SECONDS = 0.3
+AGE_SECONDS = 24 * 3600
 
 
 class Fleet:
@@ -47,12 +62,13 @@ class Fleet:
     def add(
         self, group: str, node: str | None = None, joins: bool = True, ready_after: float | None = 0, **machine: Any
     ) -> Instance:
-        """An instance that is in service from the start. `node` may use {id}.
+        """An instance that has been in service for a day. `node` may use {id}.
 
         A `zone`, `size`, `image` or `labels` replaces the group's.
         """
         with self.lock:
             instance = self._create(self.group(group), node, machine)
+            instance.launched -= AGE_SECONDS
             self._raise_desired(instance.group)
         if joins:
             self._kubelets.power_on(instance.node, instance.id, ready_after, instance.group.taints, instance.machine)
@@ -81,7 +97,7 @@ class Fleet:
             self._begin(instance, LAUNCHING, POOL, GROUP)
             self._raise_desired(instance.group)
 
-    def terminate(self, instance: Instance, destination: str = EC2, replace: bool = False) -> None:
+    def terminate(self, instance: Instance, destination: str = EC2, replace: bool = False, cause: str = "") -> None:
         """A scale-in. With `replace` the group wants as many as before, and the next `launch` makes up for it."""
         with self.lock:
             if instance.state not in ("InService", "Standby", "Warmed:Stopped"):
@@ -89,7 +105,8 @@ class Fleet:
             origin = POOL if instance.state == "Warmed:Stopped" else GROUP
             if origin == GROUP and destination != GROUP and not replace:
                 instance.group.desired = max(instance.group.desired - 1, 0)
-            self._begin(instance, TERMINATING, origin, destination)
+            scaled_in = destination != GROUP and not replace
+            self._begin(instance, TERMINATING, origin, destination, cause or (SCALED_IN if scaled_in else REPLACED))
 
     def scale(self, name: str, desired: int) -> None:
         """A scale-in takes the oldest instances."""
@@ -152,9 +169,9 @@ class Fleet:
             instance.node, instance.id, group.ready_after, group.taints, instance.machine, group.joins_after
         )
 
-    def _begin(self, instance: Instance, transition: str, origin: str, destination: str) -> None:
+    def _begin(self, instance: Instance, transition: str, origin: str, destination: str, cause: str = "") -> None:
         verb = "Terminating" if transition == TERMINATING else "Launching a new"
-        self.activities.append(Activity(instance, f"{verb} EC2 instance: {instance.id}", self.clock.now()))
+        self.activities.append(Activity(instance, f"{verb} EC2 instance: {instance.id}", self.clock.now(), cause))
         state = WAITS[transition, origin, destination].removesuffix(":Wait")
         self._pass_through(instance, state, lambda: self._open_hooks(instance, transition, origin, destination))
 

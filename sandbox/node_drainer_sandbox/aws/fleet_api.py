@@ -105,6 +105,7 @@ class AutoScaling(GroupOperations):
         activities = [
             {
                 "Description": each.description,
+                "Cause": each.cause,
                 "StartTime": moment(each.started),
                 "EndTime": moment(each.ended),
                 "StatusCode": "Successful" if each.ended else "MidLifecycleAction",

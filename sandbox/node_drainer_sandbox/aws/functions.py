@@ -18,14 +18,14 @@ from .iam import REGION, AwsError, Role, arn
 # Every subnet is taken to be in this one.
 VPC = "vpc-0123abcd"
 # Runs the function's one source of time at the sandbox's speed. Only the chaos run needs it.
-# Kubernetes stamps a pod's deletion in real time, so that is translated too.
+# Kubernetes stamps pods and nodes in real time, so that is translated too.
 FAST_CLOCK = """
 import runpy, time
 from node_drainer.clock import Clock, from_text
-from node_drainer.model import pod
+from node_drainer.model import node, pod
 wait = Clock.wait
 fast = lambda real: {epoch} + (real - {epoch}) * {speed}
-pod.from_text = lambda text: fast(from_text(text))
+node.from_text = pod.from_text = lambda text: fast(from_text(text))
 Clock.now = lambda self: fast(time.time())
 Clock.wait = lambda self, seconds, wake=None: wait(self, seconds / {speed}, wake)
 runpy.run_module("awslambdaric", run_name="__main__", alter_sys=True)

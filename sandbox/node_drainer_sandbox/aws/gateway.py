@@ -6,11 +6,12 @@ import json
 import logging
 import re
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from threading import Lock, Thread
 from typing import Any
+from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
 
 from botocore import xform_name
@@ -58,6 +59,8 @@ class Gateway:
         self.services: dict[str, Any] = {}
         # By name, for the ARN and the tags that a policy is held against.
         self.groups: Callable[[str], Group | None] = lambda _: None
+        # Answers a call to CloudFormation that is about the stack of a group, which moto does not have.
+        self.group_stacks: Callable[[Mapping[str, str]], str | None] = lambda _: None
         # Paths that are not AWS APIs, by their first segment.
         self.routes: dict[str, Callable[[list[str], bytes], tuple[bytes, dict[str, str]]]] = {}
         # Sees each call before it is served, and may raise AwsError.
@@ -91,6 +94,11 @@ class Gateway:
         role = self._iam.by_key(key)
         if key == "EXPIRED":
             raise AwsError("ExpiredToken", "The security token included in the request is expired", 403)
+        if service == "cloudformation" and not role:
+            form = MotoRequest(environ).get_data()
+            environ["wsgi.input"] = io.BytesIO(form)
+            if xml := self.group_stacks(dict(parse_qsl(form.decode()))):
+                return Response(xml)
         # Anyone may ask STS who they are.
         if service == "sts" or (service not in (*self.services, "dynamodb") and not role):
             return None

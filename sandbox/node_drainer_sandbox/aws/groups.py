@@ -9,6 +9,10 @@ from .iam import AwsError, arn
 
 TERMINATING, LAUNCHING = "autoscaling:EC2_INSTANCE_TERMINATING", "autoscaling:EC2_INSTANCE_LAUNCHING"
 GROUP, POOL, EC2 = "AutoScalingGroup", "WarmPool", "EC2"
+# Why an instance leaves, as a group's activities put it.
+SCALED_IN = "An instance was taken out of service in response to a user request, shrinking the capacity."
+REPLACED = "An instance was taken out of service in response to a user request."
+REBALANCED = "An instance was taken out of service in response to an EC2 instance rebalance recommendation."
 # The state in which a hook holds an instance, by origin and destination.
 WAITS = {
     (TERMINATING, GROUP, EC2): "Terminating:Wait",
@@ -147,4 +151,5 @@ class Activity:
     instance: Instance
     description: str
     started: float
+    cause: str
     ended: float | None = None

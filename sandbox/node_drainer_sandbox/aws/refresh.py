@@ -1,7 +1,7 @@
 """Instance refresh. It goes by the group's health checks and its warm-up, which know nothing of Kubernetes.
 
-AWS does not say whether a refresh waits for a termination hook before its next batch, so this models both. The one
-that does not wait also ends before its last instances have gone, which is harder on a drainer than AWS's own word.
+AWS does not say whether a refresh waits for a termination hook before its next batch, so this models both. It
+does say that a refresh ends only once its last instances have gone. `ends_early` is harder on a drainer than that.
 """
 
 import math
@@ -67,7 +67,7 @@ class Refreshes:
     def __init__(self, fleet: Fleet, timers: Timers) -> None:
         self._fleet = fleet
         self.all: list[Refresh] = []
-        self.waits_for_hooks = False
+        self.waits_for_hooks = self.ends_early = False
         timers.every(0.1, self._tick)
 
     def _active(self, name: str) -> Refresh:
@@ -146,9 +146,8 @@ class Refreshes:
         self._warm_up(refresh, now)
         if refresh.warming:
             return f"Waiting for instances to warm up before continuing. For example: {min(refresh.warming)}."
-        if self.waits_for_hooks and any(
-            each.state.startswith("Terminating") for each in fleet.members(refresh.group.name)
-        ):
+        waits = self.waits_for_hooks or not (refresh.old or self.ends_early)
+        if waits and any(each.state.startswith("Terminating") for each in fleet.members(refresh.group.name)):
             return "Waiting for terminating instances before continuing."
         if refresh.checkpoints and 100 * refresh.done >= refresh.checkpoints[0] * refresh.total:
             refresh.checkpoints.pop(0)

@@ -18,17 +18,20 @@ def creating(pod: Json, now: str) -> Json:
     }
 
 
-def running(pod: Json, now: str, ready: bool, restarts: int = 0) -> Json:
+def running(pod: Json, now: str, ready: bool, restarts: int = 0, last_run: tuple[str, str] | None = None) -> Json:
     state = {"running": {"startedAt": now}}
     containers = [_container(each, state, ready) for each in pod["spec"]["containers"]]
     containers[0]["restartCount"] = restarts
+    if restarts:
+        began, ended = last_run or (now, now)
+        containers[0]["lastState"] = {"terminated": {"exitCode": 1, "startedAt": began, "finishedAt": ended}}
     return _started(pod, now, containers)
 
 
-def crashed(pod: Json, now: str, restarts: int) -> Json:
+def crashed(pod: Json, now: str, restarts: int, started: str = "") -> Json:
     """Its first container has exited with an error, and the pod has been unready since `now`. Any others run on."""
     first, *others = pod["spec"]["containers"]
-    exited = {"terminated": {"exitCode": 1, "reason": "Error", "startedAt": now, "finishedAt": now}}
+    exited = {"terminated": {"exitCode": 1, "reason": "Error", "startedAt": started or now, "finishedAt": now}}
     if pod["spec"].get("restartPolicy") == "Never":
         containers = [_container(each, exited) for each in (first, *others)]
         return _started(pod, now, containers) | {"phase": "Failed"}

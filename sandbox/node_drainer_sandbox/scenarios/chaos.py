@@ -4,6 +4,7 @@ Time runs at ten times its speed for AWS and the function, so that leases and sw
 """
 
 import argparse
+import math
 import random
 import sys
 import time
@@ -11,7 +12,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from threading import Event, Thread
 
@@ -21,6 +22,7 @@ from ..aws.iam import AwsError
 from ..cluster import workloads
 from ..cluster.kube import KubeError
 from ..cluster.kubelet import timestamp
+from ..cluster.machine import FIRST_IMAGE
 from ..processes import SandboxError, until
 from ..sandbox import Deployed, Sandbox, running
 from . import spot
@@ -46,9 +48,21 @@ EXTRAS = Extras(kept=("solo-0", "solo-1", "solo-2"), local=("edge",), hold=HOLD_
 # As an account's limit would. It also keeps cold starts, which share this machine's cores as they would not on
 # Lambda, from slowing each other until leases lapse and the sweep starts yet more.
 CONCURRENCY = 20
-# Twice the nodes that leave at a time.
+# Among the next nodes to leave.
 SPOT_CANDIDATES = 16
-WEIGHTS = {"kill": 6, "drop": 2, "repeat": 2, "delay": 2, "throttle": 3, "table": 2, "spot": 2}
+WEIGHTS = {
+    "kill": 6,
+    "drop": 2,
+    "repeat": 2,
+    "delay": 2,
+    "throttle": 3,
+    "table": 2,
+    "spot": 2,
+    "kill a look": 2,
+    "pause": 1,
+}
+# In real seconds, beyond those of its fault.
+PAUSE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -72,10 +86,15 @@ def schedule(seed: int) -> Iterator[Fault]:
 
 
 class Injector:
-    def __init__(self, box: Sandbox, seed: int, say: Callable[[str], None], spots: Sequence[Instance]) -> None:
+    def __init__(
+        self, box: Sandbox, deployed: Deployed, seed: int, say: Callable[[str], None], spots: Sequence[Instance]
+    ) -> None:
         """`spots` may get a Spot notice, and are in the order in which the rollout takes them."""
         self._box, self._seed, self._say = box, seed, say
+        self._deployed = deployed
         self._spots = spots
+        self.pauses: list[tuple[float, float]] = []
+        self._pauser = Thread()
         self.interrupted: list[Instance] = []
         self._random = random.Random(seed)
         self._active: dict[str, tuple[float, Fault]] = {}
@@ -100,6 +119,9 @@ class Injector:
             if fault.kind == "kill" and (busy := list(box.functions.busy)):
                 busy[int(fault.draw * len(busy))].process.kill()
                 self.hits["invocations killed"] += 1
+            elif fault.kind == "pause" and not self._pauser.is_alive():
+                self._pauser = Thread(target=self._pause, args=(fault.seconds + PAUSE_SECONDS,), daemon=True)
+                self._pauser.start()
             elif fault.kind == "spot":
                 self._interrupt(fault.draw)
             elif fault.kind == "restart":
@@ -111,6 +133,22 @@ class Injector:
                 box.start_cluster()
                 began += time.monotonic() - paused
                 self.downtime += range(int(down), int(box.clock.now()) + 1)
+
+    def _pause(self, seconds: float) -> None:
+        """As a person would, who tries again until it has worked."""
+
+        def send(command: str) -> object:
+            with suppress(AwsError):
+                return self._deployed.invoke({"command": command, "group": self._spots[0].group.name}).get("outcome")
+            return None
+
+        if send("pause") == "stopped":
+            began = self._box.clock.now()
+            time.sleep(seconds)
+            self.pauses.append((began, self._box.clock.now()))
+            self.hits["pauses"] += 1
+        while send("unpause") not in ("resumed", "no-action"):
+            time.sleep(0.5)
 
     def _interrupt(self, draw: float) -> None:
         """Pick among the next to go, so that a notice comes now before a hook opens, and now after."""
@@ -127,6 +165,13 @@ class Injector:
         return fault if time.monotonic() < ends else None
 
     def _on_call(self, call: Call) -> None:
+        stores_a_line = call.action == "dynamodb:PutItem" and call.parameters["Item"]["pk"] == {"S": "rolling"}
+        if stores_a_line and self._now("kill a look") and self._random.random() < 0.5:
+            # A call does not say which process made it. This write still lands.
+            self._active.pop("kill a look", None)
+            for worker in list(self._box.functions.busy):
+                worker.process.kill()
+            self.hits["kills during a look"] += 1
         if call.role and call.action.startswith("dynamodb") and self._now("table"):
             self._refuse("table calls failed", AwsError("ServiceUnavailable", "injected", 503))
         if call.role and (fault := self._now("throttle")) and self._random.random() < 0.3 + fault.draw / 2:
@@ -154,6 +199,8 @@ class Injector:
         self._stop.set()
         self._thread.join()
         self._box.gateway.fault, self._box.functions.deliveries = lambda _: None, lambda _: [0]
+        if self._pauser.is_alive():
+            self._pauser.join()
 
 
 def populate(box: Sandbox, namespace: str, nodes: int, stuck: Instance | None) -> dict[str, int]:
@@ -193,12 +240,14 @@ def expire_disruptions(box: Sandbox) -> None:
                 box.kube.patch("PodDisruptionBudget", metadata["namespace"], f"{metadata['name']}/status", patch)
 
 
-def all_admitted(box: Sandbox) -> bool:
+def all_tidy(box: Sandbox) -> bool:
     try:
         nodes = box.kube.items("Node")
     except KubeError:  # The API server may be restarting.
         return False
-    return not box.fleet.open_actions() and not any(STARTUP in node["spec"].get("taints", ()) for node in nodes)
+    return not box.fleet.open_actions() and not any(
+        "node-drainer" in str((node["spec"], node["metadata"].get("annotations"))) for node in nodes
+    )
 
 
 def run(
@@ -211,15 +260,15 @@ def run(
     began, namespace = time.monotonic(), f"chaos-{uuid.uuid4().hex[:8]}"
     box.kube.create({"kind": "Namespace", "metadata": {"name": namespace}})
     group = box.fleet.group(deployed.settings["auto_scaling_groups"][0])
-    old = [box.fleet.add(group.name) for _ in range(nodes)]
+    old = [box.fleet.add(group.name, image=FIRST_IMAGE) for _ in range(nodes)]
     group.taints = (STARTUP,)
     group.ready_after = BOOT_SECONDS
     floors = populate(box, namespace, nodes, old[0] if stuck else None)
     # A bystander in a group that is not ours.
     box.fleet.add(box.add_group("others").name)
-    observer = Observer(box, floors, DRAIN_SECONDS, EXTRAS)
+    observer = Observer(box, floors, DRAIN_SECONDS, replace(EXTRAS, max_draining=math.ceil(2 * nodes / 10)))
     calls, errors, throttles = len(box.gateway.calls), len(box.functions.errors), box.functions.throttles
-    injector = Injector(box, seed, say, old[1:]) if seed is not None else None
+    injector = Injector(box, deployed, seed, say, old[1:]) if seed is not None else None
     limit, box.functions.concurrency = box.functions.concurrency, CONCURRENCY
     found, ticks = [], count()
 
@@ -227,20 +276,22 @@ def run(
         if next(ticks) % 10 == 0:
             expire_disruptions(box)
 
-    batch = max(nodes // 6, 4) if injector else nodes
     patience = 2 * DRAIN_SECONDS / SPEED
     try:
-        rolling_update(box, group.name, batch, watch, patience)
-        until(lambda: all_admitted(box), "the new nodes to be admitted", patience, every=0.2)
+        rolling_update(box, group.name, "v2", watch, patience + 20 * nodes)
+        if injector:
+            injector.close()
+        until(lambda: all_tidy(box), "the new nodes to be admitted, and to lose our marks", patience, every=0.2)
     except SandboxError as error:
         found.append(f"the rollout did not finish: {error}")
     finally:
         box.functions.concurrency = limit
-        group.taints = ()
+        group.taints, group.image = (), FIRST_IMAGE
         group.ready_after = 0
         if injector:
             injector.close()
     observer.close()
+    observer.pauses = injector.pauses if injector else []
     found += observer.violations(injector.refusals, injector.downtime) if injector else observer.violations()
     interrupted = injector.interrupted if injector else []
     # Only the pod that can never go may be left at a deadline. The observer alone would excuse others.
@@ -250,7 +301,10 @@ def run(
     found += [f"the function raised {each}" for each in box.functions.errors[errors:]]
     found += [f"IAM refused {each.action}" for each in box.gateway.denied]
     scaling = sum(each.action.startswith("autoscaling") for each in box.gateway.calls[calls:])
-    held = [(each.ended or 0) - each.started - DRAIN_SECONDS for each in box.fleet.actions]
+    held = [
+        (each.ended or 0) - observer.cordoned.get(each.instance.node, math.inf) - DRAIN_SECONDS
+        for each in box.fleet.actions
+    ]
     hits = {**(injector.hits if injector else {}), "invocations throttled": box.functions.throttles - throttles}
     hits["pods lost to Spot"] = sum(len(each.killed) for each in interrupted)
     say(
@@ -272,7 +326,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", nargs="*", type=int, help="one rollout for each; a random one if none is given")
     parser.add_argument("--nodes", type=int, default=48)
-    parser.add_argument("--burst", action="store_true", help="terminate 100 instances at once, with no other faults")
+    parser.add_argument("--burst", action="store_true", help="roll 100 instances, with no faults")
     options = parser.parse_args()
     seeds = options.seeds or ([] if options.burst else [random.randrange(10**6)])
     with running(print, SPEED) as box:

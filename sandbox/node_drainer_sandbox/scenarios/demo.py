@@ -11,9 +11,11 @@ from rich.table import Table
 
 from .. import tools
 from ..aws.eks import CLUSTER
+from ..aws.rolling_update import STACK_TAG
 from ..cluster import workloads
 from ..cluster.kube import Follower, Json
 from ..cluster.kubelet import CRASHES_ON_IMAGE
+from ..processes import until
 from ..sandbox import Sandbox, running
 from . import production
 from .observer import Observer
@@ -24,9 +26,6 @@ NAMESPACE = "default"
 # Long enough to see a drain wait for its replacement.
 JOIN_SECONDS = 3
 READY_SECONDS = 1
-# These two are minutes by default.
-WARM_UP_SECONDS = 20
-RECOVERY_TIMEOUT = "10s"
 BAD_IMAGE = "v2-broken"
 # The fewest ready replicas that each budget allows.
 FLOORS = {"web": 5, "db": 2}
@@ -36,7 +35,7 @@ REAL_CREDENTIALS = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN", "
 def populate(box: Sandbox) -> None:
     group = box.add_group(GROUP, 3, joins_after=JOIN_SECONDS, ready_after=READY_SECONDS)
     group.tags[f"kubernetes.io/cluster/{CLUSTER}"] = "owned"
-    group.inert["DefaultInstanceWarmup"] = WARM_UP_SECONDS
+    group.tags[STACK_TAG] = GROUP
     for manifest in (
         workloads.workload(
             "Deployment", NAMESPACE, "web", 6, start=1, stop=1, annotations={CRASHES_ON_IMAGE: BAD_IMAGE}
@@ -81,10 +80,10 @@ def demo(output: Console | None = None) -> bool:
 
     with running(say) as box:
         populate(box)
-        say(f"cdk deploy -c cluster_name=sandbox -c recovery_timeout={RECOVERY_TIMEOUT}")
-        box.deploy(recovery_timeout=RECOVERY_TIMEOUT)
+        say("cdk deploy -c cluster_name=sandbox")
+        box.deploy()
         workloads.wait_until_ready(box.kube, NAMESPACE, 12)
-        say("Rolling three nodes that run web (6 replicas), db (3) and a DaemonSet")
+        say("CloudFormation replaces three nodes at once. They run web (6 replicas), db (3) and a DaemonSet")
         observer = Observer(box, FLOORS, drain_timeout=3600)
         evicted: dict[str, dict[str, str]] = {}
         states: dict[str, str] = {}
@@ -103,18 +102,19 @@ def demo(output: Console | None = None) -> bool:
 
         def show_states() -> None:
             for action in box.fleet.actions:
-                node, state = action.instance.node, "is draining" if action.ended is None else "was let go"
+                node = action.instance.node
+                state = "was let go" if action.ended else "has its turn" if node in observer.cordoned else "is held"
                 if states.get(node) != state:
                     states[node] = state
                     say(f"[bold]{node}[/] {state}")
 
         follower = Follower(box.kube, "Pod", pod_changed)
-        old = rolling_update(box, GROUP, watch=show_states)
+        old = rolling_update(box, GROUP, "v2", watch=show_states)
         workloads.wait_until_ready(box.kube, NAMESPACE, 12)
         follower.close()
         observer.close()
 
-        table = Table("Node", "Drained in", "Evicted", "Killed", "Hook")
+        table = Table("Node", "Held for", "Evicted", "Killed", "Hook")
         for action in box.fleet.actions:
             instance, seconds = action.instance, (action.ended or 0) - action.started
             counts = len(evicted.get(instance.node, ())), len(instance.killed)
@@ -128,22 +128,23 @@ def demo(output: Console | None = None) -> bool:
             console.print(problem, style="red", markup=False)
         if not problems:
             console.print("No budget was broken, and no instance went with a workload pod on it.", style="green")
-        return not problems and _stop_a_bad_image(box, console, say)
+        return not problems and _hold_a_bad_image(box, console, say)
 
 
-def _stop_a_bad_image(box: Sandbox, console: Console, say: Callable[[str], None]) -> bool:
+def _hold_a_bad_image(box: Sandbox, console: Console, say: Callable[[str], None]) -> bool:
     good = box.fleet.members(GROUP)
-    box.fleet.groups[GROUP].image = BAD_IMAGE
-    say(f"Rolling to an image on which web crashes: node-drainer roll {GROUP} --yes")
-    log = box.folder / "roll.log"
-    command: list[str | Path] = [Path(sys.executable).with_name("node-drainer"), "roll", GROUP, "--yes"]
-    code = box.processes.start(command, log, box.environment()).wait(180)
-    say(f"It exited with {code}:")
-    console.print(log.read_text().splitlines()[-1], style="yellow", markup=False)
-    serving = sum(each.state == "InService" for each in good)
+    say("CloudFormation replaces them again, with an image on which web crashes")
+    box.updates.start(GROUP, BAD_IMAGE)
+    [event] = until(
+        lambda: [each for each in box.bus.events if each["detail-type"] == "Rollout Stopped"], "the pause", 180
+    )
+    say("Rollout Stopped:")
+    console.print(event["detail"]["message"], style="yellow", markup=False)
+    nodes = {each["metadata"]["name"]: each for each in box.kube.items("Node")}
+    untouched = sum(each.node in nodes and not nodes[each.node]["spec"].get("unschedulable") for each in good)
     ready = box.kube.items("Deployment", NAMESPACE)[0]["status"].get("readyReplicas", 0)
-    stopped = code == 1 and box.refreshes.all[-1].status == "Cancelled" and ready >= FLOORS["web"]
-    verdict = "The bad image was stopped." if stopped else "The bad image was not stopped in time."
-    summary = f"{verdict} {serving} of the 3 good nodes are in service, and web has {ready} ready replicas."
-    console.print(summary, style="green" if stopped else "red")
-    return stopped
+    held = untouched == len(good) - 1 and ready >= FLOORS["web"]
+    verdict = "The bad image is held." if held else "The bad image was not held in time."
+    summary = f"{verdict} {untouched} of the 3 good nodes have evicted nothing, and web has {ready} ready replicas."
+    console.print(summary, style="green" if held else "red")
+    return held

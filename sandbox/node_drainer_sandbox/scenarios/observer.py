@@ -20,6 +20,8 @@ HAND_OVER_SECONDS = 20
 PATIENCE_SECONDS = 120
 # After a restart of the control plane, in the time of a chaos run.
 CONTROLLER_START_SECONDS = 100
+# A turn that began just before a pause may show this much later.
+PAUSE_SECONDS = 30
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
 STARTUP = {"key": "startup-taint.cluster-autoscaler.kubernetes.io/node-drainer", "effect": "NoSchedule"}
 
@@ -34,6 +36,7 @@ class Extras:
     local: Collection[str] = ()
     # The load balancer hold, if any Service routes through nodes.
     hold: float = 0
+    max_draining: float = float("inf")
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,14 @@ class Observer:
         self._homes: dict[tuple[str, str], set[str]] = {}
         self._ready_since: dict[str, float] = {}
         self._losses: list[Loss] = []
-        # Nodes that were ever seen cordoned, out of load balancers, behind the gate, or past it while not Ready.
-        self._cordoned: set[str] = set()
+        # When each node was first seen cordoned, and from when to when a person had paused the group.
+        self.cordoned: dict[str, float] = {}
+        self.pauses: list[tuple[float, float]] = []
+        # The node of each pod that a drain would move, and the most nodes from the line that had any while cordoned.
+        self._movable: dict[str, str] = {}
+        self._most_cordoned = 0
+        # Nodes that were ever seen in line, out of load balancers, behind the gate, or past it while not Ready.
+        self._lined_up: set[str] = set()
         self._excluded: set[str] = set()
         self._gated: set[str] = set()
         self._unfit: set[str] = set()
@@ -85,6 +94,8 @@ class Observer:
         node = pod["spec"].get("nodeName", "")
         now = self._box.clock.now()
         self._homes.setdefault((metadata["namespace"], metadata["name"]), set()).add(node)
+        is_agent = any(each["kind"] == "DaemonSet" for each in metadata.get("ownerReferences", ()))
+        self._movable[uid] = "" if deleted or is_agent or "deletionTimestamp" in metadata else node
         ready = is_ready(pod) and not deleted
         self.ready[app] += ready - (uid in self._ready_since)
         if ready:
@@ -98,7 +109,11 @@ class Observer:
     def _node_changed(self, node: Json, deleted: bool) -> None:
         name = node["metadata"]["name"]
         if node["spec"].get("unschedulable"):
-            self._cordoned.add(name)
+            self.cordoned.setdefault(name, self._box.clock.now())
+            evicting = self._lined_up & self.cordoned.keys() & set(self._movable.copy().values())
+            self._most_cordoned = max(self._most_cordoned, len(evicting - self._notices().keys()))
+        elif node["metadata"].get("annotations", {}).get("node-drainer/rollout") == "in-line":
+            self._lined_up.add(name)
         if EXCLUDE in node["metadata"].get("labels", {}):
             self._excluded.add(name)
         if STARTUP in node["spec"].get("taints", ()):
@@ -113,7 +128,19 @@ class Observer:
             found += self._release(action, refusals)
             found += self._traffic(action)
         found += self._ignored_notices([*refusals, *downtime])
-        return found + self._launches() + self.trespasses()
+        return found + self._launches() + self.trespasses() + self._turns()
+
+    def _turns(self) -> list[str]:
+        """Only nodes that were in line count. Without the table, any other drains at once."""
+        had_pods = {each.node for each in self._removals()} - self._notices().keys()
+        found = [
+            f"out of turn: {node} was cordoned during a pause"
+            for node in sorted(self._lined_up & had_pods & self.cordoned.keys())
+            if any(began + PAUSE_SECONDS < self.cordoned[node] < ended for began, ended in self.pauses)
+        ]
+        if self._most_cordoned > 2 * self._extras.max_draining:
+            found.append(f"out of turn: {self._most_cordoned} nodes were cordoned at once")
+        return found
 
     def _actions(self, transition: str) -> list[Action]:
         return [each for each in self._box.fleet.actions[self._first_action :] if each.hook.transition == transition]
@@ -161,10 +188,11 @@ class Observer:
         instance = action.instance
         noticed = self._notices().get(instance.node, float("inf"))
         # The function may go by a notice, and must if it heard the notice during this action.
-        deadline = action.started + self._timeout
-        earliest = min(deadline, noticed + spot.SECONDS)
+        earliest = min(action.started + self._timeout, noticed + spot.SECONDS)
+        # A node's time starts with its turn.
+        deadline = max(action.started, self.cordoned.get(instance.node, action.ended or 0)) + self._timeout
         if noticed > action.started and self._heard_notice(instance, refusals):
-            deadline = earliest
+            deadline = min(deadline, noticed + spot.SECONDS)
         if action.ended is None or action.ended_by != "call":
             return [f"not completed: {instance.id} ended by {action.ended_by or 'nothing'}"]
         if instance.killed and action.ended < earliest - ROUNDING_SECONDS:
@@ -196,7 +224,7 @@ class Observer:
         return [
             f"notice ignored: {each.node} was never cordoned"
             for each in list(self._box.fleet.instances.values())
-            if each.node in noticed and each.node not in self._cordoned and self._heard_notice(each, refusals)
+            if each.node in noticed and each.node not in self.cordoned and self._heard_notice(each, refusals)
         ]
 
     def _launches(self) -> list[str]:
@@ -230,16 +258,27 @@ class Observer:
         return any(event.get("detail", {}).get("instance-id") == instance.id for event in events)
 
     def trespasses(self) -> list[str]:
-        """Writes by an AWS role to a node that was neither leaving nor launched, or to a pod of no leaving node."""
+        """Writes by an AWS role to a node that was neither leaving nor launched, or to a pod of no leaving node.
+
+        A line may mark the other nodes of its group, but not cordon them.
+        """
         starts = [(each.instance.node, each.started) for each in self._actions(TERMINATING)]
         starts += self._notices().items()
         launched = {each.instance.node for each in self._actions(LAUNCHING)}
+        group_of = {each.node: each.group.name for each in list(self._box.fleet.instances.values())}
+        too_soon = {
+            node
+            for node, at in self.cordoned.items()
+            if not any(each == node and began <= at for each, began in starts)
+        }
         found = set()
         for request in filter(_is_write, self._box.control_plane.requests(self._audit_position)):
             target = request.get("objectRef", {})
             moment = self._box.clock.at(datetime.fromisoformat(request["requestReceivedTimestamp"]).timestamp())
             leaving = self.asked | {node for node, started in starts if started <= moment}
-            if target.get("resource") == "nodes" and target["name"] not in leaving | launched:
+            rolling = {group_of.get(node) for node in leaving}
+            neighbours = {node for node, group in group_of.items() if group in rolling and node not in too_soon}
+            if target.get("resource") == "nodes" and target["name"] not in leaving | launched | neighbours:
                 found.add(f"touched another node: {target['name']}")
             if target.get("resource") == "pods":
                 homes = self._homes.get((target["namespace"], target["name"]), leaving)

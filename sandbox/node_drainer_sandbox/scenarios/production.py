@@ -7,6 +7,7 @@ eviction, and pods that nothing would bring back.
 from typing import Any
 
 from ..aws.eks import CLUSTER
+from ..aws.rolling_update import STACK_TAG
 from ..cluster import workloads
 from ..cluster.kube import Json, Kube, is_ready
 from ..cluster.kubelet import CRASHES_ON_IMAGE
@@ -48,6 +49,7 @@ def populate(box: Sandbox) -> None:
         group.ready_after = READY_SECONDS
         group.image = NEXT_IMAGE
         group.tags[f"kubernetes.io/cluster/{CLUSTER}"] = "owned"
+        group.tags[STACK_TAG] = group.name
         # As EKS sets it on the groups that it makes.
         group.inert["HealthCheckGracePeriod"] = 15
     for name in NAMESPACES:

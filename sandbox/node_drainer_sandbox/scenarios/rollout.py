@@ -1,4 +1,4 @@
-"""A group's rolling update, as CloudFormation does it: terminate a batch, launch its replacements, go on."""
+"""Rolling a group to a new image, and waiting until its old instances have gone."""
 
 from collections.abc import Callable
 
@@ -8,19 +8,15 @@ from ..sandbox import Sandbox
 
 
 def rolling_update(
-    box: Sandbox, group: str, batch: int = 1, watch: Callable[[], None] = lambda: None, seconds: float = 300
+    box: Sandbox, group: str, image: str, watch: Callable[[], None] = lambda: None, seconds: float = 300
 ) -> list[Instance]:
-    """Replace every instance, with at most `batch` on their way out at once. Returns the old ones."""
-    old = box.fleet.members(group, "InService")
+    """Returns the old instances."""
+    old = list(box.updates.start(group, image).old)
 
-    def at_most(count: int) -> bool:
+    def have_gone() -> bool:
         watch()
         box.timers.check()
-        return sum(each.state == "Terminating:Wait" for each in old) <= count
+        return all(each.state == "Terminated" for each in old)
 
-    for instance in old:
-        until(lambda: at_most(batch - 1), "an instance to go", seconds, every=0.1)
-        box.fleet.terminate(instance, replace=True)
-        box.fleet.launch(group)
-    until(lambda: at_most(0), "the last instances to go", seconds, every=0.1)
+    until(have_gone, "the old instances to go", seconds, every=0.1)
     return old

@@ -5,7 +5,7 @@ import sys
 from rich.console import Console
 
 from ...sandbox import running
-from . import bad_images, drains, plans, reads, rollout, scale
+from . import drains, images, line, plans, reads, rollout, scale
 from .bench import GROUP, SMALL_GROUP, Bench
 
 PARTS = {
@@ -13,7 +13,8 @@ PARTS = {
     "our-drains": drains.without_kubectl,
     "cold-start": scale.cold_start,
     "rollout": rollout.run,
-    "bad-images": bad_images.run,
+    "images": images.run,
+    "line": line.run,
     "plan": plans.run,
     "marked": reads.among_marked_nodes,
     "scale": scale.run,

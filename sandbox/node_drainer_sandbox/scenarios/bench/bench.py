@@ -13,7 +13,7 @@ from ...aws.functions import peak_memory
 from ...aws.groups import Instance
 from ...cluster.kube import Json
 from ...cluster.kubelet import timestamp
-from ...processes import SandboxError
+from ...processes import SandboxError, until
 from ...sandbox import Deployed, Sandbox
 from .meter import cpu_seconds
 
@@ -71,6 +71,34 @@ class Bench:
         self.box.deploy(**{"auto_scaling_groups": GROUP} | settings)
         yield
         self.box.deploy(auto_scaling_groups=GROUP)
+
+    @contextmanager
+    def delivering(self, speed: float = 1) -> Iterator[None]:
+        """Meanwhile, events and the schedule reach the function. Nothing of that time is left in its table."""
+        box = self.box
+        box.clock.epoch, box.clock.speed = time.time(), speed
+        box.functions.cool(self.deployed.function)
+        for rule in box.bus.rules.values():
+            rule.due = 0
+        box.bus.delivering = True
+        yield
+        box.bus.delivering = False
+        self.forget()
+        box.clock.speed = 1
+
+    def forget(self) -> None:
+        box = self.box
+
+        def is_idle() -> bool:
+            for worker in (busy := list(box.functions.busy)):
+                worker.process.kill()
+            return not busy
+
+        until(is_idle, "the invocations to end", every=0.5)
+        box.functions.cool(self.deployed.function)
+        table, name = box.client("dynamodb"), self.deployed.settings["table"]
+        for item in table.get_paginator("scan").paginate(TableName=name).search("Items"):
+            table.delete_item(TableName=name, Key={"pk": item["pk"], "sk": item["sk"]})
 
     def namespace(self) -> str:
         self.box.kube.create({"kind": "Namespace", "metadata": {"name": (name := f"bench-{next(_numbers)}")}})

@@ -1,0 +1,110 @@
+"""Whether a moved workload is back: it has as many steady pods as before, or as it now wants if that is fewer.
+
+A false alarm holds a whole group, so it is down only on evidence.
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ..model import timing
+from ..model.pod import Pod
+from ..model.workload import Doubt, Followed, PodTrouble, Workload
+
+EXAMPLES = 3
+# Each pod has its own clock, so pods that are made again and again would never be late without this.
+CHURN_SECONDS = 3600
+
+
+class Standing(Enum):
+    BACK = auto()
+    STARTING = auto()
+    DOWN = auto()
+    UNKNOWN = auto()
+
+
+class Controller(NamedTuple):
+    # How many of the followed pods it wants, all that it has, and why it cannot make one.
+    wants: int
+    pods: Sequence[Pod] = ()
+    failure: str = ""
+
+
+class Judged(NamedTuple):
+    # With what the next judgement must remember.
+    followed: Followed
+    standing: Standing
+    steady: Sequence[Pod]
+    unsteady: Sequence[Pod] = ()
+    # None if it is back.
+    workload: Workload | None = None
+    # It may yet come back, but not just by waiting.
+    stuck: bool = False
+
+
+def crash_loops(pod: Pod) -> bool:
+    return pod.crashed_often and pod.failing
+
+
+def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None, now: float, timeout: int) -> Judged:
+    """`controller` is None if it was not asked, or cannot be."""
+    live = [pod for pod in pods if pod.deleted_at is None and not pod.finished]
+    steady = [pod for pod in live if pod.is_steady(now)]
+    wanted = min(followed["ready"], controller.wants) if controller else followed["ready"]
+    followed = followed.copy()
+    before = followed.pop("doubt", Doubt(since=now))
+    if len(steady) >= wanted:
+        return Judged(followed, Standing.BACK, steady)
+    allowance = max(timeout, 2 * followed.get("took", 0))
+
+    def has_failed(pod: Pod) -> bool:
+        late = now >= max(pod.since, before["since"]) + max(allowance, pod.start_allowance)
+        return crash_loops(pod) or (late and not pod.ready)
+
+    unsteady = sorted((pod for pod in live if not pod.is_steady(now)), key=lambda pod: (not has_failed(pod), pod.ready))
+    failed = list(filter(has_failed, unsteady))
+    # A StatefulSet makes a pod only once the old one has gone, and the one before it is ready.
+    family = [pod for pod in (*pods, *(controller.pods if controller else ())) if not pod.finished]
+    stopping = any(pod.deleted_at is not None and now < pod.deleted_at + timing.SKEW for pod in family)
+    starting = any(pod.deleted_at is None and not pod.ready and not has_failed(pod) for pod in family)
+    followed["doubt"] = doubt = Doubt(since=before["since"])
+    if len(live) < wanted and not (stopping or starting):
+        doubt["short_since"] = before.get("short_since", now)
+    stays_short = now >= doubt.get("short_since", float("inf")) + timeout
+    churns = now >= doubt["since"] + allowance + CHURN_SECONDS and any(pod.created > doubt["since"] for pod in unsteady)
+    too_few_left = bool(failed) and len(live) - len(failed) < wanted and not stopping
+    standing = Standing.UNKNOWN if stays_short else Standing.STARTING
+    # Between two crashes a pod is ready, so what was down stays so until it is back.
+    if before.get("down") or too_few_left or churns or (stays_short and controller):
+        standing = Standing.DOWN
+        doubt["down"] = True
+    failure = controller.failure if controller else ""
+    stuck = bool(failure) or any(pod.failing or pod.unschedulable for pod in unsteady)
+    return Judged(
+        followed, standing, steady, unsteady, _describe(followed, len(steady), wanted, unsteady, failure), stuck
+    )
+
+
+def _describe(followed: Followed, ready: int, wanted: int, unsteady: Sequence[Pod], failure: str) -> Workload:
+    def trouble(pod: Pod) -> str:
+        if pod.unschedulable and "zone" in followed:
+            return f"Its volume is in {followed['zone']}, where no node can take it: {pod.trouble}"
+        return pod.trouble or (
+            f"It has restarted {pod.restarts} times." if pod.restarts else "It has yet to stay ready."
+        )
+
+    pods: list[PodTrouble] = [{"name": pod.name, "trouble": trouble(pod)} for pod in unsteady[:EXAMPLES]]
+    kind, _, name = followed["known_as"].partition("/")
+    message = f"Pod {pods[0]['name']}: {pods[0]['trouble']}" if pods else "Its controller has made no replacement."
+    workload = Workload(
+        namespace=followed["namespace"],
+        kind=kind,
+        name=name,
+        ready=ready,
+        wanted=wanted,
+        message=failure or message,
+        pods=pods,
+    )
+    if unsteady and all(pod.unschedulable for pod in unsteady):
+        workload["no_room"] = True
+    return workload

@@ -1,0 +1,78 @@
+"""Reading the workloads that a drain has moved: their pods and, if those are too few, their controller."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from ..health.back import Controller
+from ..model.pod import Pod
+from ..model.selector import Selector
+from ..model.wire import Json
+from ..model.workload import POD_NAME, Followed, known_as
+from .cluster import Cluster, ClusterError, path
+from .reader import Reader
+
+READABLE = {"Deployment": "apps/deployments", "ReplicaSet": "apps/replicasets", "StatefulSet": "apps/statefulsets"}
+LOOK_AGAIN_SECONDS = 5
+
+
+def pods_of(reader: Reader, followed: Sequence[Followed]) -> dict[str, list[Pod]]:
+    """By their controller's UID. Workloads of one namespace that have the same label share a list."""
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for each in followed:
+        values[each["namespace"], each["label"]].update(each["values"])
+    found: dict[str, dict[str, Pod]] = defaultdict(dict)
+    for (namespace, label), wanted in sorted(values.items()):
+        query = {"labelSelector": f"{label} in ({','.join(sorted(wanted))})"} if label else {}
+        for pod in reader.mirror(path("pods", namespace), Pod.parse, True, **query).read():
+            if pod.owner:
+                found[pod.owner.uid][pod.uid] = pod
+    return {each["uid"]: list(found[each["uid"]].values()) for each in followed}
+
+
+def evidence(
+    cluster: Cluster, reader: Reader, followed: Sequence[Followed]
+) -> Iterator[tuple[Followed, list[Pod], Controller | None]]:
+    listed = pods_of(reader, followed)
+    for each in followed:
+        pods, controller = listed[each["uid"]], None
+        if each["label"] == POD_NAME:
+            pods = [pod for pod in pods if pod.name in each["values"]]
+        if each.get("restarted") or sum(pod.deleted_at is None and not pod.finished for pod in pods) < each["ready"]:
+            controller = _controller(cluster, reader, each)
+        if controller and each["label"] != POD_NAME:  # A Deployment that is updated has them in another ReplicaSet.
+            old = each["uid"] if each.get("restarted") else None
+            pods = [pod for pod in controller.pods if pod.owner and pod.owner.uid != old]
+        yield each, pods, controller
+
+
+def _controller(cluster: Cluster, reader: Reader, followed: Followed) -> Controller | None:
+    kind, _, name = followed["known_as"].partition("/")
+    if followed.get("foreign") or kind not in READABLE:
+        return None
+    url = path(READABLE[kind], followed["namespace"], name)
+    found = reader.once(url, partial(_get_if_allowed, cluster, url), LOOK_AGAIN_SECONDS)
+    if found == {}:
+        return None
+    if found is None or "deletionTimestamp" in found["metadata"]:
+        return Controller(wants=0)
+    spec = found["spec"]
+    wants = spec.get("replicas", 1)
+    if followed["label"] == POD_NAME:
+        first = spec.get("ordinals", {}).get("start", 0)
+        wants = sum(first <= int(each.rpartition("-")[2]) < first + wants for each in followed["values"])
+    selector = Selector.from_api(spec["selector"]).to_text()
+    selected = reader.mirror(path("pods", followed["namespace"]), Pod.parse, labelSelector=selector).read()
+    conditions = found.get("status", {}).get("conditions", ())
+    failure = next((str(each.get("message", ""))[:300] for each in conditions if each["type"] == "ReplicaFailure"), "")
+    return Controller(wants, [pod for pod in selected if known_as(pod) == (kind, name)], failure)
+
+
+def _get_if_allowed(cluster: Cluster, url: str) -> Json | None:
+    """Empty if it is forbidden. Where people apply the RBAC, an upgraded function has the old rules for a while."""
+    try:
+        return cluster.get(url)
+    except ClusterError as error:
+        if error.status != 403:
+            raise
+        return {}

@@ -1,0 +1,110 @@
+"""The workloads that a group's drains have moved. They are judged again before each turn, also after those drains."""
+
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from ..clients import Clients
+from ..health.back import Judged, Standing, judge
+from ..kube import nodes, workloads
+from ..kube.reader import Reader
+from ..model.node import Node
+from ..model.pod import Pod
+from ..model.record import Record
+from ..model.wire import fitting
+from ..model.workload import REVISION, followed_title
+from .rollout import Line, Move
+from .survey import Survey
+
+# An item may be 400 KB in all. A workload that has been back for this long is no longer the rollout's.
+MOVED_BYTES = 120_000
+FORGET_SECONDS = 3600
+
+
+class Verdict(NamedTuple):
+    move: Move
+    judged: Judged
+
+    @property
+    def title(self) -> str:
+        return followed_title(self.judged.followed)
+
+    @property
+    def lacks_room_by_request(self) -> bool:
+        return self.move["scale_in"] and bool(self.judged.workload and self.judged.workload.get("no_room"))
+
+    def is_moved_pod(self, pod: Pod) -> bool:
+        """It has the template that was ready before, so that the node is all that differs."""
+        followed = self.judged.followed
+        same_owner = pod.owner is not None and (pod.owner.uid == followed["uid"] or followed.get("restarted", False))
+        return same_owner and pod.labels.get(REVISION, "") == followed.get("revision", "")
+
+
+class Moves:
+    def __init__(self, clients: Clients, line: Line, survey: Survey, drains: Collection[Record]) -> None:
+        self._clients = clients
+        self._survey = survey
+        self._reader = Reader(clients.cluster, clients.clock)
+        now, timeout = clients.clock.now(), clients.installation.recovery_timeout
+        moves = {(each["by"], each["followed"]["uid"]): each for each in line.moved}
+        for drain in drains:
+            for followed in drain.followed or ():
+                scale_in = bool(drain.place and drain.place.get("scale_in"))
+                build = survey[drain.instance_id].build
+                new = Move(followed=followed, by=drain.instance_id, build=build, at=now, scale_in=scale_in)
+                known = moves.get(key := (drain.instance_id, followed["uid"]), new)
+                new["followed"], new["build"] = known["followed"] | followed, known["build"]
+                if "doubt" in known["followed"]:
+                    new["followed"]["doubt"] = known["followed"]["doubt"]
+                moves[key] = new
+        read = workloads.evidence(clients.cluster, self._reader, [each["followed"] for each in moves.values()])
+        self.verdicts = [
+            Verdict(move, judge(*each, now, timeout)) for move, each in zip(moves.values(), read, strict=True)
+        ]
+        line.moved = fitting(list(self._worth_keeping(now)), MOVED_BYTES)
+
+    def _worth_keeping(self, now: float) -> Iterator[Move]:
+        seen = set()
+        for move, judged in sorted(
+            self.verdicts, key=lambda each: (each.judged.standing is Standing.BACK, -each.move["at"])
+        ):
+            key = judged.followed["uid"], *judged.followed["values"]
+            at_rest = judged.standing in (Standing.BACK, Standing.UNKNOWN)
+            if not at_rest or (key not in seen and now < move["at"] + FORGET_SECONDS):
+                yield move | {"followed": judged.followed}
+            seen.add(key)
+
+    def that_are(self, standing: Standing) -> list[Verdict]:
+        return [each for each in self.verdicts if each.judged.standing is standing]
+
+    def _host(self, pod: Pod) -> Node | None:
+        return (
+            self._reader.once(("node", pod.node), partial(nodes.get, self._clients.cluster, pod.node))
+            if pod.node
+            else None
+        )
+
+    def prove_the_newest(self, instance_id: str, leaving: Collection[str]) -> bool:
+        """Whether all that this node moved is back, and some of it on a new node."""
+        theirs = [each for each in self.verdicts if each.move["by"] == instance_id]
+        if any(each.judged.standing is Standing.DOWN for each in theirs):
+            return False
+        for move, judged in theirs:
+            for pod in (each for each in judged.steady if each.created >= judged.followed["youngest"]):
+                host = self._host(pod)
+                if (
+                    host
+                    and host.instance_id not in leaving
+                    and (move["scale_in"] or self._survey[host.instance_id].build == self._survey.newest)
+                ):
+                    return True
+        return False
+
+    def failing_on_other_builds(self, down: Iterable[Verdict]) -> Iterator[tuple[Pod, str]]:
+        """The moved pods that fail on another build of this group than the one that they came from, and where."""
+        for verdict in down:
+            for pod in filter(verdict.is_moved_pod, verdict.judged.unsteady):
+                host = self._host(pod)
+                member = self._survey.members.get(host.instance_id) if host else None
+                if member and member.build != verdict.move["build"]:
+                    yield pod, member.machine.instance_id

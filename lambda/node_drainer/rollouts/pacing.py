@@ -1,0 +1,222 @@
+"""Putting the rule to work: gather what it needs to know of one group, and write its answer into the line."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from ..clients import Clients
+from ..clock import span
+from ..health.back import Standing
+from ..health.fit import why_unfit
+from ..model import timing
+from ..model.place import Needs
+from ..model.record import Record
+from ..model.wire import fitting
+from ..model.workload import not_back
+from . import rule
+from .moves import Moves
+from .rollout import Rollout, Turn
+from .survey import Survey
+
+WORKLOAD_BYTES = 40_000
+# Among what a person has excused, beside the titles of workloads.
+LATENESS = "lateness"
+
+
+class Pacing:
+    def __init__(self, clients: Clients, rollout: Rollout, survey: Survey, records: Sequence[Record]) -> None:
+        self._settings = clients.installation
+        self._now = clients.clock.now()
+        self._rollout = rollout
+        self._line = line = rollout.line
+        self._survey = survey
+        self.drains = {each.instance_id: each for each in records if each.cause == "termination" and not each.decided}
+        # A drain can end between two looks. The history then says what it moved.
+        ended = {
+            key: turn.started for key, turn in line.turns.items() if all(each.instance_id != key for each in records)
+        }
+        history = clients.table.history(since=min(ended.values())) if ended else ()
+        missed = [each for each in history if ended.get(each.instance_id) == each.started]
+        self.moves = Moves(clients, line, survey, [each for each in (*records, *missed) if each.place])
+        self.down = [each for each in self.moves.that_are(Standing.DOWN) if not each.lacks_room_by_request]
+        self.spares: list[rule.Spare] = []
+
+    def advance(self) -> None:
+        line, before = self._line, (set(self._line.waiting), set(self._line.turns))
+        idle = not (line.waiting or line.turns or line.trouble)
+        self._settle()
+        down = self._weigh_trouble()
+        if down or line.paused_by:  # A turn that has not begun is taken back.
+            line.turns = {key: turn for key, turn in line.turns.items() if not self._is_granted(key)}
+        asking = [
+            each for key, each in self.drains.items() if self._state(key) == "waiting" and not self._is_granted(key)
+        ]
+        if idle:
+            line.since = min([self._now, *(each.started for each in self.drains.values())])
+        if self._rollout.refresh_id and not self._rollout.ended:
+            line.since = min(line.since, self._rollout.started)
+        waiters = self._waiters(asking)
+        ready = self._replacements(waiters)
+        late = self._lateness(waiters, ready)
+        line.trouble = down or late
+        self._grant(waiters, ready)
+        line.until = min((self.drains[key].started + rule.PAUSE_ENDS for key in line.waiting), default=0)
+        if before != (set(line.waiting), set(line.turns)):
+            line.moved_at = self._now
+
+    def _state(self, instance_id: str) -> str:
+        """Empty once it has nothing more to evict."""
+        drain = self.drains.get(instance_id)
+        return drain.place["state"] if drain and drain.place and not drain.empty else ""
+
+    def _is_granted(self, instance_id: str) -> bool:
+        """It has a turn, and has yet to begin it."""
+        turn, drain = self._line.turns.get(instance_id), self.drains.get(instance_id)
+        return (
+            bool(turn and drain and drain.place and drain.place["round"] == turn.round)
+            and self._state(instance_id) == "waiting"
+        )
+
+    def _settle(self) -> None:
+        line = self._line
+        for key, drain in self.drains.items():
+            if drain.place and self._state(key) == "evicting":  # It may have begun without the table.
+                line.turns.setdefault(key, Turn(drain.place["round"], drain.started))
+        starting = {
+            each.move["by"]
+            for each in self.moves.that_are(Standing.STARTING)
+            if not (each.judged.followed.get("back") or each.title in line.excused)
+            if not (each.lacks_room_by_request and line.told_of_no_room)
+        }
+        for key in [key for key in line.turns if key not in starting]:
+            if self._state(key) != "evicting" and not self._is_granted(key):
+                del line.turns[key]
+                if line.proven != self._survey.newest and self.moves.prove_the_newest(key, self.drains):
+                    line.proven = self._survey.newest
+
+    def _weigh_trouble(self) -> str:
+        line, down = self._line, {each.title: each.judged.workload for each in self.down if each.judged.workload}
+        self._rollout.workloads = fitting(list(down.values()), WORKLOAD_BYTES)
+        line.excused = [each for each in line.excused if each in down or each == LATENESS]
+        counted = [each for each in self.down if each.title not in line.excused]
+        if not counted:
+            return ""
+        builds = sorted({self._survey[key].build for _, key in self.moves.failing_on_other_builds(counted)})
+        line.suspect = sorted({*line.suspect, *builds})
+        line.proven = None
+        blame = f" It fails on {builds[0]}, and was ready before." if builds else ""
+        return (
+            not_back([workload for name, workload in down.items() if name not in line.excused]).rstrip(".")
+            + f".{blame}"
+        )
+
+    def is_bad(self, instance_id: str) -> bool:
+        """Workloads failed on its build, and the group has since turned to another."""
+        build = self._survey[instance_id].build
+        return build in self._line.suspect and build != self._survey.newest
+
+    def _waiters(self, asking: Sequence[Record]) -> list[rule.Waiter]:
+        line, survey = self._line, self._survey
+        departures = line.waiting | survey.departures(
+            [each.instance_id for each in asking if each.instance_id not in line.waiting]
+        )
+        line.claimed = {key: each for key, each in line.claimed.items() if survey[each].stays}
+        waiters = []
+        for drain in asking:
+            key, member = drain.instance_id, survey[drain.instance_id]
+            assert drain.place
+            cordoned, scale_in = drain.place["round"] > 0, departures[key] == "scale-in"
+            owed = not (scale_in or cordoned or key in line.claimed)
+            suspect = self.is_bad(key) or (scale_in and member.build in line.suspect)
+            # A node that EC2 is about to take cannot wait, just as one that has been held for too long.
+            since = drain.started - timing.HOLD if departures[key] == "notice" else drain.started
+            waiters.append(
+                rule.Waiter(key, since, drain.place["rank"], cordoned, owed, suspect, member.zone, member.weight)
+            )
+        waiters = rule.in_order(waiters, self._now)
+        line.waiting = {each.id: departures[each.id] for each in waiters}
+        return waiters
+
+    @cached_property
+    def needs(self) -> Needs | None:
+        """Of all the nodes that leave, since the scheduler may send any pod to any replacement."""
+        each_has = [each.place["needs"] for each in self.drains.values() if each.place]
+        if not each_has:
+            return None
+        return Needs(
+            taints=sorted({key for each in each_has for key in each["taints"]}),
+            tolerations=[
+                one for one in each_has[0]["tolerations"] if all(one in each["tolerations"] for each in each_has)
+            ],
+            devices=sorted({name for each in each_has for name in each["devices"]}),
+        )
+
+    def _replacements(self, waiters: Sequence[rule.Waiter]) -> dict[str, str]:
+        line, survey = self._line, self._survey
+        staying = {key: each for key, each in survey.members.items() if each.stays and not self.is_bad(key)}
+        # An older instance with no fit node is broken, and not on its way.
+        recent = [
+            key
+            for key, each in staying.items()
+            if each.machine.launched >= line.since - self._settings.replacement_wait
+        ]
+        unfit = {key: "it is not in service yet" for key in staying if staying[key].state != "InService"}
+        if any(each.owed for each in waiters):
+            found = survey.nodes_of([key for key in recent if key not in unfit])
+            unfit |= {key: why for key, node in found.items() if (why := why_unfit(node, self.needs))}
+        new = [key for key in recent if int(line.since) <= staying[key].machine.launched < float("inf")]
+        claimed = set(line.claimed.values())
+        self.spares = [
+            rule.Spare(key, key not in unfit, staying[key].zone, staying[key].weight)
+            for key in new
+            if key not in claimed
+        ]
+        short = survey.coming - sum(each.weight for key, each in staying.items() if key not in unfit)
+        # cluster-autoscaler gives up on instances that never join, and lowers the desired capacity. That is no cure.
+        hopeless = self._is_late and unfit.keys() >= set(recent)
+        line.lacking = next(
+            (f"New instance {key} is not fit: {why}." for key, why in unfit.items()), "The group has launched none."
+        )
+        return rule.replacements(waiters, self.spares, float("inf") if hopeless else short)
+
+    @property
+    def _is_late(self) -> bool:
+        return 0 < self._line.lacking_since <= self._now - self._settings.replacement_wait
+
+    def _lateness(self, waiters: Sequence[rule.Waiter], ready: dict[str, str]) -> str:
+        """Adds to `ready` the nodes that are to wait for no replacement."""
+        line, owed = self._line, [each.id for each in waiters if each.owed]
+        lacks = bool(owed) and not any(each in ready for each in owed)
+        if not lacks:
+            line.excused = [each for each in line.excused if each != LATENESS]
+        if not lacks or LATENESS in line.excused or not self._settings.replacement_wait:
+            line.lacking, line.lacking_since = "", 0
+            ready |= {each: "" for each in owed if lacks}
+            return ""
+        line.lacking_since = line.lacking_since or self._now
+        return (
+            f"No replacement is fit after {span(self._settings.replacement_wait)}. {line.lacking}"
+            if self._is_late
+            else ""
+        )
+
+    def _grant(self, waiters: Sequence[rule.Waiter], ready: dict[str, str]) -> None:
+        line, survey = self._line, self._survey
+        size = sum(each.state == "InService" or each.state.endswith(":Wait") for each in survey.members.values())
+        failing = any(pod.failing for each in self.moves.that_are(Standing.STARTING) for pod in each.judged.unsteady)
+        proven = not self._settings.recovery_timeout or (line.proven == survey.newest and not failing)
+        cap = rule.cap_of(self._rollout.batch or self._settings.max_draining, size)
+        pace = rule.Pace(cap, proven, troubled=bool(line.trouble), paused_by_person=bool(line.paused_by))
+        first_timers = {each.id for each in waiters if not each.cordoned}
+        cordoned = sum(bool(self._state(key)) for key in self.drains if key not in first_timers)
+        for waiter in rule.turns(waiters, ready, pace, line.turns, cordoned, self._now):
+            drain = self.drains[waiter.id]
+            assert drain.place
+            line.turns[waiter.id] = Turn(drain.place["round"], drain.started, line.waiting.pop(waiter.id) == "scale-in")
+            if ready.get(waiter.id):
+                line.claimed[waiter.id] = ready[waiter.id]
+
+    def reserved(self) -> set[str]:
+        """The replacements whose room is for pods that have yet to move."""
+        claimed = self._line.claimed
+        in_use = {each for key, each in claimed.items() if key in self._line.turns or not self._state(key)}
+        return {*(each.id for each in self.spares), *claimed.values()} - in_use

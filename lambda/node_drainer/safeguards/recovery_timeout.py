@@ -1,0 +1,151 @@
+"""Holding the empty node until the workloads that it ran are back, and saying which are not."""
+
+from collections.abc import Iterable, Sequence
+
+from ..clock import from_text
+from ..drain.safeguard import Safeguard
+from ..health.back import EXAMPLES, Judged, Standing, judge
+from ..kube import nodes, workloads
+from ..kube.cluster import ClusterError
+from ..kube.reader import Reader
+from ..model.node import Node
+from ..model.pod import START_SECONDS, Pod
+from ..model.readiness import should_serve
+from ..model.verdict import Reason, Verdict
+from ..model.view import View, Wait
+from ..model.wire import fitting
+from ..model.workload import POD_NAME, REVISION, TEMPLATE_HASH, Expected, Followed, followed_title, known_as
+from ..settings import Settings
+from ..telemetry import log
+
+# A record may be 400 KB in all.
+FOLLOWED_BYTES = 120_000
+WORKLOAD_BYTES = 40_000
+MOVED_BYTES = 30_000
+
+
+class Recovery(Safeguard):
+    name = "the wait for recovery"
+
+    @staticmethod
+    def is_on(settings: Settings) -> bool:
+        return settings.recovery_timeout > 0
+
+    def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
+        """Write down how each workload is, before its first pod here goes."""
+        record = self.site.record
+        if view.rushed or not record.empty:
+            record.recovered = None
+            record.workloads = []
+        if record.followed is None:
+            record.followed = []
+            # An earlier invocation that had no table, or was of an earlier release, has left no such notes.
+            marked_at = from_text(view.node.mark["time"]) if view.node.mark else view.now
+            record.partly_followed = record.evicted > 0 or marked_at < int(record.opened)
+        moving = [each for each in verdicts if each.request or each.reason is Reason.RESTARTING]
+        known = {each["uid"]: each for each in record.followed}
+        followed = _following(known, (each for each in moving if _should_come_back(each.pod, view.now)), view.node)
+        if followed == known or view.rushed:
+            return
+        try:
+            self._count([each for uid, each in followed.items() if uid not in known], view.now)
+        except ClusterError as error:
+            # The pods on this node are the least that must come back. That is no proof of a recovery.
+            log.warning("Could not count a workload's pods", error=str(error))
+            record.partly_followed = True
+        record.followed = fitting(list(followed.values()), FOLLOWED_BYTES)
+        moved: dict[str, Expected] = {followed_title(each): each["ready"] for each in record.followed}
+        record.workloads_moved = dict(fitting(list((record.workloads_moved | moved).items()), MOVED_BYTES))
+        record.partly_followed |= len(record.followed) < len(followed)
+        self.site.save()
+
+    def _count(self, new: Sequence[Followed], now: float) -> None:
+        """Add the pods on other nodes to what must come back. A restart may have made its second pod already."""
+        shared = [each for each in new if each["label"] != POD_NAME and not each.get("restarted")]
+        pods = workloads.pods_of(Reader(self.site.clients.cluster, self.site.clients.clock), shared)
+        for followed in shared:
+            theirs = pods[followed["uid"]]
+            followed["ready"] = max(followed["ready"], sum(_should_come_back(pod, now) for pod in theirs))
+            followed["youngest"] = max([followed["youngest"], *(pod.created for pod in theirs)])
+
+    def wait(self, view: View) -> Wait | None:
+        site, record, timeout = self.site, self.site.record, self.site.clients.installation.recovery_timeout
+        if record.emptied is None or record.followed is None:
+            return None
+        read = workloads.evidence(site.clients.cluster, site.reader, record.followed)
+        judged = [judge(*each, view.now, timeout) for each in read]
+        for each in judged:
+            if each.standing is Standing.BACK:
+                each.followed["back"] = True
+        record.followed = [each.followed for each in judged]
+        # Once it was back, a pod that is starting is another drain's.
+        missing = [each for each in judged if each.standing is Standing.DOWN or not each.followed.get("back")]
+        missing.sort(key=lambda each: each.standing is not Standing.DOWN)
+        awaited = [each for each in missing if each.standing is not Standing.UNKNOWN and not _waits_for_us(each)]
+        record.workloads = fitting([each.workload for each in awaited if each.workload], WORKLOAD_BYTES)
+        unsure = missing or record.partly_followed or any(map(self._is_on_a_leaving_node, judged))
+        # Something may cut the wait short. A pod that is only starting then is no cause for alarm.
+        failed = any(each.standing is Standing.DOWN or each.stuck for each in awaited)
+        record.recovered = False if failed else None if unsure else True
+        if record.place and record.place.get("hasty"):
+            awaited = [each for each in awaited if not (each.workload and each.workload.get("no_room"))]
+        ends = record.emptied + timeout
+        if not any(each.standing is Standing.STARTING or view.now < ends for each in awaited):
+            return None
+        names = ", ".join(followed_title(each.followed) for each in awaited[:EXAMPLES])
+        more = " and more" if len(awaited) > EXAMPLES else ""
+        why = awaited[0].workload["message"].rstrip(".") if awaited[0].workload else ""
+        return Wait(f"{names}{more} to come back. {why}", ends)
+
+    def _is_on_a_leaving_node(self, judged: Judged) -> bool:
+        """A pod that tolerates our taints may have landed on a node that is about to go, and so proves nothing."""
+
+        def is_leaving(name: str) -> bool:
+            node = self.site.reader.once(("node", name), lambda: nodes.get(self.site.clients.cluster, name), 5)
+            return node is None or node.has_any_mark
+
+        moved = (pod for pod in judged.steady if pod.sticky and pod.created >= judged.followed["youngest"])
+        return any(is_leaving(pod.node) for pod in moved)
+
+
+def _waits_for_us(judged: Judged) -> bool:
+    """A required spread counts the empty node as a place, so it must go first. The line judges the workload then."""
+    return bool(judged.unsteady) and all("topology spread" in pod.trouble for pod in judged.unsteady)
+
+
+def _should_come_back(pod: Pod, now: float) -> bool:
+    between_crashes = pod.crashed_often and not pod.is_steady(now)
+    return should_serve(pod) and pod.ready and not (pod.dispensable or between_crashes)
+
+
+def _following(known: dict[str, Followed], verdicts: Iterable[Verdict], node: Node) -> dict[str, Followed]:
+    """What is followed once these pods are too."""
+    followed = dict(known)
+    for verdict in verdicts:
+        pod, owner = verdict.pod, verdict.pod.owner
+        assert owner
+        # A StatefulSet's pod comes back under its own name, whatever the others do meanwhile.
+        label = next(filter(pod.labels.get, (POD_NAME, TEMPLATE_HASH)), "")
+        entry = followed.get(owner.uid)
+        if owner.uid in known and (label != POD_NAME or pod.labels[label] in followed[owner.uid]["values"]):
+            continue
+        # A pod that turned ready long after its start had been unready in between.
+        took = pod.since - pod.created
+        followed[owner.uid] = {
+            "namespace": pod.namespace,
+            "kind": owner.kind,
+            "name": owner.name,
+            "uid": owner.uid,
+            "known_as": "/".join(known_as(pod)),
+            "label": label,
+            "values": sorted({*(entry["values"] if entry else ()), *([pod.labels[label]] if label else ())}),
+            "ready": entry["ready"] + 1 if entry else 1,
+            "youngest": pod.created,
+            "restarted": verdict.reason is Reason.RESTARTING,
+            "foreign": not owner.built_in,
+            "revision": pod.labels.get(REVISION, ""),
+            "took": took if took <= START_SECONDS and not pod.restarts else 0,
+        }
+        if pod.claims and (zone := node.labels.get("topology.kubernetes.io/zone")):
+            followed[owner.uid]["zone"] = zone
+    return followed

@@ -1,0 +1,84 @@
+"""CloudFormation's AutoScalingRollingUpdate, at its least careful.
+
+It terminates first, one instance at a time and with no pause. It goes on once the replacement is in service, and waits
+for no termination hook.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..processes import Timers
+from .fleet import Fleet
+from .groups import Group, Instance
+from .iam import AwsError
+
+STACK_TAG = "aws:cloudformation:stack-name"
+# Events have whole seconds, and no real step is as quick as that.
+STEP_SECONDS = 1
+
+
+@dataclass
+class Update:
+    group: Group
+    # The image to go back to, and the instances that it has yet to replace.
+    previous: str
+    old: list[Instance]
+    launching: Instance | None = None
+
+    @property
+    def done(self) -> bool:
+        return not self.old and (self.launching is None or self.launching.state == "InService")
+
+
+class RollingUpdates:
+    def __init__(self, fleet: Fleet, timers: Timers) -> None:
+        self._fleet = fleet
+        # The latest of each group.
+        self.all: dict[str, Update] = {}
+        timers.every(0.1, self._tick)
+
+    def start(self, name: str, image: str) -> Update:
+        """It takes the place of an update that is under way, as a rollback does."""
+        with self._fleet.lock:
+            group = self._fleet.group(name)
+            old = [each for each in self._fleet.members(name, "InService") if each.machine.image != image]
+            self.all[name] = update = Update(group, group.image, old)
+            group.image = image
+            return update
+
+    def serve(self, form: Mapping[str, str]) -> str | None:
+        """CloudFormation's answer, if the call is about a group's own stack. That has one parameter, the image."""
+        action, stack = form.get("Action"), form.get("StackName")
+        group = next(
+            (each for each in self._fleet.groups.values() if stack and each.tags.get(STACK_TAG) == stack), None
+        )
+        if group is None:
+            return None
+        if action == "UpdateStack" and form.get("Parameters.member.1.ParameterKey") == "ImageId":
+            self.start(group.name, form.get("Parameters.member.1.ParameterValue", ""))
+        elif action == "CancelUpdateStack":
+            update = self.all.get(group.name)
+            if update is None or update.done:
+                raise AwsError("ValidationError", "CancelUpdateStack cannot be called from current stack status")
+            self.start(group.name, update.previous)
+        else:
+            raise AwsError(
+                "NotImplemented", f"the sandbox can only update the ImageId of stack {stack}, or cancel that"
+            )
+        return f"<{action}Response><{action}Result><StackId>{stack}</StackId></{action}Result></{action}Response>"
+
+    def _tick(self) -> None:
+        fleet = self._fleet
+        with fleet.lock:
+            for update in self.all.values():
+                update.old = [each for each in update.old if each.state == "InService"]
+                if update.launching and update.launching.state.startswith("Terminat"):  # A launch hook rejected it.
+                    update.launching = fleet.launch(update.group.name, gradual=True)
+                last = update.launching
+                if update.old and (
+                    not last or (last.state == "InService" and fleet.clock.now() >= last.launched + STEP_SECONDS)
+                ):
+                    instance = update.old.pop(0)
+                    instance.gradual = True
+                    fleet.terminate(instance, replace=True)
+                    update.launching = fleet.launch(update.group.name, gradual=True)

@@ -1,0 +1,60 @@
+"""A scale-in takes turns too, but nothing is owed to it."""
+
+import pytest
+from rolling import FRAGILE, gone, later, line, one_app_on_each, play, prepare, told
+
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.machine import DEAD_IMAGE, LARGE
+from world import metrics
+
+
+@pytest.fixture
+def world(world, monkeypatch):
+    return prepare(world, monkeypatch)
+
+
+def test_a_move_to_a_new_group_on_which_applications_crash_is_held(world):
+    old = one_app_on_each(world, 3, **FRAGILE)
+    world.fleet.add("batch", image="bad")
+    world.fleet.scale(world.group, 0)
+    play(world, lambda: line(world).paused and len(line(world).waiting) == 2)
+    later(world, 3600)
+    assert (len(world.evictions()), sum(each.state == "Terminating:Wait" for each in old)) == (1, 2)
+
+
+@pytest.mark.parametrize("others", ["none", "tainted", "not selected"])
+def test_a_group_whose_pods_have_nowhere_to_go_is_gone_at_once_with_one_event(world, monkeypatch, capsys, others):
+    monkeypatch.setattr(world.fleet.groups[world.group], "labels", {"pool": "night"})
+    old = one_app_on_each(world, 10, nodeSelector={"pool": "night"} if others == "not selected" else {})
+    if others != "none":
+        taints = ({"key": "CriticalAddonsOnly", "effect": "NoSchedule"},) if others == "tainted" else ()
+        monkeypatch.setattr(world.fleet.groups["batch"], "taints", taints)
+        world.fleet.add("batch")
+
+    world.fleet.scale(world.group, 0)
+    play(world, lambda: gone(old) and not world.records())
+    later(world, 0.1)
+    later(world, 301)
+
+    assert ([each.killed for each in old], told(world), len(told(world, "Drain Not Recovered"))) == ([[]] * 10, [], 1)
+    assert metrics(capsys).count(("NotRecovered", 1)) == 1
+
+
+def test_pods_that_a_scale_in_leaves_no_room_are_reported_once_and_pause_nothing(world):
+    old = one_app_on_each(world, 3, containers=[workloads.container("3")])
+    world.fleet.add("batch", size=LARGE)
+    world.fleet.scale(world.group, 0)
+    play(world, lambda: len(line(world).waiting) == 2 and world.evictions())
+    play(world, lambda: gone(old) or later(world, 100))
+    assert (told(world), len(told(world, "Drain Not Recovered"))) == ([], 1)
+
+
+@pytest.mark.parametrize("trouble", ["is short of capacity", "has a node that never joins"])
+def test_a_scale_in_waits_for_no_replacement(world, trouble):
+    world.pod("app", instance := world.node())
+    world.node()
+    if trouble == "is short of capacity":
+        world.fleet.groups[world.group].desired += 2
+    else:
+        world.fleet.launch(world.group, image=DEAD_IMAGE)
+    assert world.drain(instance)["outcome"] == "drained"

@@ -1,0 +1,259 @@
+"""Nodes take turns, on default settings, whoever replaces them."""
+
+import pytest
+from rolling import (
+    AS_TERRAFORM_DOES,
+    cordoned,
+    gone,
+    later,
+    line,
+    marked,
+    one_app_on_each,
+    play,
+    prepare,
+    start,
+    stored,
+    sweep,
+    told,
+    watching,
+)
+
+from node_drainer.aws.shelf import Shelf
+from node_drainer_sandbox.aws.groups import REBALANCED
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.kubelet import READY, ready_condition
+from node_drainer_sandbox.cluster.machine import XLARGE, ZONES
+from stand_ins import Killed
+from world import states
+
+
+@pytest.fixture
+def world(world, monkeypatch):
+    return prepare(world, monkeypatch)
+
+
+def test_a_rolling_update_moves_each_pod_once_and_one_node_goes_first(world):
+    old = one_app_on_each(world, 12, start=0.5)
+    with watching(world) as seen:
+        world.box.updates.start(world.group, "v2")
+        play(world, lambda: gone(old))
+
+    assert (seen.moving[:3], max(seen.moving) in (2, 3), set(seen.pods.values())) == ([0, 1, 0], True, {2})
+    assert ([each.killed for each in old], told(world)) == ([[]] * 12, [])
+    later(world, 301)
+    [], [rollout] = stored(world)
+    assert (marked(world), rollout.old_images, rollout.new_images, rollout.trouble) == (set(), ["v1"], ["v2"], "")
+
+
+@pytest.mark.parametrize("by", ["a refresh", "a loop of terminations"])
+def test_other_ways_of_replacing_nodes_get_the_same_turns(world, monkeypatch, by):
+    old = one_app_on_each(world, 4, start=0.3)
+    with watching(world) as seen:
+        if by == "a refresh":
+            start(world, monkeypatch, "v2", AS_TERRAFORM_DOES)
+        for instance in old if by != "a refresh" else ():
+            world.box.client("autoscaling").terminate_instance_in_auto_scaling_group(
+                InstanceId=instance.id, ShouldDecrementDesiredCapacity=False
+            )
+        play(world, lambda: gone(old))
+    assert (max(seen.moving), set(seen.pods.values())) == (1, {2})
+
+
+def test_hooks_that_open_together_never_exceed_max_draining(world):
+    world.configure(max_draining="3")
+    old = one_app_on_each(world, 16, start=0.5)
+    with watching(world) as seen:
+        for instance in old:
+            world.replace(instance)
+            world.fleet.launch(world.group)
+        play(world, lambda: gone(old))
+    assert max(seen.moving) in (2, 3)
+
+
+def test_in_a_full_cluster_no_pod_that_a_volume_ties_to_its_zone_is_stranded(world, monkeypatch):
+    group = world.fleet.groups[world.group]
+    monkeypatch.setattr(group, "zones", ZONES)
+    monkeypatch.setattr(group, "size", XLARGE)
+    old = [world.node() for _ in range(6)]
+    for number, instance in enumerate(old):
+        for manifest in workloads.zonal_volume(world.namespace, f"disk-{number}", instance.machine.zone):
+            world.kube.create(manifest)
+        disk = [{"name": "disk", "persistentVolumeClaim": {"claimName": f"disk-{number}"}}]
+        world.workload(
+            "StatefulSet", f"db-{number}", 1, containers=[workloads.container("1500m")], volumes=disk, stop=1
+        )
+        world.ready(number + 1)
+    world.workload("Deployment", "small", 30, containers=[workloads.container("450m")])
+    world.ready(36)
+
+    world.box.updates.start(world.group, "v2")
+    play(world, lambda: gone(old))
+
+    world.ready(36)
+    assert ({each.recovered for each in world.history()}, told(world)) == ({True}, [])
+
+
+def held_behind_a_starting_pod(world):
+    """The first node's pod has moved, and is not ready yet. The second node is in line."""
+    first, second = one_app_on_each(world, 2)
+    [replicas] = [
+        each for each in world.kube.items("ReplicaSet", world.namespace) if "app-0" in each["metadata"]["name"]
+    ]
+    world.kube.patch("Deployment", world.namespace, "app-0", {"spec": {"paused": True}})
+    never = {"template": {"metadata": {"annotations": {READY: "false"}}}}
+    world.kube.patch("ReplicaSet", world.namespace, replicas["metadata"]["name"], {"spec": never})
+    for instance in (first, second):
+        world.replace(instance)
+        new = world.fleet.launch(world.group, image="v2")
+        play(world, lambda instance=instance: instance.id in (*line(world).turns, *line(world).waiting))
+    [pod] = world.wait(lambda: [each for each in world.pods() if "ContainersNotReady" in str(each)])
+    world.wait(lambda: any(each.in_line for each in world.records()))
+    return first, second, pod["metadata"]["name"], new
+
+
+def test_a_node_in_line_is_left_as_it_is_and_its_time_starts_with_its_turn(world, cli):
+    first, second, starting, spare = held_behind_a_starting_pod(world)
+    [record] = [each for each in world.records() if each.in_line]
+    assert (cordoned(world), list(states({"pods": record.pods}).values())) == ({first.node}, [("waiting", "rollout")])
+    for instance in (second, spare):
+        world.wait(
+            lambda each=instance: "scale-down-disabled" in str(world.node_of(each)["metadata"].get("annotations"))
+        )
+    shown = " ".join(cli("status")[1].split())
+    assert (f"Nodes in line: 1. It is the turn of {first.node}" in shown, "in line 1" in shown) == (True, True)
+    assert "in line" in world.handle({"command": "extend", "node": second.node, "by": "1h"})["message"]
+
+    later(world, 200)
+    turn = world.clock.now()
+    world.set_status(starting, conditions=[ready_condition("True")])
+    play(world, lambda: len(world.history()) == 2)
+
+    assert [each.deadline >= turn + 3600 for each in world.history() if each.node == second.node] == [True]
+    assert "scale-down-disabled" not in str(world.node_of(spare)["metadata"].get("annotations"))
+
+
+def test_the_turn_passes_once_the_workloads_are_back_although_load_balancers_still_keep_the_node(world):
+    world.kube.create(workloads.service(world.namespace, "app-0", type="NodePort"))
+    old = one_app_on_each(world, 3)
+    world.box.updates.start(world.group, "v2")
+    play(world, lambda: not any(map(world.pods, old)))
+    assert {each.state for each in old} == {"Terminating:Wait"}
+
+
+def test_a_node_that_a_budget_blocks_gives_its_turn_up_and_needs_another_to_go_on(world):
+    first, second = one_app_on_each(world, 2)
+    world.stuck(first)
+    world.box.updates.start(world.group, "v2")
+    play(world, lambda: len(world.pods(first)) == 1 and second.id in line(world).waiting)
+    world.wait_blocked("stuck")
+    world.jump(31)
+    play(world, lambda: gone([second]))
+
+    world.handle({"command": "pause", "group": world.group})
+    world.unstick()
+    world.wait(lambda: first.id in line(world).waiting)
+    world.passes()
+    assert not world.terminating("stuck")
+    world.handle({"command": "unpause", "group": world.group})
+    play(world, lambda: gone([first]))
+    assert first.killed == []
+
+
+def test_at_most_twice_max_draining_nodes_are_cordoned(world):
+    old = [world.node() for _ in range(3)]
+    for number, instance in enumerate(old):
+        world.stuck(instance, f"stuck-{number}")
+    world.box.updates.start(world.group, "v2")
+    for count in (1, 2):
+        play(world, lambda count=count: len(cordoned(world)) == count and len(line(world).waiting) == 3 - count)
+        world.wait_blocked(f"stuck-{count - 1}")
+        world.jump(31)
+    world.wait(lambda: not line(world).turns)
+    sweep(world)
+    assert cordoned(world) == {old[0].node, old[1].node}
+
+
+def test_a_pod_that_waits_for_a_replica_on_a_node_in_line_causes_no_deadlock(world):
+    first, second = world.node(), world.node()
+    world.pod("web-0", first, app="web")
+    world.pod("web-1", second, app="web", annotations={READY: "false"})
+    world.budget("web", minAvailable=1, unhealthyPodEvictionPolicy="AlwaysAllow")
+    world.box.updates.start(world.group, "v2")
+    play(world, lambda: second.id in line(world).waiting)
+    world.wait_blocked("web-0")
+    world.jump(31)
+    play(world, lambda: gone([second]))
+
+    world.pod("web-2", world.fleet.members(world.group, "InService")[0], app="web")
+    play(world, lambda: gone([first]))
+    assert first.killed == []
+
+
+@pytest.mark.parametrize("write", [1, 2, 3])
+def test_a_kill_while_a_turn_is_taken_loses_no_turn(world, monkeypatch, write):
+    old = one_app_on_each(world, 3)
+    put, writes = Shelf.put, []
+
+    def die_after(shelf, *arguments):
+        stored = put(shelf, *arguments)
+        writes.append(stored)
+        if len(writes) >= write:
+            raise Killed
+        return stored
+
+    events = [world.replace(each) for each in old]
+    for _ in old:
+        world.fleet.launch(world.group)
+    with watching(world) as seen:
+        with monkeypatch.context() as patch:
+            patch.setattr(Shelf, "put", die_after)
+            assert isinstance(world.start(events[0]).exception(20), Killed)
+        play(world, lambda: len(world.records()) + len(world.history()) == 3)
+        world.jump(60)
+        sweep(world)
+        play(world, lambda: gone(old))
+    assert (max(seen.moving), [each.killed for each in old]) == (1, [[]] * 3)
+
+
+@pytest.mark.parametrize("case", ["empty", "under a Spot notice", "rebalanced", "dead", "drained by hand"])
+def test_some_nodes_are_never_in_line(world, case):
+    instance = world.node()
+    if case != "empty":
+        world.pod("app", instance)
+    world.handle({"command": "pause", "group": world.group})
+    if case == "dead":
+        world.box.kubelets.go_silent(instance.node, since=world.clock.now() - 200)
+    if case == "drained by hand":
+        event = {"command": "drain", "node": instance.node}
+    else:
+        world.fleet.terminate(instance, replace=True, cause=REBALANCED if case == "rebalanced" else "")
+        event = world.event(instance)
+    if case == "under a Spot notice":
+        assert states(world.handle(event)) == {"app": ("waiting", "rollout")}
+        event = world.notice(instance)
+
+    result = world.handle(event)
+
+    assert result["outcome"] == ("node-unreachable" if case == "dead" else "drained")
+
+
+def test_with_guard_rollouts_off_nodes_drain_together(world):
+    world.configure(guard_rollouts=False)
+    old = one_app_on_each(world, 3, stop=30)
+    world.box.updates.start(world.group, "v2")
+    play(world, lambda: len(cordoned(world)) == len(old))
+    assert stored(world) == ([], [])
+
+
+def test_a_setting_of_the_users_for_cluster_autoscaler_is_left_as_it_was(world):
+    [instance] = one_app_on_each(world, 1)
+    theirs = {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}
+    world.handle({"command": "pause", "group": world.group})
+    event = world.replace(instance)
+    new = world.fleet.launch(world.group)
+    world.kube.patch("Node", None, new.node, {"metadata": {"annotations": theirs}})
+    world.handle(event)
+    assert "reserved" in str(world.node_of(new)["spec"])
+    world.handle({"command": "unpause", "group": world.group})
+    world.wait(lambda: gone([instance]))
+    assert world.node_of(new)["metadata"]["annotations"] == theirs

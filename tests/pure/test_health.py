@@ -1,0 +1,75 @@
+"""The two definitions."""
+
+import pytest
+
+from node_drainer.health.back import Controller, Standing, judge
+from node_drainer.health.fit import why_unfit
+from node_drainer.model.node import Node
+from node_drainer.model.pod import Pod
+
+NOW, TIMEOUT = 100_000, 300
+NEEDS = {"taints": ["dedicated"], "tolerations": [{"key": "arch", "operator": "Exists"}], "devices": ["nvidia.com/gpu"]}
+CRASHING = {"ready": False, "failing": True, "restarts": 3, "last_run": 1}
+
+
+@pytest.mark.parametrize(
+    ("key", "effect", "fit"),
+    [
+        ("nidhogg.uswitch.com/kube-system.kiam", "NoSchedule", False),
+        ("node.cilium.io/agent-not-ready", "NoExecute", False),
+        ("dedicated", "NoSchedule", True),
+        ("arch", "NoSchedule", True),
+        ("anything", "PreferNoSchedule", True),
+        ("ToBeDeletedByClusterAutoscaler", "NoSchedule", True),
+    ],
+)
+def test_a_hard_taint_that_the_old_node_lacks_makes_a_node_unfit(key, effect, fit):
+    node = Node("new", taints=({"key": key, "effect": effect},), devices=("nvidia.com/gpu",))
+    assert (why_unfit(node, NEEDS) == "") is fit
+
+
+def test_a_node_must_have_joined_be_ready_and_offer_the_devices():
+    nodes = (None, Node("new", ready="Unknown"), Node("new"))
+    assert [why_unfit(each, NEEDS).split()[-1] for each in nodes] == ["id", "Ready", "nvidia.com/gpu"]
+
+
+def pod(age=0, **fields):
+    return Pod("ns", "web", "uid", {}, **{"since": NOW - age, "created": NOW - age} | fields)
+
+
+def standing(pods, wanted=1, doubted=0, controller=None, **more):
+    followed = {"namespace": "ns", "known_as": "Deployment/web", "ready": wanted} | more
+    followed["doubt"] = {"since": NOW - doubted, "short_since": NOW - doubted} | more.get("doubt", {})
+    return judge(followed, pods, controller, NOW, TIMEOUT).standing
+
+
+CASES = {
+    "ready": (Standing.BACK, [pod()], {}),
+    "unready for a while": (Standing.STARTING, [pod(299, ready=False)], {"doubted": 299}),
+    "late": (Standing.DOWN, [pod(300, ready=False)], {"doubted": 300}),
+    "as slow as its probe allows": (Standing.STARTING, [pod(480, ready=False, start_allowance=600)], {"doubted": 480}),
+    "as slow as the last": (Standing.STARTING, [pod(480, ready=False)], {"doubted": 480, "took": 250}),
+    "each pod has its own clock": (Standing.STARTING, [pod(240), pod(100, ready=False)], {"doubted": 340, "wanted": 2}),
+    "crash loop": (Standing.DOWN, [pod(40, **CRASHING)], {}),
+    "two crashes": (Standing.STARTING, [pod(20, **CRASHING | {"restarts": 2})], {}),
+    "one more crash in an old pod": (Standing.STARTING, [pod(**CRASHING | {"last_run": 86400})], {}),
+    "between two crashes": (Standing.DOWN, [pod(60, restarts=4, last_run=40)], {"doubt": {"down": True}}),
+    "it has outlived its crashes": (Standing.BACK, [pod(80, restarts=4, last_run=40)], {"doubt": {"down": True}}),
+    "beside one that was broken before": (Standing.STARTING, [pod(9999, **CRASHING), pod(ready=False)], {}),
+    "still stopping": (Standing.STARTING, [pod(deleted_at=NOW + 1)], {"doubted": 900, "controller": Controller(1)}),
+    "no pod from a known controller": (Standing.DOWN, [], {"doubted": 300, "controller": Controller(1)}),
+    "no pod from an unknown one": (Standing.UNKNOWN, [], {"doubted": 300}),
+    "behind a starting member": (
+        Standing.STARTING,
+        [],
+        {"doubted": 400, "controller": Controller(1, [pod(9, ready=False)])},
+    ),
+    "scaled to zero": (Standing.BACK, [], {"controller": Controller(0), "doubt": {"down": True}}),
+    "made again and again": (Standing.DOWN, [pod(5, ready=False)], {"doubted": 4000}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_workload_is_down_only_on_evidence(case):
+    expected, pods, options = CASES[case]
+    assert standing(pods, **options) is expected
