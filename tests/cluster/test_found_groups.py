@@ -154,11 +154,11 @@ def test_a_group_that_cannot_be_hooked_is_reported_and_holds_up_no_other(world):
     [problem] = sweep(world)["problems"]
     assert (len(fine.hooks), "crowded" in problem, "add it to skip_groups" in problem) == (1, True, True)
     with pytest.raises(keeping.Unhooked, match="crowded"):
-        keeper(world, drain_timeout="10m").install()
+        keeper(world, on_timeout="abandon").install()
 
     keeper(world).install()  # CloudFormation's rollback. If that failed too, the stack would take no other update.
 
-    assert [hook.heartbeat for hook in fine.hooks.values()] == [3900]
+    assert [hook.default for hook in fine.hooks.values()] == ["CONTINUE"]
     assert sweep(world)["problems"] == [problem]
 
 
@@ -210,11 +210,11 @@ def test_a_list_that_misses_a_group_once_does_not_cost_it_its_hook(world):
 
 def test_a_keeper_that_comes_late_or_has_old_settings_changes_nothing(world):
     group = world.fleet.groups[world.group]
-    keeper(world, drain_timeout="10m").install()
+    keeper(world, on_timeout="abandon").install()
     keeper(world).catch_up([group.name])
-    assert [hook.heartbeat for hook in group.hooks.values()] == [900]
-    keeper(world, drain_timeout="10m").uninstall()
-    keeper(world, drain_timeout="10m").catch_up([group.name])
+    assert [hook.default for hook in group.hooks.values()] == ["ABANDON"]
+    keeper(world, on_timeout="abandon").uninstall()
+    keeper(world, on_timeout="abandon").catch_up([group.name])
     assert group.hooks == {}
 
 

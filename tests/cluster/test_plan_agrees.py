@@ -40,6 +40,7 @@ def test_the_plan_and_the_drain_agree_with_every_feature_on(full):
     full.pod("skipped", instance)
     full.pod_with_volume("db", instance)
     full.stuck(instance)
+    full.node(ready_after=None)
 
     planned = full.handle(command("plan", instance))
     drain = full.start(full.terminate(instance))

@@ -122,12 +122,13 @@ def test_a_drain_that_the_release_left_half_done_is_finished(full):
 
 
 def test_a_drain_that_waited_in_a_rollout_of_504a8dc_takes_its_turn_and_is_finished(world):
-    world.pod("second", instance := world.node())
+    pod = world.pod("second", instance := world.node())
     world.replace(instance)
     world.fleet.launch(world.group)
     names = {"instance": instance.id, "node": instance.node, "namespace": world.namespace, "refresh": "gone"}
     state = renamed(load("rollouts")["midway"], names)
     record = data(state["waiting"])
+    record["originals"] = {family: [pod["metadata"]["uid"][:13]] for family in record["originals"]}
     shift = int(world.action(instance).started) - int(record["started"])
     for key in ("started", "deadline", "opened", "lease_until", "moved"):
         record[key] += shift

@@ -59,6 +59,15 @@ def test_other_ways_of_replacing_nodes_get_the_same_turns(world, monkeypatch, by
     assert (max(seen.moving), set(seen.pods.values())) == (1, {2})
 
 
+def test_pods_are_steered_to_a_replacement_that_was_launched_before_the_hook_opened(world):
+    first, other = one_app_on_each(world, 2, stop=30)
+    new = world.fleet.launch(world.group, surge=True, image="v2")
+    world.jump(90)
+    world.replace(first)
+    play(world, lambda: first.node in cordoned(world))
+    assert ("node-drainer/outgoing" in world.taints(other), world.taints(new)) == (True, set())
+
+
 def test_hooks_that_open_together_never_exceed_max_draining(world):
     world.configure(max_draining="3")
     old = one_app_on_each(world, 16, start=0.5)

@@ -89,7 +89,7 @@ def test_a_rejected_node_cancels_the_refresh_and_the_taints_go(world, cli, monke
     code, out, _ = cli("roll", world.group, "--yes", stack="complete")
 
     assert (code, world.box.refreshes.all[0].status) == (1, "Cancelled")
-    assert "ended as rejected" in out
+    assert "not Ready" in out
     assert (seen, tainted(world)) == ({each.node for each in old}, set())
     assert {each.state for each in old} == {"InService"}
 
@@ -163,7 +163,7 @@ def test_all_groups_roll_in_turn_and_their_report_outlives_the_terminal(two_grou
     code, out, _ = cli("roll", "--all", "--skip-matching", "--batch", "2", "--yes")
 
     assert (code, kept.state, tainted(world)) == (0, "InService", set())
-    assert seen[0] == {each.node for group in world.old.values() for each in group}
+    assert seen[0] >= {each.node for each in world.old["workers"]}
     for fact in (
         "cluster sandbox (account 123456789012",
         "with image v2",

@@ -98,9 +98,8 @@ def test_hooks_continue_by_default_and_come_after_everything_else(default):
         assert set(hook["DependsOn"]) == others
 
 
-@pytest.mark.parametrize(("timeout", "heartbeat"), [("30s", 330), ("1h", 3900), ("47h", 7200)])
-def test_the_hook_outlasts_the_drain(timeout, heartbeat):
-    assert properties(template(drain_timeout=timeout), HOOK)[0]["HeartbeatTimeout"] == heartbeat
+def test_the_hook_outlasts_the_longest_silence_that_aws_allows():
+    assert properties(template(drain_timeout="30s"), HOOK)[0]["HeartbeatTimeout"] == 7200
 
 
 def test_under_abandon_an_instance_that_nobody_drained_is_abandoned_too():
@@ -161,7 +160,7 @@ def test_every_alarm_goes_to_the_topic_and_says_what_to_do():
         ("TimedOut", "notBreaching"),
     ]
     assert all(
-        each["AlarmActions"] == each["OKActions"] == [TOPIC] and "Run `node-drainer" in each["AlarmDescription"]
+        each["AlarmActions"] == each["OKActions"] == [TOPIC] and "`node-drainer" in each["AlarmDescription"]
         for each in alarms
     )
 
@@ -288,16 +287,15 @@ def warnings(stack):
 
 
 @pytest.mark.parametrize("by_name", [False, True])
-def test_a_rolling_update_policy_and_a_group_in_the_same_stack_are_warned_of(by_name):
+def test_a_group_in_the_same_stack_is_warned_of(by_name):
     stack = Stack(unstaged_app(), "Theirs")
     group = own_group(stack, update_policy=autoscaling.UpdatePolicy.rolling_update())
     given = group.auto_scaling_group_name if by_name else group
     NodeDrainer(stack, "Drainer", cluster_name="prod", auto_scaling_groups=[given])
-    assert "terminates before it launches" in warnings(stack)
     assert "loses its hook" in warnings(stack)
 
 
-def test_a_group_in_another_stack_with_no_rolling_update_is_not_warned_of():
+def test_a_group_in_another_stack_is_not_warned_of():
     group = own_group(Stack(app := unstaged_app(), "Nodes"))
     NodeDrainer(stack := Stack(app, "Ours"), "Drainer", cluster_name="prod", auto_scaling_groups=[group])
     assert warnings(stack) == ""

@@ -148,7 +148,8 @@ class Look:
     def _marks(self, survey: Survey, pacing: Pacing) -> dict[str, str]:
         rollout, line = self.rollout, self.rollout.line
         serving = [key for key, each in survey.members.items() if each.state == "InService"]
-        stands = "replaced" in line.waiting.values() or any(key in pacing.drains for key in line.claimed)
+        replaced = [*line.claimed, *(key for key, turn in line.turns.items() if not turn.scale_in)]
+        stands = "replaced" in line.waiting.values() or any(key in pacing.drains for key in replaced)
         outdated = set(rollout.old if rollout.goes_on else ())
         if stands or (rollout.status == NO_REFRESH and line.claimed):
             current = {survey[key].build for key in serving if key in rollout.new and not pacing.is_bad(key)}
