@@ -7,17 +7,18 @@
 # With the cluster's ARN in place of its name, a deployment to any other account or region is refused.
 cluster_name: prod
 
-# Without a topic, the alarms notify nobody. It must be in the cluster's region.
+# Who hears the alarms. Without a topic of yours, which must be in the cluster's region, the stack makes its own.
 alarm_topic_arn: arn:aws:sns:us-east-1:123456789012:on-call
+# alarm_email: on-call@example.com
 
 # Every Auto Scaling group with the tag kubernetes.io/cluster/prod is covered, new ones too. To leave some alone:
 # skip_groups: ["ci-*"]
 
-# After this long, the instance goes with whatever is still on it. An alarm fires at half time.
+# Jobs get this long to finish. A drain that is still blocked at half time sets off an alarm.
 drain_timeout: 2h
 
-# A Deployment's last ready replica is replaced before it is evicted.
-keep_available: true
+# Every single replica is replaced before it is evicted, and not only those that have a budget.
+# keep_available: true
 
 # A new node goes into service only once it is Ready and runs these. List only DaemonSets that your cluster has.
 # docs/safeguards.md has the startup taint that also keeps pods off it until then.

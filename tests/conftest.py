@@ -154,9 +154,9 @@ def world(world_of, plain):
 
 @pytest.fixture
 def full(world_of, complete):
-    """Each option is off again until a test turns it on, but for force."""
+    """Each option has its default again until a test sets it, but for force and the launch gate."""
     made = world_of(complete)
-    made.configure(keep_available=False, required_daemon_sets=[])
+    made.configure(keep_available="auto", required_daemon_sets=[])
     return made
 
 

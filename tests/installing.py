@@ -1,5 +1,6 @@
 """Shared by the tests of the ways to install."""
 
+from node_drainer import rbac
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.processes import until
 
@@ -12,12 +13,13 @@ def inventory(box):
         "entries": set(box.eks.entries),
         "hooks": {name for group in box.fleet.groups.values() for name in group.hooks},
         "logs": {each["logGroupName"] for each in box.client("logs").describe_log_groups()["logGroups"]},
+        "topics": {each["TopicArn"] for each in box.client("sns").list_topics()["Topics"]},
         "tables": set(box.client("dynamodb").list_tables()["TableNames"]),
     }
 
 
 def rbac_names(box):
-    return {each["metadata"]["name"] for kind in ("ClusterRole", "ClusterRoleBinding") for each in box.kube.items(kind)}
+    return {each["metadata"]["name"] for kind in rbac.RESOURCES for each in box.kube.items(kind)}
 
 
 def drain_a_node(box, group):

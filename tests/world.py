@@ -58,7 +58,7 @@ class World:
     def __init__(self, box, deployed):
         self.box, self.kube, self.fleet, self.deployed = box, box.kube, box.fleet, deployed
         self.group = deployed.settings.get("auto_scaling_groups", ["found"])[0]
-        self.name = deployed.settings["name"]
+        self.name, self._table = deployed.settings["name"], deployed.settings["table"]
         self.namespace = f"test-{next(_numbers)}"
         self.kube.create({"kind": "Namespace", "metadata": {"name": self.namespace}})
         self.clock = JumpingClock(box.clock)
@@ -90,7 +90,7 @@ class World:
             with mock.patch.dict(os.environ, environment):
                 session = boto3.Session(function.role.key, function.role.secret, environment["AWS_SESSION_TOKEN"])
                 _sessions[function.role.key] = aws = Aws(session)
-                for service in ("autoscaling", "dynamodb", "ec2", "eks", "events", "lambda", "sts"):
+                for service in ("autoscaling", "dynamodb", "ec2", "eks", "events", "lambda", "sns", "sts"):
                     aws[service]
         return _sessions[function.role.key]
 
@@ -368,7 +368,7 @@ class World:
         box.clear(self.namespace)
         for kind in ("VolumeAttachment", "ValidatingWebhookConfiguration"):
             self.kube.delete(kind, None)
-        table, name = box.client("dynamodb"), self.deployed.settings["table"]
-        for item in table.scan(TableName=name)["Items"]:
+        table, name = box.client("dynamodb"), self._table
+        for item in table.scan(TableName=name)["Items"] if name in table.list_tables()["TableNames"] else ():
             table.delete_item(TableName=name, Key={"pk": item["pk"], "sk": item["sk"]})
         box.timers.check()

@@ -117,9 +117,6 @@ def check(context: typer.Context) -> None:
     deployed = session.connection.installation.version
     found = {"name": "version", "ok": True, "message": f"Version {deployed} is deployed in {session.connection.where}."}
     answer["checks"].append(found)
-    if deployed != __version__:
-        differs = f"This command is version {__version__}, and the stack is {deployed}. Upgrade the older one."
-        answer["warnings"] = [*answer.get("warnings", ()), {"name": "version", "message": differs}]
     session.end(answer, "checks", answer["ok"])
 
 
@@ -140,11 +137,8 @@ def plan(
     if node and not group and session.connection.is_group(node):
         node, group = None, node
     fields: dict[str, Any] = _target(node) if node is not None else {}
-    if scale_in:  # An older function refuses the field, even when it is false.
-        session.connection.refuse_first_release("plan a scale-in")
-        fields["scale_in"] = True
     try:
-        answer = session.connection.command("plan", group=group, **fields)
+        answer = session.connection.command("plan", group=group, scale_in=scale_in, **fields)
     except (Failure, InvalidInput) as error:
         not_found = "node" in fields and getattr(error, "code", Exit.INPUT) is Exit.INPUT
         if not_found and session.connection.is_like_a_group(fields["node"]):
@@ -201,7 +195,7 @@ def drain(context: typer.Context, node: Node) -> None:
     answer = session.connection.command("drain", wait=False, **_target(node))
     if answer["outcome"] == "in-progress":
         answer = follow.until_finished(session.connection, session.terminal, answer)
-    session.end(answer, "manual_drain", answer["outcome"] == "drained" and answer.get("recovered") is not False)
+    session.end(answer, "manual_drain", answer["outcome"] == "drained" and answer["recovered"] is not False)
 
 
 @app.command(epilog=SHARED)
@@ -240,7 +234,6 @@ def extend(
 ) -> None:
     """Move a drain's deadline later."""
     session = _session(context)
-    session.connection.refuse_first_release("extend a drain")
     session.terminal.about_to_send()
     answer = session.connection.command("extend", by=duration, **_target(node))
     session.end(answer, "one", answer["outcome"] == "extended")
@@ -327,7 +320,7 @@ def invoke(
 
 @app.command(epilog=SHARED)
 def rbac(context: typer.Context) -> None:
-    """Print the RBAC manifests and the aws-auth entry."""
+    """Print the RBAC manifests, the policies that fence them, and the aws-auth entry."""
     import json
 
     import yaml

@@ -11,7 +11,7 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from node_drainer import events
+from node_drainer import __version__, events
 from node_drainer.aws.clients import Aws, error_code, is_denial
 from node_drainer.aws.coverage import Coverage
 from node_drainer.aws.table import Table
@@ -82,7 +82,7 @@ class Connection:
         clusters = {}
         for name in functions:
             try:
-                clusters[name] = self._installation_of(name).cluster_name
+                clusters[name] = stored_settings(self._configuration_of(name)).get("cluster_name", "")
             except exceptions.ClientError as error:
                 # Another team's function may be none of the caller's business.
                 if not is_denial(error) or (name == functions[-1] and cluster not in clusters.values()):
@@ -91,13 +91,25 @@ class Connection:
             raise Failure(f"--cluster: {unknown(cluster, set(clusters.values()))}", Exit.INPUT)
         return [name for name in clusters if clusters[name] == cluster]
 
-    def _installation_of(self, function_name: str) -> Installation:
-        configuration = self.aws["lambda"].get_function_configuration(FunctionName=function_name)
-        return Installation.from_environment(configuration.get("Environment", {}).get("Variables", {}))
+    def _configuration_of(self, function_name: str) -> Json:
+        return dict(self.aws["lambda"].get_function_configuration(FunctionName=function_name))
+
+    @cached_property
+    def configuration(self) -> Json:
+        return self._configuration_of(self.function_name)
 
     @cached_property
     def installation(self) -> Installation:
-        return self._installation_of(self.function_name)
+        """Every command but `settings` starts here, so none sends an event that the function would misread."""
+        stored = stored_settings(self.configuration)
+        if stored.get("version") != __version__:
+            raise Failure(
+                f"This command is version {__version__}, and the stack is {stored.get('version') or 'older'}. "
+                "Install the command of the stack's version, or upgrade the stack: `node-drainer settings > "
+                "prod.yaml` still works, and docs/guides/upgrade.md has the rest.",
+                Exit.PROBLEM,
+            )
+        return Installation.model_validate(stored)
 
     @cached_property
     def table(self) -> Table:
@@ -140,13 +152,9 @@ class Connection:
     def is_group(self, name: str) -> bool:
         return name.startswith("arn:") or self.groups.covers(name)
 
-    def refuse_first_release(self, wish: str) -> None:
-        """Its function would take the request for a malformed event, and set off an alarm."""
-        if self.installation.version == "0.1.0":
-            raise Failure(f"The stack is of version 0.1.0, which cannot {wish}. Deploy this version first.")
-
     def invoke(self, event: Any) -> Json:
         events.parse(event)  # A mistake that reached the function would set off its alarm.
+        _ = self.installation
         client = self._session.client("lambda", config=_INVOKE)
         response = client.invoke(FunctionName=self.function_name, Payload=json.dumps(event))
         answer: Json = json.load(response["Payload"])
@@ -159,6 +167,13 @@ class Connection:
         if answer.get("outcome") in _REFUSALS:
             raise Failure(answer["message"], _REFUSALS[answer["outcome"]])
         return answer
+
+
+def stored_settings(configuration: Json) -> Json:
+    """As a function's environment has them, unchecked, so that this works for a stack of any version."""
+    variables = configuration.get("Environment", {}).get("Variables", {})
+    ours = (json.loads(text) for name, text in variables.items() if re.fullmatch(r"NODE_DRAINER_\w*SETTINGS", name))
+    return {name: value for each in ours for name, value in each.items()}
 
 
 def explain(error: Exception) -> str:

@@ -19,12 +19,11 @@ NOTES = {"local-data": "with emptyDir data", "single-node": "with one replica", 
 
 
 def plan(answer: Json, everything: bool = False) -> RenderableType:
-    """An older function's answer has no `room` and no `routine`."""
     problems = answer["problems"]
     blockers = [each for each in problems if each["severity"] == "blocker"]
     warnings = [each for each in problems if each["severity"] != "blocker"]
-    notes = [] if everything else [each for each in warnings if each.get("routine")]
-    shown = [each for each in warnings if everything or not each.get("routine")]
+    notes = [] if everything else [each for each in warnings if each["routine"]]
+    shown = [each for each in warnings if everything or not each["routine"]]
 
     parts = [*(_nodes(answer["results"], everything) if "results" in answer else _pods(answer, everything)), ""]
     parts += _in_full(shown) if everything else _in_short(shown)
@@ -44,7 +43,7 @@ def plan(answer: Json, everything: bool = False) -> RenderableType:
 
 
 def _without_room(node: Json) -> str:
-    room = node.get("room", {})
+    room = node["room"]
     certain = room.get("after-replacement", 0) + room.get("none", 0)
     # Of pods that cannot all fit, at least one will not.
     return f"{certain + 1}+" if room.get("not-all") else str(certain)
@@ -53,7 +52,7 @@ def _without_room(node: Json) -> str:
 def _nodes(nodes: Sequence[Json], everything: bool) -> Iterator[RenderableType]:
     def row(node: Json) -> tuple[object, ...]:
         leaving = sum(count for kind, count in node["counts"].items() if kind != "left")
-        room = (_without_room(node), node["room"].get("not-judged", 0)) if "room" in node else ("", "")
+        room = (_without_room(node), node["room"].get("not-judged", 0))
         return node["node"] or "(no node)", node["instance_id"], leaving, *room
 
     worst_first = sorted(nodes, key=lambda node: _without_room(node) == "0")
@@ -67,7 +66,7 @@ def _pods(answer: Json, everything: bool) -> Iterator[RenderableType]:
     def row(pod: Json) -> tuple[object, ...]:
         # A first pass calls a pod blocked that only waits for its turn.
         shown = "waiting" if pod["reason"] in TAKING_TURNS and pod["state"] == "blocked" else state(pod)
-        return pod_name(pod), shown, pod["reason"], pod.get("room") or ""
+        return pod_name(pod), shown, pod["reason"], pod["room"] or ""
 
     pods = answer["pods"]
     headings = ("POD", "STATE", "REASON", "ROOM")
@@ -78,7 +77,7 @@ def _pods(answer: Json, everything: bool) -> Iterator[RenderableType]:
         yield Table((*headings, "MESSAGE"), ((*row(pod), pod["message"]) for pod in pods))
         return
     leaving = [pod for pod in pods if pod["state"] != "left"]
-    leaving.sort(key=lambda pod: (pod["state"] != "blocked", pod.get("room") == "elsewhere"))
+    leaving.sort(key=lambda pod: (pod["state"] != "blocked", pod["room"] == "elsewhere"))
     if leaving:
         yield Table(headings, map(row, leaving[:ROWS]))
     rest = f"{len(leaving) - ROWS} more to evict. " if len(leaving) > ROWS else ""

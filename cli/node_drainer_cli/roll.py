@@ -71,7 +71,6 @@ class Choices:
 class Roll:
     def __init__(self, connection: Connection, terminal: Terminal, groups: Sequence[str]) -> None:
         """With no groups, it takes all of ours."""
-        connection.refuse_first_release("guard a rollout")
         self._connection = connection
         self._terminal = terminal
         self._named = bool(groups)
@@ -294,7 +293,7 @@ def _patiently(call: Callable[[], T]) -> T:
 
 
 def _together(reports: Sequence[Json]) -> Json:
-    """The keys of the first release are those of the last group, but for `ok` and `results`, which cover all."""
+    """`ok` and `results` cover all groups, and the other keys are the last one's."""
     last = {key: reports[-1][key] for key in ("message", "refresh_id", "status")}
     results = [each for report in reports for each in report["results"]]
     return {"ok": all(each["ok"] for each in reports), **last, "results": results, "rollouts": list(reports)}

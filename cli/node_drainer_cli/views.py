@@ -41,7 +41,7 @@ def pods(entries: Sequence[Json]) -> list[RenderableType]:
 
 def outcome(answer: Json) -> str:
     """An empty node is no success while a workload is down."""
-    down = answer["outcome"] == "drained" and answer.get("recovered") is False
+    down = answer["outcome"] == "drained" and answer["recovered"] is False
     return "not-recovered" if down else str(answer["outcome"])
 
 
@@ -58,9 +58,7 @@ def one(answer: Json) -> RenderableType:
     line = joined(
         styled(f"{subject}: " if subject else "", "bold"), styled(outcome(answer)), ". ", styled(answer["message"])
     )
-    return Group(
-        line, *pods(answer["pods"]), *workloads(answer["workloads"] if answer.get("recovered") is False else ())
-    )
+    return Group(line, *pods(answer["pods"]), *workloads(answer["workloads"] if answer["recovered"] is False else ()))
 
 
 def manual_drain(answer: Json) -> RenderableType:
@@ -72,7 +70,7 @@ def manual_drain(answer: Json) -> RenderableType:
 
 def checks(answer: Json) -> RenderableType:
     rows = [("ok" if each["ok"] else "FAIL", each["name"], each["message"]) for each in answer["checks"]]
-    rows += [("warning", each["name"], each["message"]) for each in answer.get("warnings", ())]
+    rows += [("warning", each["name"], each["message"]) for each in answer["warnings"]]
     return Table(("RESULT", "CHECK", "MESSAGE"), rows)
 
 
@@ -99,6 +97,7 @@ def entry(record: Record, now: float) -> Json:
         "started": to_text(record.started),
         "seconds": round((record.finished or now) - record.started, 1),
         "in_line": record.in_line,
+        "kept": record.why_kept or None,
         "remaining": record.remaining,
         "evicted": record.evicted,
         "extensions": record.extensions,
@@ -113,7 +112,7 @@ def holding(each: Json) -> list[Json]:
 def status(answer: Json, now: float) -> RenderableType:
     def row(each: Json) -> tuple[object, ...]:
         pod = next(iter(holding(each)), None)
-        why = each["message"] or (pod["message"] if pod else "")
+        why = f"{each['message'] or (pod['message'] if pod else '')} {each['kept'] or ''}".strip()
         left = span(from_text(each["deadline"]) - now)
         down = (title(each["workloads"][0]), "not back", "") if each["workloads"] else ("", "", "")
         # A pod that is on its way out needs no reason.

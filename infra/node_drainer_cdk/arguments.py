@@ -45,7 +45,7 @@ def to_settings(
             [*map(stand_in, groups)] if isinstance(groups, list | tuple) else stand_in(groups)
         )
     settings = validated(Settings, values, "invalid settings")
-    if (size := sum(len(json.dumps(value)) for value in settings.variables().values())) > MAX_SETTINGS_BYTES:
+    if (size := len(json.dumps(settings.written()))) > MAX_SETTINGS_BYTES:
         raise InvalidInput(
             f"invalid settings: they take {size} bytes, and a function's environment has room for "
             f"{MAX_SETTINGS_BYTES}; split auto_scaling_groups between two installations, or leave it out"

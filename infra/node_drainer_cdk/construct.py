@@ -22,13 +22,13 @@ from node_drainer import __version__, hooks, rbac
 from node_drainer.events import LAUNCH, REFRESH, SPOT, TERMINATE
 from node_drainer.settings import (
     ENVIRONMENT_VARIABLE,
-    NEWER_VARIABLE,
     OUTPUT_DESCRIPTION,
     InvalidInput,
 )
 
 from . import bundle, monitoring, permissions, place
 from .arguments import digest, to_settings
+from .change_guard import ChangeGuard
 from .updates import warn_about_updates
 
 # The context key by which a package adds to the installation's name.
@@ -54,7 +54,7 @@ class NodeDrainer(Construct):
         cluster_access: str | None = None,
         enabled: bool | None = None,
         load_balancer_hold: Duration | None = None,
-        keep_available: bool | None = None,
+        keep_available: bool | str | None = None,
         launch_gate: bool | None = None,
         required_daemon_sets: str | Sequence[str] | None = None,
         launch_timeout: Duration | None = None,
@@ -70,6 +70,7 @@ class NodeDrainer(Construct):
         skip_groups: str | Sequence[str] | None = None,
         guard_rollouts: bool | None = None,
         max_draining: int | str | None = None,
+        alarm_email: str | None = None,
     ) -> None:
         super().__init__(scope, id)
         # The CDK would move a statement that it guesses to be large into a managed policy, whose limit is lower.
@@ -97,6 +98,7 @@ class NodeDrainer(Construct):
             skip_groups=skip_groups,
             guard_rollouts=guard_rollouts,
             max_draining=max_draining,
+            alarm_email=alarm_email,
         )
         pinned = place.pin(self, cluster_name, auto_scaling_groups, alarm_topic.topic_arn if alarm_topic else "")
         stack = Stack.of(self)
@@ -125,30 +127,32 @@ class NodeDrainer(Construct):
                 f"slowly. `uv python install {bundle.PYTHON}` provides one."
             )
 
+        self._variables = settings.written() | {"name": self._name, "version": __version__}
+        guard = ChangeGuard(self, "ChangeGuard", self._function, self._variables, settings)
         role, log_group = self._cluster_role("Function")
         permissions.grant_groups(role, settings)
         table = self._table()
         role.add_to_policy(permissions.allow(permissions.TABLE_ACTIONS, [table.table_arn]))
         bus = stack.format_arn(service="events", resource="event-bus", resource_name="default")
         role.add_to_policy(permissions.allow(["events:PutEvents"], [bus]))
-        wiring = {"name": self._name, "role_arn": role.role_arn, "table": table.table_name}
-        self._variables = settings.variables()
-        self._variables[ENVIRONMENT_VARIABLE] |= wiring
+        self._variables |= {"role_arn": role.role_arn, "table": table.table_name}
         keeper = self._hook_keeper(table, role) if settings.enabled and not settings.auto_scaling_groups else None
-        self._tell_function(version=__version__)
+        topic = monitoring.topic(self, alarm_topic, settings.alarm_email)
+        role.add_to_policy(permissions.allow(["sns:ListSubscriptionsByTopic"], [topic.topic_arn]))
+        self._variables["alarm_topic_arn" if alarm_topic else "own_topic_arn"] = topic.topic_arn
         if keeper:
-            self._tell_function(hook_keeper=keeper.function_name)
-        if alarm_topic:
-            self._tell_function(alarm_topic_arn=alarm_topic.topic_arn)
-        if pinned:  # For `node-drainer settings`, so that what it prints is pinned too.
+            self._variables["hook_keeper"] = keeper.function_name
+        if pinned:
             arn = f"arn:{pinned.partition}:eks:{pinned.region}:{pinned.account}:cluster/{settings.cluster_name}"
-            self._tell_function(cluster_arn=arn)
-        self.function = self._function("Function", "handler", role, log_group, Duration.minutes(15), **self._network)
+            self._variables["cluster_arn"] = arn
+        self.function = self._function(
+            self, "Function", "handler", role, log_group, Duration.minutes(15), **self._network
+        )
         self.function.configure_async_invoke(retry_attempts=0, max_event_age=Duration.minutes(2))
         # The sweep invokes the function. In the role's own policy, that right would make a cycle.
         invoke = permissions.allow(["lambda:InvokeFunction"], [self.function.function_arn])
         iam.Policy(self, "InvokeItself", roles=[role], statements=[invoke])
-        alarms = monitoring.add_alarms(self, self.function, self._name, alarm_topic, settings)
+        alarms = monitoring.add_alarms(self, self.function, self._name, topic, settings)
         monitoring.add_dashboard(self, self.function, log_group, self._name, alarms, settings)
         CfnOutput(self, "FunctionName", value=self.function.function_name, description=OUTPUT_DESCRIPTION)
 
@@ -156,13 +160,12 @@ class NodeDrainer(Construct):
             entry = self._access_entry("Access", role, kubernetes_groups=[self._name])
             if settings.cluster_access == "automatic":
                 self._installer().node.add_dependency(entry, self.function)
+        marks = guard.marks(self, self.function)
         if settings.enabled:
-            self._rules()
+            self._rules(marks)
             self._hooks(keeper)
+        guard.surround(self)
         warn_about_updates(self, auto_scaling_groups, settings.auto_scaling_groups)
-
-    def _tell_function(self, **wiring: str) -> None:
-        self._variables[NEWER_VARIABLE] = self._variables.get(NEWER_VARIABLE, {}) | wiring
 
     def _table(self) -> dynamodb.Table:
         table = dynamodb.Table(
@@ -177,22 +180,23 @@ class NodeDrainer(Construct):
         permissions.waive(table, "DDB3", "Drains go on without the table, and the logs hold the history too.")
         return table
 
-    def _role(self, id: str) -> tuple[iam.Role, logs.LogGroup]:
-        log_group = logs.LogGroup(
-            self, f"{id}Logs", retention=logs.RetentionDays.THREE_MONTHS, removal_policy=RemovalPolicy.DESTROY
-        )
-        return permissions.role(self, f"{id}Role", log_group), log_group
-
     def _cluster_role(self, id: str) -> tuple[iam.Role, logs.LogGroup]:
-        role, log_group = self._role(id)
+        role, log_group = permissions.role(self, id)
         permissions.grant_cluster(role, self._settings.cluster_name, in_vpc=self._network["vpc"] is not None)
         return role, log_group
 
     def _function(
-        self, id: str, module: str, role: iam.Role, log_group: logs.LogGroup, timeout: Duration, **network: Any
+        self,
+        scope: Construct,
+        id: str,
+        module: str,
+        role: iam.Role,
+        log_group: logs.LogGroup,
+        timeout: Duration,
+        **network: Any,
     ) -> lambda_.Function:
         function = lambda_.Function(
-            self,
+            scope,
             id,
             runtime=lambda_.Runtime.PYTHON_3_13,
             architecture=lambda_.Architecture.X86_64,
@@ -203,7 +207,7 @@ class NodeDrainer(Construct):
             timeout=timeout,
             # A drain needs a third of this. Lambda hands out CPU in proportion to memory.
             memory_size=512,
-            environment={name: Stack.of(self).to_json_string(value) for name, value in self._variables.items()},
+            environment={ENVIRONMENT_VARIABLE: Stack.of(self).to_json_string(dict(self._variables))},
             **network,
         )
         reason = "The bundle is built and tested for this version, which Lambda supports until June 2029."
@@ -218,7 +222,9 @@ class NodeDrainer(Construct):
     def _installer(self) -> CustomResource:
         role, log_group = self._cluster_role("Installer")
         role.add_to_policy(permissions.allow(["lambda:InvokeFunction"], [self.function.function_arn]))
-        installer = self._function("Installer", "installer", role, log_group, Duration.minutes(5), **self._network)
+        installer = self._function(
+            self, "Installer", "installer", role, log_group, Duration.minutes(5), **self._network
+        )
         admin = eks.CfnAccessEntry.AccessPolicyProperty(
             policy_arn=f"arn:{Aws.PARTITION}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy",
             access_scope=eks.CfnAccessEntry.AccessScopeProperty(type="cluster"),
@@ -233,7 +239,7 @@ class NodeDrainer(Construct):
                 "ClusterName": self._settings.cluster_name,
                 "FunctionName": self.function.function_name,
                 # Only there to make CloudFormation call the installer when the rules change.
-                "RulesDigest": digest(json.dumps(rbac.rules(self._settings))),
+                "RulesDigest": digest(json.dumps(rbac.manifests(self._settings, "any", by_installer=True))),
             },
         )
         resource.node.add_dependency(self._access_entry("InstallerAccess", role, access_policies=[admin]))
@@ -241,15 +247,16 @@ class NodeDrainer(Construct):
 
     def _hook_keeper(self, table: dynamodb.Table, drainer: iam.Role) -> lambda_.Function:
         """It never talks to the cluster, so it stays out of the VPC, and needs no endpoint there."""
-        role, log_group = self._role("HookKeeper")
+        role, log_group = permissions.role(self, "HookKeeper")
         permissions.grant_hooks(role, self._settings)
         role.add_to_policy(permissions.allow(["dynamodb:GetItem", "dynamodb:PutItem"], [table.table_arn]))
-        keeper = self._function("HookKeeper", "hook_keeper", role, log_group, Duration.minutes(15))
+        keeper = self._function(self, "HookKeeper", "hook_keeper", role, log_group, Duration.minutes(15))
         keeper.configure_async_invoke(retry_attempts=0, max_event_age=Duration.minutes(1))
         drainer.add_to_policy(permissions.allow(["lambda:InvokeFunction"], [keeper.function_arn]))
         return keeper
 
-    def _rules(self) -> None:
+    def _rules(self, marks: CustomResource) -> None:
+        """They are deleted before our marks are taken off, so that no sweep puts one back."""
         target = targets.LambdaFunction(self.function, max_event_age=Duration.minutes(2))
         gated = self._settings.launch_gate
         pattern = events.EventPattern(
@@ -269,6 +276,8 @@ class NodeDrainer(Construct):
         command = events.RuleTargetInput.from_object({"command": "sweep"})
         sweep = targets.LambdaFunction(self.function, event=command, max_event_age=Duration.minutes(2))
         events.Rule(self, "SweepRule", schedule=events.Schedule.rate(Duration.minutes(1)), targets=[sweep])
+        for rule in (each for each in self.node.children if isinstance(each, events.Rule)):
+            rule.node.add_dependency(marks)
 
     def _hooks(self, keeper: lambda_.Function | None) -> None:
         """Hooks hold instances, so they are created once all else works, and deleted first."""

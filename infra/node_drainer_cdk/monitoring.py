@@ -11,6 +11,8 @@ from constructs import Construct
 from node_drainer.settings import Settings
 from node_drainer.telemetry import NAMESPACE
 
+from .permissions import waive
+
 PERIOD_MINUTES = 5
 
 
@@ -24,8 +26,18 @@ def metric(installation: str, name: str, statistic: str) -> cloudwatch.Metric:
     )
 
 
+def topic(scope: Construct, given: sns.ITopic | None, email: str) -> sns.ITopic:
+    chosen = given
+    if chosen is None:
+        chosen = own = sns.Topic(scope, "Alarms")
+        waive(own, "SNS3", "CloudWatch publishes over TLS. A policy of ours would replace the one that lets it.")
+    if email:
+        sns.Subscription(scope, "AlarmEmail", topic=chosen, protocol=sns.SubscriptionProtocol.EMAIL, endpoint=email)
+    return chosen
+
+
 def add_alarms(
-    scope: Construct, function: lambda_.Function, installation: str, topic: sns.ITopic | None, settings: Settings
+    scope: Construct, function: lambda_.Function, installation: str, topic: sns.ITopic, settings: Settings
 ) -> list[cloudwatch.Alarm]:
     alarms = []
 
@@ -41,15 +53,15 @@ def add_alarms(
             treat_missing_data=missing.BREACHING if silence else missing.NOT_BREACHING,
         )
         alarms.append(made)
-        if topic:
-            made.add_alarm_action(actions.SnsAction(topic))
-            made.add_ok_action(actions.SnsAction(topic))
+        made.add_alarm_action(actions.SnsAction(topic))
+        made.add_ok_action(actions.SnsAction(topic))
 
     alarm(
         "Blocked",
         metric(installation, "BlockedAtHalfTime", "Maximum"),
-        "A drain has used half its time and is still held up. Run `node-drainer status` for the pod and the "
-        "reason. Fix that before the deadline, or buy time with `node-drainer extend`.",
+        "A drain has used half its time and is still held up. `node-drainer status` names the pod, the reason, and "
+        "until when the instance is kept: by default up to 47 hours if that protects the pod. To end it, mend the "
+        "cause, delete the pod, or run `node-drainer complete`.",
     )
     alarm(
         "TimedOut",

@@ -48,7 +48,7 @@ def make(written: Mapping[str, Any]) -> Package:
         _take_code_from_parameters(stack, key, digest)
         stack.add_metadata("NodeDrainer", {"StackName": name})
         template = app.synth().get_stack_artifact(stack.artifact_id).template
-    return Package(json.dumps(template, indent=1).encode() + b"\n", code, name, key)
+    return Package(json.dumps(template, indent=0, separators=(",", ":")).encode() + b"\n", code, name, key)
 
 
 def _take_code_from_parameters(stack: Stack, default_key: str, digest: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from aws_cdk import Acknowledgment, ArnFormat, CfnJson, Stack, Token, Validations
+from aws_cdk import Acknowledgment, ArnFormat, CfnJson, RemovalPolicy, Stack, Token, Validations
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_logs as logs
 from constructs import Construct
@@ -45,12 +45,16 @@ def allow(actions: Sequence[str], resources: Sequence[str]) -> iam.PolicyStateme
     return iam.PolicyStatement(actions=list(actions), resources=list(resources))
 
 
-def role(scope: Construct, id: str, log_group: logs.LogGroup) -> iam.Role:
-    made = iam.Role(scope, id, assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
+def role(scope: Construct, id: str) -> tuple[iam.Role, logs.LogGroup]:
+    """For the function of that id, with the log group that it may write to."""
+    log_group = logs.LogGroup(
+        scope, f"{id}Logs", retention=logs.RetentionDays.THREE_MONTHS, removal_policy=RemovalPolicy.DESTROY
+    )
+    made = iam.Role(scope, f"{id}Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
     made.add_to_policy(allow(["logs:CreateLogStream", "logs:PutLogEvents"], [log_group.log_group_arn]))
     reason = "The Describe calls of Auto Scaling and EC2, and Lambda's network interfaces, take no resource."
     waive(made, "IAM5[Resource::*]", reason)
-    return made
+    return made, log_group
 
 
 def grant_cluster(made: iam.Role, cluster_name: str, in_vpc: bool) -> None:

@@ -59,7 +59,7 @@ class Herald:
         """Say so if the drain is held up. `failing` means that it cannot even get to the pods."""
         now = self._clients.clock.now()
         record = self._record
-        alarming = now >= (record.began + record.deadline) / 2 and (failing or bool(_holding_up(record, now)))
+        alarming = now >= (record.began + record.due) / 2 and (failing or bool(_holding_up(record, now)))
         if alarming and now - self._alarmed >= REPEAT_SECONDS:
             self._alarmed = now
             log.warning(f"Still held up, with {span(record.deadline - now)} left", node=record.node)
@@ -132,7 +132,8 @@ def _why_blocked(record: Record, now: float) -> str:
         f"Pod {pod['namespace']}/{pod['name']}{more}: {pod['message']}" for pod in blocked[:1]
     )
     node = record.node or record.instance_id
-    return f"The drain of {node} is blocked, and its deadline is {to_text(record.deadline)}. {why}"
+    deadline = "" if record.why_kept else f", and its deadline is {to_text(record.deadline)}"
+    return f"The drain of {node} is blocked{deadline}. {why} {record.why_kept}"
 
 
 def _publish(clients: Clients, detail_type: str, record: Record, message: str) -> bool:

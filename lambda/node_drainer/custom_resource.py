@@ -1,12 +1,21 @@
-"""Answering CloudFormation, for the installer and the hook keeper."""
+"""Answering CloudFormation, for the functions behind the stack's custom resources."""
 
 import json
 import urllib.request
 from collections.abc import Callable
 
+from botocore.config import Config
+
 from .clock import Clock, persist
 from .model.wire import Json
 from .telemetry import log
+
+# For calls to the main function, which can take a cold start and several timeouts of its own.
+PATIENT = Config(connect_timeout=3, read_timeout=60, retries={"mode": "standard", "total_max_attempts": 2})
+
+
+class Later(Exception):
+    """Another invocation will answer."""
 
 
 def answer(event: Json, identity: str, work: Callable[[], None]) -> None:
@@ -16,6 +25,8 @@ def answer(event: Json, identity: str, work: Callable[[], None]) -> None:
     try:
         work()
         reply["Status"] = "SUCCESS"
+    except Later:
+        return
     except Exception as error:  # Without a reply, CloudFormation waits until its time is up.
         log.exception("The custom resource failed")
         reply |= {"Status": "FAILED", "Reason": str(error)[:1500]}

@@ -85,6 +85,10 @@ class Resume(_Command):
     launch: bool = False
 
 
+class Tidy(_Command):
+    uninstalling: bool = False
+
+
 class Check(_Command):
     access_only: bool = False
 
@@ -155,7 +159,7 @@ class Unpause(Pause):
     pass
 
 
-Command = Sweep | Check | Plan | Drain | Uncordon | Complete | Extend | Outgoing | Roll | Pause | Unpause
+Command = Sweep | Check | Plan | Drain | Uncordon | Complete | Extend | Outgoing | Roll | Pause | Unpause | Tidy
 COMMANDS: dict[str, type[Command | Resume]] = {each.__name__.lower(): each for each in get_args(Command | Resume)}
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,7 @@ from . import events
 from .action import start
 from .action.lease import hook_of
 from .aws.clients import Aws
+from .aws.table import TableError
 from .clients import FAILURES
 from .clock import Clock
 from .commands import preview
@@ -63,7 +65,7 @@ def _lifecycle(runtime: Runtime, event: events.Lifecycle, stop_at: float) -> Res
     detail = event.detail
     cause: Cause = "launch" if isinstance(event, events.Launch) else "termination"
     hook = hook_of(runtime, cause, detail.group, detail.instance_id, detail.token)
-    if hook.name != detail.hook or not _has_hook(runtime, cause, detail.group):
+    if detail.hook not in (hook.name, hook.former_name) or not _has_hook(runtime, cause, detail.group):
         message = f"Not our action. We answer hook {runtime.installation.hook} on {runtime.groups}."
         return result(Outcome.IGNORED, message, detail.instance_id)
     answer = start.on_hook(runtime, cause, hook, event.time.timestamp() if event.time else None, stop_at)
@@ -76,10 +78,18 @@ def _lifecycle(runtime: Runtime, event: events.Lifecycle, stop_at: float) -> Res
 
 def _resume(runtime: Runtime, event: events.Resume, stop_at: float) -> Result:
     cause: Cause = "launch" if event.launch else "termination"
-    if not _has_hook(runtime, cause, event.group):
+    if not (_has_hook(runtime, cause, event.group) or _is_under_way(runtime, event)):
         return result(Outcome.IGNORED, "We have no such hook on this group.", event.instance_id)
     answer = start.resume(runtime, cause, event.group, event.instance_id, stop_at)
     return answer or result(Outcome.NO_ACTION, "There is nothing to resume.", event.instance_id)
+
+
+def _is_under_way(runtime: Runtime, event: events.Resume) -> bool:
+    """A drain goes on when its group stops being ours, for as long as our hook holds the instance."""
+    with suppress(TableError):
+        record = runtime.table.get(event.instance_id)
+        return record is not None and record.group == event.group and not event.launch
+    return False
 
 
 def _refresh_started(runtime: Runtime, group: str) -> Result:

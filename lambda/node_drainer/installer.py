@@ -5,11 +5,10 @@ It runs as cluster-admin, so what it applies comes from its own code and setting
 
 import json
 import os
+from functools import partial
 from typing import Any
 
-from botocore.config import Config
-
-from . import custom_resource, rbac
+from . import custom_resource, fence, rbac
 from .aws.clients import AWS_ERRORS, Aws
 from .clients import Clients
 from .clock import Clock, persist
@@ -21,18 +20,24 @@ from .telemetry import log
 
 # Access entries and IAM policies take some seconds to apply.
 PATIENCE_SECONDS = 120
-# The function's check can take a cold start and several timeouts of its own.
-_CONFIG = Config(connect_timeout=3, read_timeout=60, retries={"mode": "standard", "total_max_attempts": 2})
-KINDS = {"ClusterRole": "clusterroles", "ClusterRoleBinding": "clusterrolebindings"}
 
 
 class NotReady(Exception):
     """The function cannot work in the cluster yet."""
 
 
+class NoFence(Exception):
+    """The cluster takes no admission policy of ours."""
+
+
 def handler(event: Json, context: Any) -> None:
     def work() -> None:
-        run(event, Installation.from_environment(os.environ), Aws(config=_CONFIG, call_seconds=130), Clock())
+        run(
+            event,
+            Installation.from_environment(os.environ),
+            Aws(config=custom_resource.PATIENT, call_seconds=130),
+            Clock(),
+        )
 
     custom_resource.answer(event, f"rbac/{event['ResourceProperties'].get('ClusterName')}", work)
 
@@ -48,10 +53,14 @@ def run(event: Json, installation: Installation, aws: Aws, clock: Clock) -> None
             log.warning("Left the RBAC objects, if the cluster still exists", error=str(error))
         return
     clients = Clients(installation, aws, clock)
-    wanted = rbac.manifests(installation, installation.name, by_installer=True)
+    manifests = partial(rbac.manifests, installation, installation.name, by_installer=True)
 
     def install() -> None:
-        reconcile(clients.cluster, installation.name, wanted)
+        try:
+            reconcile(clients.cluster, installation.name, manifests())
+        except NoFence as error:
+            log.warning("Granting no right that needs the fence", error=str(error))
+            reconcile(clients.cluster, installation.name, manifests(fenced=False))
         _verify(aws, properties["FunctionName"])
 
     try:
@@ -62,24 +71,37 @@ def run(event: Json, installation: Installation, aws: Aws, clock: Clock) -> None
 
 def reconcile(cluster: Cluster, name: str, wanted: list[Json]) -> None:
     """Make the objects with our label equal to `wanted`, and leave all others alone."""
-    for kind, plural in KINDS.items():
-        resource = f"{rbac.API_GROUP}/{plural}"
-        listed = cluster.each(path(resource), labelSelector=f"{rbac.INSTALLATION_LABEL}={name}")
-        ours = {each["metadata"]["name"]: each for each in listed}
-        for manifest in (each for each in wanted if each["kind"] == kind):
-            url = path(resource, name=manifest["metadata"]["name"])
-            existing = ours.pop(manifest["metadata"]["name"], None)
-            if existing and existing.get("roleRef") == manifest.get("roleRef"):
-                cluster.request("PATCH", url, manifest)
-                continue
-            if existing:  # A binding's role cannot be changed.
-                cluster.request("DELETE", url)
-            elif cluster.get(url):
-                log.warning("Left an object that has our name but not our label", url=url)
-                continue
-            cluster.request("POST", path(resource), manifest)
-        for unwanted in ours:
-            cluster.request("DELETE", path(resource, name=unwanted))
+    unwanted = []
+    for kind, resource in rbac.RESOURCES.items():
+        manifests = [each for each in wanted if each["kind"] == kind]
+        try:
+            unwanted += _apply(cluster, name, resource, manifests)
+        except ClusterError as error:
+            if kind not in (fence.POLICY, fence.BINDING) or not (error.is_refusal or error.status == 404):
+                raise
+            if manifests:
+                raise NoFence(str(error)) from error
+    for url in reversed(unwanted):  # A right goes before its fence.
+        cluster.request("DELETE", url)
+
+
+def _apply(cluster: Cluster, name: str, resource: str, manifests: list[Json]) -> list[str]:
+    """Returns the paths of our other objects of that kind."""
+    listed = cluster.each(path(resource), labelSelector=f"{rbac.INSTALLATION_LABEL}={name}")
+    ours = {each["metadata"]["name"]: each for each in listed}
+    for manifest in manifests:
+        url = path(resource, name=manifest["metadata"]["name"])
+        existing = ours.pop(manifest["metadata"]["name"], None)
+        if existing and existing.get("roleRef") == manifest.get("roleRef"):
+            cluster.request("PATCH", url, manifest)
+            continue
+        if existing:  # A binding's role cannot be changed.
+            cluster.request("DELETE", url)
+        elif cluster.get(url):
+            log.warning("Left an object that has our name but not our label", url=url)
+            continue
+        cluster.request("POST", path(resource), manifest)
+    return [path(resource, name=each) for each in ours]
 
 
 def _verify(aws: Aws, function_name: str) -> None:

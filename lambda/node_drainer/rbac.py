@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from . import fence
 from .settings import Settings
 
 INSTALLATION_LABEL = "node-drainer/installation"
@@ -14,18 +15,38 @@ class Rule(NamedTuple):
     verbs: tuple[str, ...]
 
 
+# By kind, all that is installed, as a path has it. The fence comes first, so that no right is ever without it.
+RESOURCES = {
+    fence.POLICY: f"{fence.API_GROUP}/validatingadmissionpolicies",
+    fence.BINDING: f"{fence.API_GROUP}/validatingadmissionpolicybindings",
+    "ClusterRole": f"{API_GROUP}/clusterroles",
+    "ClusterRoleBinding": f"{API_GROUP}/clusterrolebindings",
+}
+
+
+def fenced_rules(settings: Settings) -> list[Rule]:
+    optional = {
+        Rule("", "pods", ("patch", "delete")): settings.on_timeout in ("wait", "force"),
+        Rule("apps", "deployments", ("patch",)): settings.keep_available,
+    }
+    return [rule for rule, wanted in optional.items() if wanted]
+
+
 def rules(settings: Settings) -> list[Rule]:
-    on_deployments = ("get",) * bool(settings.recovery_timeout) + ("list", "watch", "patch") * settings.keep_available
+    """Those that need no fence."""
     optional = {
         Rule("", "services", ("list",)): settings.load_balancer_hold,
-        Rule("apps", "deployments", on_deployments): on_deployments,
+        Rule("apps", "deployments", ("get",)): settings.recovery_timeout,
         Rule("apps", "replicasets", ("get",)): settings.recovery_timeout,
         Rule("apps", "statefulsets", ("get",)): settings.recovery_timeout,
+        Rule("apps", "deployments", ("list", "watch")): settings.keep_available,
+        Rule("apps", "statefulsets", ("list", "watch")): settings.keep_available,
+        Rule("", "resourcequotas", ("list",)): settings.keep_available,
         Rule("apps", "daemonsets", ("get",)): settings.required_daemon_sets,
     }
     return [
         Rule("", "nodes", ("get", "list", "watch", "patch")),
-        Rule("", "pods", ("list", "watch", "delete") if settings.on_timeout == "force" else ("list", "watch")),
+        Rule("", "pods", ("list", "watch")),
         Rule("", "pods/eviction", ("create",)),
         Rule("", "events", ("create",)),
         Rule("", "persistentvolumeclaims", ("get",)),
@@ -33,6 +54,8 @@ def rules(settings: Settings) -> list[Rule]:
         Rule("batch", "jobs", ("list",)),
         Rule("policy", "poddisruptionbudgets", ("list", "watch")),
         Rule("storage.k8s.io", "volumeattachments", ("list", "watch")),
+        Rule(fence.API_GROUP, "validatingadmissionpolicies", ("get",)),
+        Rule(fence.API_GROUP, "validatingadmissionpolicybindings", ("get",)),
         *(rule for rule, wanted in optional.items() if wanted),
     ]
 
@@ -43,22 +66,24 @@ def aws_auth_entry(name: str, role_arn: str) -> dict[str, Any]:
     return {"rolearn": f"{account}:role/{role.rpartition('/')[2]}", "username": name, "groups": [name]}
 
 
-def manifests(settings: Settings, name: str, by_installer: bool) -> list[dict[str, Any]]:
-    """A ClusterRole, and its binding to the group `name`.
+def manifests(settings: Settings, name: str, by_installer: bool, fenced: bool = True) -> list[dict[str, Any]]:
+    """The fence, a ClusterRole, and its binding to the group `name`. Without the fence, the rights behind it go too.
 
     Objects that a person applies have another name and no label, so the installer never prunes them.
     """
     metadata: dict[str, Any] = (
         {"name": name, "labels": {INSTALLATION_LABEL: name}} if by_installer else {"name": f"{name}-manual"}
     )
+    wide = fenced_rules(settings) if fenced else []
     return [
+        *(fence.manifests(name, metadata) if wide else ()),
         {
             "apiVersion": f"{API_GROUP}/v1",
             "kind": "ClusterRole",
             "metadata": metadata,
             "rules": [
                 {"apiGroups": [rule.group], "resources": [rule.resource], "verbs": list(rule.verbs)}
-                for rule in rules(settings)
+                for rule in (*rules(settings), *wide)
             ],
         },
         {

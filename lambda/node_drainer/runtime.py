@@ -10,7 +10,7 @@ from .clock import Clock
 from .launch.gate import Gate
 from .rollouts.guard import RolloutGuard
 from .rollouts.turn import TurnKeeper, Turnstile
-from .safeguards.keep_available import KeepAvailable
+from .safeguards.keep_available.keeper import KeepAvailable
 from .safeguards.let_finish import LetFinish
 from .safeguards.load_balancer_hold.hold import LoadBalancerHold
 from .safeguards.recovery_timeout import Recovery

@@ -1,29 +1,16 @@
 """The one definition of the settings, for the CDK context, the construct and the function."""
 
 import difflib
-import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError, model_validator
 
 from .clock import span
 from .model.selector import Selector
 
 ENVIRONMENT_VARIABLE = "NODE_DRAINER_SETTINGS"
-# The first release's command line refuses keys that it does not know, so newer settings travel beside those.
-NEWER_VARIABLE = "NODE_DRAINER_MORE_SETTINGS"
-NEWER = (
-    "replacement_wait",
-    "recovery_timeout",
-    "evict_last",
-    "let_finish",
-    "group_tags",
-    "skip_groups",
-    "guard_rollouts",
-    "max_draining",
-)
 # How the command line recognises our stack output among others.
 OUTPUT_DESCRIPTION = "The node drainer's function"
 LAUNCH_SUFFIX = "-launch"
@@ -145,6 +132,19 @@ def _word(value: object) -> object:
     return text(value).lower().replace("_", "-") if isinstance(value, str) else value
 
 
+def _auto_or_switch(value: object) -> object:
+    try:
+        return "auto" if _word(value) == "auto" else TypeAdapter(bool).validate_python(_word(value))
+    except ValidationError:
+        raise ValueError(f"write auto, true or false, not {value!r:.60}") from None
+
+
+def _email(value: object) -> str:
+    if (address := text(value).removeprefix("mailto:")) and not re.fullmatch(r"[^\s@,;<>]+@[\w-]+(\.[\w-]+)+", address):
+        raise ValueError(f"{address!r:.80} is not one e-mail address, like on-call@example.com")
+    return address
+
+
 _Word = BeforeValidator(_word)
 DURATIONS = ("drain_timeout", "load_balancer_hold", "launch_timeout", "replacement_wait", "recovery_timeout")
 
@@ -159,12 +159,12 @@ class Settings(BaseModel):
     group_tags: Annotated[tuple[str, ...], BeforeValidator(_tags)] = ()
     skip_groups: Annotated[tuple[str, ...], BeforeValidator(_patterns)] = ()
     drain_timeout: Annotated[int, BeforeValidator(duration(30, MAX_DRAIN_TIMEOUT))] = 3600
-    on_timeout: Annotated[Literal["continue", "force", "abandon"], _Word] = "continue"
+    on_timeout: Annotated[Literal["wait", "continue", "force", "abandon"], _Word] = "wait"
     skip_pods: Annotated[str, BeforeValidator(_selector)] = ""
     cluster_access: Annotated[Literal["automatic", "access-entry", "manual"], _Word] = "automatic"
     enabled: Annotated[bool, _Word] = True
     load_balancer_hold: Annotated[int, BeforeValidator(duration(0, 3600))] = 60
-    keep_available: Annotated[bool, _Word] = False
+    keep_available: Annotated[bool | Literal["auto"], BeforeValidator(_auto_or_switch)] = "auto"
     launch_gate: Annotated[bool, _Word] = False
     required_daemon_sets: Annotated[tuple[str, ...], BeforeValidator(_daemon_sets)] = ()
     launch_timeout: Annotated[int, BeforeValidator(duration(30, 3600))] = 600
@@ -174,6 +174,7 @@ class Settings(BaseModel):
     let_finish: Annotated[str, BeforeValidator(_selector)] = ""
     guard_rollouts: Annotated[bool, _Word] = True
     max_draining: Annotated[str, BeforeValidator(share)] = "10%"
+    alarm_email: Annotated[str, BeforeValidator(_email)] = ""
 
     @model_validator(mode="after")
     def _gate_is_on(self) -> Self:
@@ -197,33 +198,17 @@ class Settings(BaseModel):
         return installation if self.auto_scaling_groups else installation + FOUND_SUFFIX
 
     def written(self) -> dict[str, Any]:
-        """The settings in the form in which they are read."""
-        unnamed = set() if self.auto_scaling_groups else {"auto_scaling_groups"}
-        return self.model_dump(mode="json", exclude=unnamed) | {name: span(getattr(self, name)) for name in DURATIONS}
-
-    def variables(self) -> dict[str, dict[str, Any]]:
-        """The content of each environment variable. Space is short, so a newer setting's default is left out."""
-        written = self.written()
-        newer = {name: written[name] for name in NEWER if getattr(self, name) != Settings.model_fields[name].default}
-        first = {name: value for name, value in written.items() if name not in NEWER}
-        return {ENVIRONMENT_VARIABLE: first, NEWER_VARIABLE: newer} if newer else {ENVIRONMENT_VARIABLE: first}
+        """Those that differ from their defaults, in the form in which they are read. So no copy pins a default."""
+        chosen = self.model_dump(mode="json", exclude_defaults=True)
+        return chosen | {name: span(chosen[name]) for name in DURATIONS if name in chosen}
 
 
-class Installation(Settings):
-    """The settings, and what the stack adds for the function."""
-
-    # The stack may be of a later release than the command line that reads it.
-    model_config = ConfigDict(extra="ignore")
+class Stack(Settings):
+    """The settings, and what any function of the stack knows of it."""
 
     # Names the hooks, the Kubernetes group and the RBAC objects.
     name: str
-    role_arn: str
-    table: str
-    # The first release did not say.
-    version: str = "0.1.0"
-    alarm_topic_arn: str = ""
-    # The function that puts hooks on found groups.
-    hook_keeper: str = ""
+    version: str
 
     @property
     def hook(self) -> str:
@@ -233,12 +218,30 @@ class Installation(Settings):
     def launch_hook(self) -> str:
         return f"{self.hook}{LAUNCH_SUFFIX}"
 
+    @property
+    def hooks(self) -> tuple[str, str]:
+        """Ours, and the one from before a switch between named and found groups, which may still hold an instance."""
+        return self.hook, self.name + FOUND_SUFFIX if self.auto_scaling_groups else self.name
+
     @classmethod
-    def from_environment(cls, environment: Mapping[str, str]) -> "Installation":
+    def from_environment(cls, environment: Mapping[str, str]) -> Self:
         if ENVIRONMENT_VARIABLE not in environment:
             raise InvalidInput(f"{ENVIRONMENT_VARIABLE} is not set; deploy this function with its CDK stack")
-        newer = json.loads(environment.get(NEWER_VARIABLE, "{}"))
-        return cls.model_validate(newer | json.loads(environment[ENVIRONMENT_VARIABLE]))
+        return cls.model_validate_json(environment[ENVIRONMENT_VARIABLE])
+
+
+class Installation(Stack):
+    """What the stack adds for the functions that use its table."""
+
+    role_arn: str
+    table: str
+    # The user's topic, or else the stack's own.
+    alarm_topic_arn: str = ""
+    own_topic_arn: str = ""
+    # The function that puts hooks on found groups.
+    hook_keeper: str = ""
+    # Only for `node-drainer settings`, so that what it prints is tied to the account too.
+    cluster_arn: str = ""
 
 
 def unknown(name: str, known: Iterable[str]) -> str:

@@ -78,7 +78,11 @@ def sweep(wiring: Wiring, chores: Sequence[Chore]) -> Swept:
     records = attempt(lambda: {record.key: record for record in wiring.table.open(problems.append)})
     read = partial(persist, wiring.clock, PATIENCE_SECONDS, AWS_ERRORS, partial(_read_groups, wiring))
     described, members = attempt(read, "cannot describe the groups: ") or ({}, None)
-    actions = sorted(_open_actions(wiring, records or {}, members), key=_urgency)
+    strays = attempt(partial(_strays, wiring, records or {}, members, problems), "cannot describe the groups: ")
+    actions = sorted(
+        _open_actions(wiring, records or {}, None if members is None or strays is None else members | strays),
+        key=_urgency,
+    )
     with ThreadPoolExecutor(WORKERS) as pool:
         steps = [partial(_tend, wiring, action) for action in actions]
         results += filter(None, pool.map(attempt, steps))
@@ -96,6 +100,20 @@ def sweep(wiring: Wiring, chores: Sequence[Chore]) -> Swept:
 def _read_groups(clients: Clients) -> tuple[Described, Members]:
     described = clients.groups.describe()
     return described, groups.members_of(clients.aws, described.values())
+
+
+def _strays(clients: Clients, records: Mapping[str, Record], members: Members | None, problems: list[str]) -> Members:
+    """The instances that we work on in groups which are no longer ours."""
+    ids = [each.instance_id for each in records.values() if members is not None and each.group not in members]
+    found: Members = {}
+    for instance in groups.instances(clients.aws, ids):
+        found.setdefault(instance.group, []).append(instance)
+        if instance.state.endswith(":Wait"):
+            problems.append(
+                f"Group {instance.group} is no longer ours, while our hook holds {instance.id}. If it has lost its "
+                "tag, put that back: our rights went with it, and AWS ends the hook two hours later, drained or not."
+            )
+    return found
 
 
 def _open_actions(clients: Clients, records: Mapping[str, Record], members: Members | None) -> list[Action]:

@@ -56,9 +56,7 @@ class Deployed:
 
     @property
     def settings(self) -> Json:
-        variables = self.function.variables
-        newer = json.loads(variables.get("NODE_DRAINER_MORE_SETTINGS", "{}"))
-        return dict(newer | json.loads(variables["NODE_DRAINER_SETTINGS"]))
+        return dict(json.loads(self.function.variables["NODE_DRAINER_SETTINGS"]))
 
     def invoke(self, event: Any) -> Json:
         return dict(json.loads(self.functions.invoke(self.function_name, json.dumps(event).encode())[0]))

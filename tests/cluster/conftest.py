@@ -13,6 +13,18 @@ def webhook(world):
 
 
 @pytest.fixture
+def rights(world):
+    """Call it with a test for the rules that the function's ClusterRole is to keep."""
+    rules = world.kube.get("ClusterRole", None, world.name)["rules"]
+
+    def grant(wanted):
+        world.kube.patch("ClusterRole", None, world.name, {"rules": list(filter(wanted, rules))})
+
+    yield grant
+    grant(bool)
+
+
+@pytest.fixture
 def front(world, monkeypatch):
     """EKS names a server of the test's own as the cluster's endpoint."""
     from servers import Front, serving

@@ -22,11 +22,25 @@ def test_check_names_any_iam_action_that_is_taken_away(world):
     actions = {action for each in statements for action in listed(each["Action"]) if not action.startswith("logs")}
     assert len(actions) > 10
     actions.remove("autoscaling:CancelInstanceRefresh")  # No call of it is sure to change nothing.
+    actions.remove("sns:ListSubscriptionsByTopic")  # No drain needs it, so its lack is a warning.
     for action in sorted(actions):
         with pytest.MonkeyPatch.context() as monkeypatch:
             world.revoke(action, monkeypatch)
             world.configure()  # A new process, which has yet to describe the cluster.
             assert f"not authorized to perform: {action} " in " ".join(failures(world).values())
+
+
+def test_check_warns_until_someone_hears_the_alarms(world, monkeypatch):
+    def warning():
+        return "".join(each["message"] for each in world.handle(CHECK)["warnings"] if each["name"] == "alarms")
+
+    sns, topic = world.box.client("sns"), world.deployed.settings["own_topic_arn"]
+    assert (topic in warning(), "Set alarm_email" in warning()) == (True, True)
+    subscription = sns.subscribe(TopicArn=topic, Protocol="email", Endpoint="on-call@example.com")["SubscriptionArn"]
+    heard = warning()
+    sns.unsubscribe(SubscriptionArn=subscription)
+    world.revoke("sns:ListSubscriptionsByTopic", monkeypatch)
+    assert (heard, "Cannot tell" in warning(), failures(world)) == ("", True, {})
 
 
 def test_check_changes_nothing_while_an_instance_waits(world):

@@ -7,14 +7,6 @@ from node_drainer_sandbox.cluster import workloads
 from world import TAINT, by_name, sample, states
 
 
-def test_only_force_may_delete_pods(box, plain, complete):
-    def may_delete(deployed):
-        rules = box.kube.get("ClusterRole", None, deployed.settings["name"])["rules"]
-        return any("delete" in rule["verbs"] for rule in rules)
-
-    assert (may_delete(plain), may_delete(complete)) == (False, True)
-
-
 @pytest.mark.parametrize(("retains", "state"), [(True, "Terminating:Retained"), (False, "Terminated")])
 def test_abandon_keeps_the_instance_if_the_group_retains(world, monkeypatch, retains, state):
     monkeypatch.setattr(world.fleet.groups[world.group], "retain_on_abandon", retains)

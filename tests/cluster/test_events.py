@@ -5,7 +5,6 @@ from steps import published
 
 from node_drainer.settings import InvalidInput
 from node_drainer_sandbox.aws.groups import Hook
-from node_drainer_sandbox.cluster.machine import Size
 from world import TAINT, sample, states
 
 
@@ -25,7 +24,7 @@ def test_a_termination_drains_the_node_and_completes_the_action(world):
 
 
 def test_at_the_deadline_the_instance_goes_and_what_was_left_is_named(world):
-    world.configure(drain_timeout="2m")
+    world.configure(drain_timeout="2m", on_timeout="continue")
     world.stuck(instance := world.node())
     drain = world.start(world.terminate(instance))
     world.wait_blocked("stuck")
@@ -127,11 +126,11 @@ def test_each_event_has_a_message_that_can_be_posted_as_it_is(world, webhook):
 
 
 def test_a_drain_that_only_waits_is_announced_along_with_its_half_time_alarm(full):
-    full.configure(keep_available=True)
+    full.configure(keep_available=True, recovery_timeout="0s")
     instance = full.node()
     full.workload("Deployment", "web", 1)
     full.ready(1)
-    full.node(size=Size("full", "1", "1Gi", pods=0))
+    full.box.kubelets.go_silent(full.node().node, since=full.clock.now())
     full.start(event := full.terminate(instance))
     full.wait(lambda: len(full.pods()) == 2, "the restart")
     full.passes()

@@ -1,4 +1,4 @@
-"""Only a person moves a deadline later."""
+"""A person can give a drain more time."""
 
 import json
 
@@ -51,6 +51,7 @@ def test_an_invocation_that_is_at_work_neither_forces_nor_releases_at_the_old_de
 
 
 def test_an_extension_survives_an_outage_of_the_table(world):
+    world.configure(on_timeout="continue")
     instance, first = blocked(world)
     extend(world, instance, "2h")
     world.resume(seconds=60).result(10)

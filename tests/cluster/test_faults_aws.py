@@ -61,7 +61,7 @@ def test_a_sweep_reports_wrong_answers_from_aws_and_ends_no_action_for_them(worl
 
 
 def test_throttled_deadlines_do_not_wait_for_each_other(world):
-    world.configure(drain_timeout="2m", guard_rollouts=False)
+    world.configure(drain_timeout="2m", on_timeout="continue", guard_rollouts=False)
     hand_over_blocked(world, instances := [world.node() for _ in range(10)])
     world.jump(120)
     throttled = {ACTIVITIES: [], COMPLETE: []}

@@ -168,7 +168,7 @@ def test_a_deployment_that_is_denied_for_many_groups_says_so_before_its_time_is_
     world.fail("autoscaling:PutLifecycleHook", code="AccessDenied", status=403)
     world.clock.hurry, began = True, world.clock.now()
     with pytest.raises(keeping.Unhooked, match="AccessDenied"):
-        keeper(world, drain_timeout="10m").install()
+        keeper(world, on_timeout="abandon").install()
     assert world.clock.now() - began < 900
 
 

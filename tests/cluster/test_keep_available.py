@@ -1,37 +1,19 @@
-"""No Deployment drops to zero ready replicas."""
+"""No workload that has several replicas drops to zero ready ones."""
+
+import random
 
 import pytest
 
+from node_drainer_sandbox.cluster.kubelet import ready_condition
 from node_drainer_sandbox.scenarios.observer import Observer
 from world import states
 
 
 @pytest.fixture
-def world(full):
+def world(world):
     """With no line, drains overlap as those of different groups do."""
-    full.configure(keep_available=True, on_timeout="continue", guard_rollouts=False, recovery_timeout="0s")
-    return full
-
-
-def restarts(world):
-    return world.requests("patch", "deployments")
-
-
-def test_the_rights_exist_only_when_the_option_is_on(box, plain, complete):
-    def resources(deployed):
-        rules = box.kube.get("ClusterRole", None, deployed.settings["name"])["rules"]
-        return {each for rule in rules for each in rule["resources"] if "patch" in rule["verbs"]}
-
-    assert resources(complete) - resources(plain) == {"deployments"}
-    assert list(box.fleet.groups["workers"].hooks) == [plain.settings["name"]]
-
-
-def test_a_scale_in_that_leaves_the_pods_no_node_waits_for_no_spare(world):
-    world.configure(guard_rollouts=True)
-    instance = world.node()
-    world.workload("Deployment", "web", 1)
-    world.ready(1)
-    assert (world.drain(instance)["outcome"], restarts(world)) == ("drained", [])
+    world.configure(guard_rollouts=False, recovery_timeout="0s")
+    return world
 
 
 def test_the_last_ready_replica_stays_until_another_is_ready_elsewhere(world):
@@ -47,7 +29,7 @@ def test_the_last_ready_replica_stays_until_another_is_ready_elsewhere(world):
 
     assert drain.result(10)["outcome"] == "drained"
     observer.close()
-    assert (observer.violations(), restarts(world)) == ([], [])
+    assert (observer.violations(), world.requests("patch", "deployments")) == ([], [])
 
 
 @pytest.mark.parametrize("attempt", range(3))
@@ -69,76 +51,102 @@ def test_two_nodes_that_drain_at_once_do_not_count_on_each_other(world, attempt)
     assert observer.violations() == []
 
 
-@pytest.mark.parametrize("budget", [False, True])
-def test_a_single_replica_is_restarted_once_across_invocations(world, budget):
-    instance = world.node()
-    world.workload("Deployment", "solo", 1, start=0.3)
-    if budget:
-        world.budget("solo", minAvailable=1)
-    world.ready(1)
-    observer = Observer(world.box, {"solo": 1}, 3600)
-    assert [each["reason"] for each in world.handle({"command": "plan"})["problems"]] == ["no-room"]
+@pytest.mark.parametrize("seed", range(4))
+def test_no_mix_of_replicas_start_times_slow_webhooks_and_overlapping_drains_reaches_zero(world, webhook, seed):
+    chance, apps = random.Random(seed), [f"app-{number}" for number in range(8)]
+    old, replicas = [world.node() for _ in range(3)], {name: chance.randint(2, 4) for name in apps}
+    for name in apps:
+        kind = chance.choice(["Deployment", "Deployment", "StatefulSet"])
+        world.workload(kind, name, replicas[name], start=chance.choice([0, 0.2, 0.6]))
+    world.ready(sum(replicas.values()))
+    observer = Observer(world.box, dict.fromkeys(apps, 1), 3600)
+    webhook.code, webhook.seconds = 0, chance.choice([0, 0.3, 0.7])
 
-    first = world.handle(world.terminate(instance), seconds=61)
-    drain = world.resume()
-    world.passes()
+    drains = []
+    for instance in old:  # Pods land on the nodes that are drained next, and are still starting there.
+        drains.append(world.start(world.terminate(instance)))
+        asked = len(webhook.asked) + chance.randint(0, 4)
+        world.wait(lambda: len(webhook.asked) >= asked or drains[-1].done() or len(drains) == 3)  # noqa: B023
     world.node()
 
-    assert list(states(first).values()) == [("waiting", "restarting")]
-    assert drain.result(10)["outcome"] == "drained"
+    assert [each.result(60)["outcome"] for each in drains] == ["drained"] * 3
     observer.close()
-    assert (observer.violations(), len(restarts(world)), world.evictions()) == ([], 1, [])
+    assert (observer.violations(), min(observer.fewest.values())) == ([], 1)
 
 
-def test_a_restart_that_someone_undoes_is_not_made_again(world):
+def two_replicas(world, kind="Deployment", **options):
+    """A node for each."""
+    apart = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    instances = world.node(), world.node()
+    world.workload(kind, "web", 2, affinity=affinity, **options)
+    world.ready(2)
+    return [(each, world.pods(each)[0]["metadata"]["name"]) for each in instances]
+
+
+def test_the_eviction_of_an_unready_pod_does_not_land_once_it_has_turned_ready(world):
+    (first, unready), (second, other) = two_replicas(world)
+    world.set_status(unready, conditions=[ready_condition("False")])
+    turned = []
+
+    def meanwhile(method, target):
+        if target.endswith(f"{unready}/eviction") and not turned:
+            turned.append(world.set_status(unready, conditions=[ready_condition("True")]))
+            world.kube.patch("Node", None, second.node, {"spec": {"unschedulable": True}})
+            world.kube.delete("Pod", world.namespace, other)
+
+    world.before_request(meanwhile)
+    world.start(world.terminate(first))
+
+    assert "has a ready replica" in world.wait_blocked(unready)
+    assert (world.evictions(), world.terminating(unready), second.state) == ([(unready, 409)], False, "InService")
+
+
+def test_a_leader_does_not_wait_for_a_standby_that_is_never_ready_beside_it(world):
+    (leader, name), (_, standby) = two_replicas(world)
+    world.set_status(standby, conditions=[ready_condition("False", world.clock.now() - 3600)])
+    world.jump(5)
+    assert states(world.drain(leader)) == {name: ("evicted", "no-spare")}
+
+
+def test_the_members_of_a_stateful_set_with_no_budget_move_one_at_a_time(world):
+    shared = world.node()
+    world.workload("StatefulSet", "web", 2, {"podManagementPolicy": "Parallel"}, start=0.4)
+    world.ready(2)
+    world.kube.patch("Node", None, shared.node, {"spec": {"unschedulable": True}})
+    world.node()
+    world.kube.patch("StatefulSet", world.namespace, "web", {"spec": {"replicas": 3}})
+    world.ready(3)
+    observer = Observer(world.box, {"web": 2}, 3600)
+    assert world.drain(shared)["outcome"] == "drained"
+    observer.close()
+    assert (observer.violations(), observer.fewest) == ([], {"web": 2})
+
+
+def test_the_annotation_exempts_a_workload(world):
     instance = world.node()
-    world.workload("Deployment", "solo", 1)
-    world.ready(1)
-    world.handle(world.terminate(instance), seconds=61)
-    undone = {"metadata": {"annotations": {"node-drainer/restarted-for": None}}}
-    world.kube.patch("Deployment", world.namespace, "solo", {"spec": {"template": undone}})
-
-    [pod] = world.resume().result(10)["pods"]
-
-    assert (pod["state"], pod["reason"], len(restarts(world))) == ("evicted", "no-spare", 1)
-    assert "undone" in pod["message"]
-
-
-@pytest.mark.parametrize(
-    ("spec", "why"),
-    [
-        ({"strategy": {"type": "Recreate", "rollingUpdate": None}}, "Recreate"),
-        ({"paused": True}, "paused"),
-        ({"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}, "maxSurge is 0"),
-        ({"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 1}}}, "old pod go first"),
-        ({}, "ReadWriteOnce"),
-    ],
-)
-def test_a_single_replica_that_cannot_be_restarted_is_evicted_with_the_reason(world, spec, why):
-    instance = world.node()
-    claim = {"accessModes": ["ReadWriteMany" if spec else "ReadWriteOnce"], "resources": {"requests": {"storage": "1"}}}
-    volume = {"accessModes": claim["accessModes"], "capacity": {"storage": "1"}, "hostPath": {"path": "/data"}}
-    world.kube.create({"kind": "PersistentVolume", "metadata": {"name": world.namespace}, "spec": volume})
-    metadata = {"namespace": world.namespace, "name": "data", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
-    world.kube.create(
-        {"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim | {"volumeName": world.namespace}}
+    world.workload("Deployment", "web", 2)
+    world.kube.patch(
+        "Deployment", world.namespace, "web", {"metadata": {"annotations": {"node-drainer/keep-available": "False"}}}
     )
-    world.workload("Deployment", "solo", 1, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
-    world.ready(1)
-    world.kube.patch("Deployment", world.namespace, "solo", {"spec": spec})
-
-    [pod] = world.drain(instance)["pods"]
-
-    assert (pod["state"], pod["reason"], restarts(world)) == ("evicted", "no-spare", [])
-    assert why in pod["message"]
+    world.ready(2)
+    assert list(states(world.drain(instance)).values()) == [("evicted", "evictable")] * 2
 
 
-@pytest.mark.parametrize("replicas", [1, 2])
-def test_with_no_room_in_time_the_last_pod_is_evicted_as_usual(world, replicas):
+def test_the_last_replica_of_a_controller_that_we_cannot_restart_is_named(world):
+    world.configure(keep_available=True)
+    instance = world.node()
+    world.workload("ReplicaSet", "plain", 1)
+    world.workload("StatefulSet", "db", 1)
+    world.ready(2)
+    assert list(states(world.drain(instance)).values()) == [("evicted", "no-spare")] * 2
+
+
+def test_with_no_room_in_time_the_last_pod_is_evicted_as_usual(world):
     world.configure(drain_timeout="2m")
     instance = world.node()
-    world.workload("Deployment", "web", replicas)
-    world.ready(replicas)
+    world.workload("Deployment", "web", 2)
+    world.ready(2)
     drain = world.start(world.terminate(instance))
     world.wait(lambda: len(world.pods()) - len(world.pods(instance)) == len(world.pods(instance)) == 1)
     world.passes()

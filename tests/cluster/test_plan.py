@@ -15,6 +15,7 @@ def problems(answer):
 
 
 def test_each_kind_of_problem_is_found_once_and_blockers_come_first(world):
+    world.configure(on_timeout="force")
     first = world.node()
     world.workload("StatefulSet", "together", 2, terminationGracePeriodSeconds=7200)
     world.ready(2)

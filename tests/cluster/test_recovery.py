@@ -61,6 +61,7 @@ def outcomes_published(world, instance):
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
 def test_the_empty_node_is_held_until_its_workload_is_ready_elsewhere(world, capsys, kind):
+    world.configure(keep_available=False)
     instance = one_node_with(world, kind, 2)
     drain = held_empty(world, instance)
     shown(world, f"{kind} {world.namespace}/web to come back")
@@ -189,6 +190,7 @@ def test_a_replacement_that_a_quota_refuses_is_reported(world, seconds):
 def test_what_keep_available_gives_up_on_is_reported(full):
     full.configure(keep_available=True, drain_timeout="2m")
     instance = one_node_with(full)
+    full.node(ready_after=None)
     drain = full.start(full.terminate(instance))
     full.wait(lambda: len(full.pods()) == 2)
     full.jump(85)
@@ -207,6 +209,7 @@ def test_a_restart_by_keep_available_is_a_recovery(full):
 
 
 def test_a_pod_on_a_node_that_is_leaving_is_no_recovery(world):
+    world.configure(keep_available=False)
     instances = [world.node(), world.node()]
     apart = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
@@ -394,6 +397,7 @@ def test_a_workload_that_was_not_ready_is_not_waited_for(world):
 
 
 def test_a_workload_that_was_short_of_ready_pods_need_only_get_back_to_that(world):
+    world.configure(keep_available=False)
     instance = world.node()
     world.workload("Deployment", "web", 2, annotations={READY: "false"})
 
@@ -441,6 +445,7 @@ def test_a_workload_that_is_updated_meanwhile_raises_no_alarm(world, new_version
 
 
 def test_replicas_on_another_draining_node_are_not_ours_to_wait_for(world):
+    world.configure(keep_available=False)
     other = one_node_with(world)
     world.kube.patch("Node", None, other.node, {"spec": {"unschedulable": True}})
     instance = world.node()

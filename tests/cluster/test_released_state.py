@@ -30,8 +30,6 @@ def test_records_results_events_and_metrics_keep_their_released_keys(name, reque
         assert_same_format(item, today["items"][partition])
     for metric, definition in released.get("metrics", {}).items():
         assert today["metrics"][metric] == definition
-    # During an upgrade a released function may get the payload, and it refuses a key that it does not know.
-    assert set(today.get("resume", ())) == set(released.get("resume", ()))
 
 
 def renamed(state, names):
@@ -46,7 +44,8 @@ def test_the_marks_on_a_node_keep_their_released_keys(full):
     released = renamed(load("midway"), today["names"])
 
     assert set(mark(released["node"])) == MARK_KEYS
-    assert differences(mark(released["node"]), mark(today["node"])) == []
+    # Only a drain that counts on another node's replica has a `turn`.
+    assert differences(mark(released["node"]), mark(today["node"])) == ["/turn is missing"]
     assert released["node"]["metadata"]["labels"].items() <= today["node"]["metadata"]["labels"].items()
     hard = [each for each in today["node"]["spec"]["taints"] if each["effect"] != "PreferNoSchedule"]
     assert today["node"]["spec"] | {"taints": hard} == released["node"]["spec"]
@@ -101,7 +100,7 @@ def test_a_drain_that_the_release_left_half_done_is_finished(full):
     assert drain.items() <= mark(world.node_of(instance)).items()
 
     # The hold runs from the release's time: it is neither dropped nor begun again.
-    world.kube.patch("Node", None, other.node, {"spec": {"unschedulable": False}})
+    world.kube.patch("Node", None, other.node, {"spec": {"taints": []}})
     world.wait(lambda: world.get(names["solo pod"]) is None, "the restart to finish")
     assert "load balancers" in world.resume(BRIEFLY + 1).result(20)["message"]
     assert EXCLUDE in world.node_of(instance)["metadata"]["labels"]

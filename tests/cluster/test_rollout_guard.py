@@ -197,6 +197,7 @@ def test_a_broken_release_of_an_application_cancels_nothing_and_is_not_blamed_on
 
 
 def test_a_drain_that_times_out_cancels_nothing(world, monkeypatch):
+    world.configure(on_timeout="continue")
     first, _ = old_nodes(world, 2)
     world.stuck(first)
     refresh = start(world, monkeypatch, "v2", SLOWLY)

@@ -9,8 +9,7 @@ def test_the_preflight_refuses_while_a_workload_that_was_left_down_gets_no_pod(w
     world.node()
     quota = {"metadata": {"namespace": world.namespace, "name": "none"}, "spec": {"hard": {"pods": "0"}}}
     world.kube.call("POST", f"/api/v1/namespaces/{world.namespace}/resourcequotas", quota)
-    full = {"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}  # No quota controller runs.
-    world.kube.call("PATCH", f"/api/v1/namespaces/{world.namespace}/resourcequotas/none/status", full)
+    world.wait(lambda: world.kube.get("ResourceQuota", world.namespace, "none").get("status"))
     drain = world.start(world.terminate(instance))
     world.wait(lambda: drain.done() or world.jump(1))
     assert drain.result()["recovered"] is False

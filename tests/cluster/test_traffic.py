@@ -230,7 +230,8 @@ def test_no_pod_waits_for_a_hold_that_cannot_start_before_it_has_gone(world, set
     world.wait(lambda: world.get("web") is None)
 
 
-def test_a_missing_right_for_a_courtesy_stops_no_eviction(world):
+def test_a_missing_right_for_a_courtesy_stops_no_eviction(world, rights):
+    rights(lambda rule: "deployments" not in rule["resources"])
     world.configure(keep_available=True)
     instance = world.node()
     world.workload("Deployment", "app", 1)

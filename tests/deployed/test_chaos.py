@@ -153,6 +153,7 @@ def test_the_observer_catches_nodes_that_leave_the_line_during_a_pause(world, mo
         world.handle(event)
     world.jump(60)
     monkeypatch.setattr(turn.Turnstile, "__call__", lambda *_: None)
+    monkeypatch.setattr(turn.TurnKeeper, "advise", lambda *_: {})
 
     for event in events:
         world.start(event)

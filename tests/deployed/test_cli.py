@@ -7,8 +7,10 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from node_drainer.settings import Settings
 from node_drainer_cli import follow
 from node_drainer_sandbox.sandbox import STACK
+from released import load
 from world import ROOT, sample
 
 
@@ -50,7 +52,15 @@ def test_status_complete_and_history_tell_the_story_of_a_stuck_drain(world, cli)
     world.handle(world.terminate(instance), seconds=61)
 
     [row] = cli("status")[1].splitlines()[1:]
-    assert all(each in row for each in (instance.node, "59m", f"{world.namespace}/stuck", "budget-never-allows"))
+    assert all(
+        each in row
+        for each in (
+            instance.node,
+            "59m",
+            f"{world.namespace}/stuck",
+            "budget-never-allows",
+        )
+    )
     code, _, error = cli("complete", instance.node)
     assert (code, "give --yes" in error, instance.state) == (2, True, "Terminating:Wait")
     assert cli("complete", instance.node, "--yes")[0] == 0
@@ -160,30 +170,38 @@ def test_a_failure_is_one_clear_line(world, cli, monkeypatch, arguments, variabl
 
 def test_rbac_prints_what_the_installer_applies(world, cli):
     out = cli("rbac")[1]
-    role, binding = yaml.safe_load_all(out)
+    *fence, role, binding = yaml.safe_load_all(out)
+    assert [each["kind"] for each in fence] == ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"] * 2
+    for policy, suffix in zip(fence[::2], ("writes", "nodes"), strict=True):
+        applied = world.kube.get(policy["kind"], None, f"{world.name}-{suffix}")
+        assert policy["spec"]["validations"] == applied["spec"]["validations"]
     assert role["rules"] == world.kube.get("ClusterRole", None, world.name)["rules"]
     assert binding["subjects"][0]["name"] == world.name
     assert f"rolearn: {world.deployed.function.role.arn}" in out
 
 
-def test_the_cluster_picks_the_stack_and_check_compares_versions(world, complete, cli, monkeypatch):
+def test_the_cluster_picks_the_stack(world, complete, cli, monkeypatch):
     theirs = complete.function.variables
     renamed = json.loads(theirs["NODE_DRAINER_SETTINGS"]) | {"cluster_name": "staging"}
     monkeypatch.setitem(theirs, "NODE_DRAINER_SETTINGS", json.dumps(renamed))
     assert yaml.safe_load(cli("settings", "--cluster", "staging", stack=None)[1])["auto_scaling_groups"] == ["complete"]
     assert "did you mean staging?" in cli("status", "--cluster", "stagign", stack=None)[2]
 
-    assert "Upgrade the older one" not in cli("check")[1]
-    monkeypatch.delitem(world.deployed.function.variables, "NODE_DRAINER_MORE_SETTINGS")
-    code, out, _ = cli("check")
-    assert (code, "Version 0.1.0 is deployed in cluster sandbox" in out, "Upgrade the older one" in out) == (
-        0,
-        True,
-        True,
-    )
-    assert "add alarm_topic_arn" in cli("settings")[2]
-    for arguments in ("roll workers", "extend node 1h", "plan --scale-in"):
-        assert "Deploy this version first" in cli(*arguments.split())[2]
+
+def test_with_a_stack_of_another_version_only_settings_works(world, cli, monkeypatch):
+    stored = load("settings")["features on"]
+    older = {"NODE_DRAINER_SETTINGS": stored, "NODE_DRAINER_MORE_SETTINGS": '{"version": "0.2.0", "let_finish": "ci"}'}
+    monkeypatch.setattr(world.deployed.function, "variables", older)
+    before = world.box.functions.invocations
+    for arguments in ("check", "status", "history", "rbac", "roll workers", "extend node 1h", "pause workers", "plan"):
+        code, _, error = cli(*arguments.split())
+        assert (code, "the stack is 0.2.0" in error, "node-drainer settings" in error) == (1, True, True)
+
+    code, out, error = cli("settings")
+
+    assert (code, "CHANGELOG.md" in error, world.box.functions.invocations) == (0, True, before)
+    settings = Settings.model_validate(yaml.safe_load(out))
+    assert (settings.on_timeout, settings.let_finish, settings.launch_gate) == ("force", "ci", True)
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,23 @@
 """The real cdk CLI, the real template and the real bundle."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
 from installing import inventory, rbac_names
 from node_drainer import installer, rbac
+from node_drainer.launch.fitness import STARTUP
 from node_drainer.settings import Installation
-from node_drainer_sandbox.processes import SandboxError
+from node_drainer_sandbox.processes import SandboxError, until
 from node_drainer_sandbox.scenarios.observer import Observer
 from node_drainer_sandbox.scenarios.rollout import rolling_update
 
-HOOK = "AWS::AutoScaling::LifecycleHook"
+HOOK, WAIT = "AWS::AutoScaling::LifecycleHook", "Custom::NodeDrainerChange"
 
 
-def test_a_rolling_update_drains_every_node_before_it_goes(world):
+def test_a_rolling_update_drains_every_node_before_it_goes(world, monkeypatch):
     old = [world.node() for _ in range(3)]
     world.workload("Deployment", "web", 4, start=0.1, stop=0.1)
     world.workload("DaemonSet", "agent")
@@ -24,7 +26,8 @@ def test_a_rolling_update_drains_every_node_before_it_goes(world):
     observer = Observer(world.box, {"web": 3}, drain_timeout=3600)
     world.box.bus.delivering = True
 
-    rolling_update(world.box, world.group, batch=2)
+    monkeypatch.setattr(world.fleet.groups[world.group], "image", "v1")
+    rolling_update(world.box, world.group, "v2")
 
     observer.close()
     assert observer.violations() == []
@@ -40,21 +43,50 @@ def test_a_rolling_update_drains_every_node_before_it_goes(world):
 def test_hooks_come_last_and_go_first_an_update_takes_rights_away_and_destroy_leaves_nothing(box, install):
     before, roles = inventory(box), rbac_names(box)
     box.journal.clear()
-    name = install("lifecycle", on_timeout="force").settings["name"]
-    assert box.journal[-1] == ("create", HOOK)
-    assert rbac_names(box) - roles == {name}
+    name = install("lifecycle").settings["name"]
+    assert box.journal[-2:] == [("create", HOOK), ("create", WAIT)]
+    assert rbac_names(box) - roles == {name, f"{name}-writes", f"{name}-nodes"}
     assert "delete" in str(box.kube.get("ClusterRole", None, name)["rules"])
 
     box.journal.clear()
-    install("lifecycle")
+    install("lifecycle", on_timeout="continue", keep_available=False)
     assert "delete" not in str(box.kube.get("ClusterRole", None, name)["rules"])
+    assert rbac_names(box) - roles == {name}
     assert HOOK not in [kind for _, kind in box.journal]
 
     box.journal.clear()
     box.cdk("destroy", "--app", install.app, "--force")
-    assert box.journal[0] == ("delete", HOOK)
+    assert box.journal[:2] == [("delete", WAIT), ("delete", HOOK)]
     assert inventory(box) == before
     assert rbac_names(box) == roles
+
+
+@pytest.mark.parametrize("change", ["disabling", "uninstalling"])
+def test_a_change_of_the_stack_waits_for_the_drain_and_leaves_no_mark(box, install, world_of, change):
+    world = world_of(install(change, alarm_email="on-call@example.com"))
+    world.stuck(instance := world.node())
+    other, app = world.node(), install.app
+    world.kube.patch("Node", None, other.node, {"spec": {"taints": [STARTUP | {"effect": "PreferNoSchedule"}]}})
+    assert "alarms" not in [each["name"] for each in world.deployed.invoke({"command": "check"})["warnings"]]
+    box.bus.delivering = True
+    world.terminate(instance)
+    world.wait_blocked("stuck")
+
+    def is_waiting():
+        return sum("Waiter" in each.role.name for each in world.calls("autoscaling:DescribeLifecycleHooks")) >= 2
+
+    def unstick():
+        until(is_waiting, "the guard to wait", 120)
+        assert instance.state == "Terminating:Wait"
+        world.unstick()
+
+    with ThreadPoolExecutor(1) as pool:
+        helper = pool.submit(unstick)
+        install(change, enabled=False) if change == "disabling" else box.cdk("destroy", "--app", app, "--force")
+    helper.result()
+
+    assert (world.action(instance).ended_by, instance.killed, box.fleet.groups[change].hooks) == ("call", [], {})
+    assert world.taints(other) == set()
 
 
 def test_destroy_succeeds_after_the_cluster_is_gone(box, install, monkeypatch):
@@ -145,7 +177,7 @@ def test_the_installer_touches_only_what_has_its_label(world):
     def role(name, labels):
         world.kube.create({"kind": "ClusterRole", "metadata": {"name": name, "labels": labels}, "rules": []})
 
-    wanted = rbac.manifests(world.runtime.installation, "ours", by_installer=True)
+    wanted = rbac.manifests(world.runtime.installation, "ours", by_installer=True, fenced=False)
     role("ours", {rbac.INSTALLATION_LABEL: "ours"})
     role("outdated", {rbac.INSTALLATION_LABEL: "ours"})
     role("theirs", {rbac.INSTALLATION_LABEL: "theirs"})

@@ -1,7 +1,6 @@
 """One stack that finds its groups, from its first deployment to its last, with groups made through the AWS API."""
 
 import pytest
-from aws_cdk import Duration
 
 from node_drainer_sandbox.processes import SandboxError
 
@@ -21,7 +20,7 @@ def test_hooks_follow_the_stack_through_every_change(box, install, world_of, cli
         return sorted((hook.name.removeprefix(world.name), hook.heartbeat) for hook in ours.hooks.values())
 
     world = world_of(install("finder", **finding))
-    assert hooks() == [("-found", 3900)]
+    assert hooks() == [("-found", 7200)]
     world.pod("app", instance := box.fleet.add(ours.name))
     assert cli("check", stack="finder")[0] == cli("plan", ours.name, stack="finder")[0] == 0
     box.bus.delivering = True
@@ -30,16 +29,16 @@ def test_hooks_follow_the_stack_through_every_change(box, install, world_of, cli
     box.bus.delivering = False
     assert (instance.killed, world.action(instance).ended_by) == ([], "call")
 
-    install("finder", **finding, drain_timeout=Duration.minutes(10), launch_gate=True)
-    assert hooks() == [("-found", 900), ("-found-launch", 900)]
+    install("finder", **finding, launch_gate=True)
+    assert hooks() == [("-found", 7200), ("-found-launch", 900)]
 
     least = []
     delete = box.fleet.delete_hook
     monkeypatch.setattr(box.fleet, "delete_hook", lambda *each: (delete(*each), least.append(len(ours.hooks))))
     install("finder", auto_scaling_groups=[ours.name])
-    assert hooks() == [("", 3900)]
+    assert hooks() == [("", 7200)]
     install("finder", **finding, cluster_access="manual")
-    assert (hooks(), min(least)) == ([("-found", 3900)], 1)
+    assert (hooks(), min(least)) == ([("-found", 7200)], 1)
 
     install("finder", **finding, cluster_access="manual", enabled=False)
     assert hooks() == []
@@ -56,7 +55,7 @@ def test_hooks_follow_the_stack_through_every_change(box, install, world_of, cli
     assert hooks() == []
 
     install("finder", **finding, cluster_access="manual", skip_groups="*-crowded")
-    assert hooks() == [("-found", 3900)]
+    assert hooks() == [("-found", 7200)]
     world.close()
     box.cdk("destroy", "--app", install.app, "--force")
     assert (hooks(), len(crowded.hooks)) == ([], 50)

@@ -108,8 +108,8 @@ class Reader:
     def _shorten_recovery(self):
         """Five minutes are too long for a test."""
         function = self.box.deployed("NodeDrainer-prod").function
-        newer = json.loads(function.variables["NODE_DRAINER_MORE_SETTINGS"]) | {"recovery_timeout": "8s"}
-        function.variables["NODE_DRAINER_MORE_SETTINGS"] = json.dumps(newer)
+        shorter = json.loads(function.variables["NODE_DRAINER_SETTINGS"]) | {"recovery_timeout": "8s"}
+        function.variables["NODE_DRAINER_SETTINGS"] = json.dumps(shorter)
         until(lambda: not self.box.functions.busy, "the last invocations")
         self.box.functions.cool(function)
 

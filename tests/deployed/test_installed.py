@@ -104,7 +104,7 @@ def test_the_demo_runs_and_ignores_the_users_profile(installed, tmp_path):
 
     assert out.count("CONTINUE") == 3
     assert "Fewest ready replicas of web: 5" in out
-    assert "The bad image was stopped" in out
+    assert "The bad image is held" in out
 
 
 def test_every_command_works_through_a_running_sandbox(installed, tmp_path):
@@ -117,11 +117,11 @@ def test_every_command_works_through_a_running_sandbox(installed, tmp_path):
 
     try:
         until(lambda: sandbox.poll() is not None or "PATH=" in exports.read_text(), "the sandbox", 180)
-        # The workers are too full for a drain to end well. The demo, above, runs `roll`.
+        # The workers are too full for a drain to end well. The demo, above, rolls a group.
         node = shell("kubectl get nodes -l pool=system -o name").split()[0]
         instance = shell(f"kubectl get {node} -o jsonpath={{.spec.providerID}}").rpartition("/")[2]
         assert "All 8 instances" in shell("node-drainer check")
-        assert "payments" in shell("node-drainer plan workers; test $? = 1")
+        assert "builds/nightly" in shell("node-drainer plan workers")
         assert "Nothing blocks" in shell("node-drainer plan system")
         # With no load balancer, no node is held for a minute.
         shell("kubectl delete service ingress -n edge")

@@ -99,7 +99,7 @@ def test_a_package_deploys_twice_updates_drains_and_leaves_nothing(box, cli, tmp
     with pytest.raises(ClientError, match=f"upload this package's zip as {made['key']}"):
         deploy(stacks.update_stack, "packaged", key="the-last-version.zip")
     deploy(stacks.update_stack, "packaged")
-    assert {name: each.heartbeat for name, each in group.hooks.items()} == {hook: 900}
+    assert {name: each.heartbeat for name, each in group.hooks.items()} == {hook: 7200}
 
     drain_a_node(box, "packaged")
     [result] = json.loads(cli("history", "-o", "json", stack="packaged")[1])["results"]

@@ -81,7 +81,7 @@ def test_an_unknown_resource_type_fails_the_deployment(box):
 def test_a_hook_that_nobody_answers_expires_and_kills_the_pods(world):
     world.pod("app", instance := world.node())
     world.terminate(instance)
-    world.jump(3901)
+    world.jump(7201)
     world.wait(lambda: instance.state == "Terminated")
     assert (world.action(instance).ended_by, instance.killed) == ("expiry", [f"{world.namespace}/app"])
 

@@ -28,7 +28,14 @@ from node_drainer.settings import Installation
 ID = "i-0123456789abcdef0"
 TOKEN = "0" * 36
 TIMEOUT = 600
-SETTINGS = {"cluster_name": "c", "auto_scaling_groups": "g", "name": "hook", "role_arn": "r", "table": "t"}
+SETTINGS = {
+    "cluster_name": "c",
+    "auto_scaling_groups": "g",
+    "name": "hook",
+    "role_arn": "r",
+    "table": "t",
+    "version": "any",
+}
 
 
 class Killed(BaseException):

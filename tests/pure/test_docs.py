@@ -31,17 +31,22 @@ def test_each_promise_names_code_and_tests_that_exist():
 
 
 def test_the_rbac_page_is_exact():
+    least = {"load_balancer_hold": "0s", "recovery_timeout": "0s", "launch_gate": True}
+    least |= {"on_timeout": "continue", "keep_available": False}
+
     def granted(condition):
         chosen = dict([condition.split("=")]) if condition else {}
-        settings = Settings.model_validate(
-            REQUIRED | {"load_balancer_hold": "0s", "recovery_timeout": "0s", "launch_gate": True} | chosen
-        )
-        return {(rule.resource, verb) for rule in rbac.rules(settings) for verb in rule.verbs}
+        settings = Settings.model_validate(REQUIRED | least | chosen)
+        return {
+            (rule.resource, verb)
+            for rule in (*rbac.rules(settings), *rbac.fenced_rules(settings))
+            for verb in rule.verbs
+        }
 
     documented = {}
     for resource, verbs, condition in rows("permissions.md", "In the cluster"):
         rights = {(codes(resource)[0], verb) for verb in verbs.split(", ")}
-        documented.setdefault("".join(codes(condition)), set()).update(rights)
+        documented.setdefault("".join(codes(condition)[:1]), set()).update(rights)
     assert len(documented) == 6
     for condition, rights in documented.items():
         assert granted(condition) == documented[""] | rights

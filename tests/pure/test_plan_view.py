@@ -3,7 +3,6 @@
 from rich.console import Console
 
 from node_drainer_cli.plan_view import plan
-from released import load
 
 
 def problem(reason, subject, message="It is so.", severity="warning", routine=False):
@@ -41,8 +40,3 @@ def test_routine_notes_are_counted_and_blockers_come_last():
 def test_every_finding_is_listed_on_request():
     shown = "\n".join(lines(ANSWER, everything=True))
     assert all(each["subject"] in shown for each in ANSWER["problems"])
-
-
-def test_the_answers_of_the_released_function_can_be_shown():
-    for name in ("plan", "plan of a node"):
-        assert "Fix these first:" in lines(load("commands")["results"][name])

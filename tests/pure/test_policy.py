@@ -122,6 +122,14 @@ def test_only_force_deletes_and_never_in_the_first_half(view):
 
 
 @given(busy_views())
+def test_waiting_deletes_no_pod_that_a_budget_protects_while_its_instance_can_be_kept(view):
+    view = replace(view, terms=replace(view.terms, force=True, longest=100_000), attempts={}, advice={})
+    assert [each for each in decide(view) if each.state is State.DELETE] == []
+    last_moment = replace(view, now=100_000)
+    assert [each for each in decide(last_moment) if each.reason.startswith(Reason.BUDGET)] == []
+
+
+@given(busy_views())
 def test_a_drain_is_done_exactly_when_no_pod_remains_to_wait_for(view):
     view = replace(view, node=Node("n"))
 

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import json
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +11,7 @@ from node_drainer import events
 from node_drainer.aws.table import Table
 from node_drainer.found_groups import ledger
 from node_drainer.rollouts.rollout import Rollouts
-from node_drainer.settings import Installation, InvalidInput
+from node_drainer.settings import InvalidInput
 from released import data, differences, load
 
 ITEMS = {
@@ -52,13 +51,6 @@ def test_a_record_of_a_released_rollout_opens_whole(name):
     item = load("rollouts")["midway"][name]
     opened = to_jsonable_python(holding(item).get("key"))
     assert {key: opened[key] for key in data(item)} == data(item)
-
-
-@pytest.mark.parametrize("name", ["features off", "features on"])
-def test_a_released_settings_variable_still_loads(name):
-    value = load("settings")[name]
-    written = Installation.from_environment({"NODE_DRAINER_SETTINGS": value}).written()
-    assert {key: written[key] for key in json.loads(value)} == json.loads(value)
 
 
 @pytest.mark.parametrize("cause", ["termination", "launch"])

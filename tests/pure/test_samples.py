@@ -13,4 +13,5 @@ def test_there_is_a_valid_sample_of_every_event():
     assert parsed == {events.Lifecycle, events.Launch, events.Spot, events.Refresh, *events.COMMANDS.values()} - {
         events.Resume,
         events.Roll,
+        events.Tidy,
     }

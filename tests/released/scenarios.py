@@ -169,7 +169,7 @@ def busy_node(world):
     spec = {"type": "NodePort", "selector": {"app": "solo"}, "ports": [{"port": 80}]}
     world.kube.create({"kind": "Service", "metadata": {"namespace": world.namespace, "name": "solo"}, "spec": spec})
     other = world.node()
-    world.kube.patch("Node", None, other.node, {"spec": {"unschedulable": True}})
+    world.kube.patch("Node", None, other.node, {"spec": {"taints": [{"key": "full", "effect": "NoSchedule"}]}})
     return instance, other
 
 

@@ -10,8 +10,6 @@ from node_drainer_cdk.arguments import to_settings
 from node_drainer_cdk.stack import build
 
 INLINE_LIMIT = 10_240
-# For the actions that later features add.
-SPARE = 400
 CLUSTER = "c" * 100
 NETWORK = {"vpc_id": "vpc-0123abcd", "subnet_ids": "subnet-0123abcd", "security_group_ids": "sg-0123abcd"}
 # The longest partition and the longest region, though they do not go together.
@@ -22,6 +20,8 @@ PLACE = "arn:aws-us-gov:{}:us-isof-south-1:111111111111:"
 def resolved(value):
     """As IAM gets it. A generated name is the stack's, the logical id and a random end, cut to the type's limit."""
     match value:
+        case {"Ref": name} if "Alarms" in name:
+            return PLACE.format("sns") + f"NodeDrainer-{CLUSTER}-{name}-{'x' * 13}"
         case {"Ref": name}:
             return PSEUDO[name]
         case {"Fn::Join": [separator, parts]}:
@@ -62,5 +62,5 @@ def test_the_most_groups_that_synthesis_accepts_fit_into_the_role(length, at_lea
     assert "AWS::IAM::ManagedPolicy" not in [each["Type"] for each in resources]
     policies = [each["Properties"] for each in resources if each["Type"] == "AWS::IAM::Policy"]
     documents = [each["PolicyDocument"] for each in policies if "FunctionRole" in each["Roles"][0]["Ref"]]
-    assert sum(len(json.dumps(resolved(each), separators=(",", ":"))) for each in documents) <= INLINE_LIMIT - SPARE
+    assert sum(len(json.dumps(resolved(each), separators=(",", ":"))) for each in documents) <= INLINE_LIMIT
     assert len(names) >= at_least

@@ -91,7 +91,10 @@ def test_cdk_nag_does_look_at_the_stack():
 
 def test_hooks_continue_by_default_and_come_after_everything_else(default):
     hooks = of_type(default, HOOK)
+    [last] = [name for name in default["Resources"] if "BeforeDelete" in name]
     others = {name for name, each in default["Resources"].items() if each["Type"] not in (HOOK, "AWS::CDK::Metadata")}
+    others.remove(last)
+    assert set(hooks) <= set(default["Resources"][last]["DependsOn"])
     assert [each["Properties"]["AutoScalingGroupName"] for each in hooks.values()] == ["a", "b"]
     for hook in hooks.values():
         assert hook["Properties"]["DefaultResult"] == "CONTINUE"
@@ -128,12 +131,12 @@ def test_arns_come_from_the_partition(default):
 
 
 def test_logs_expire_and_lambda_does_not_retry(default):
-    assert [each["RetentionInDays"] for each in properties(default, "AWS::Logs::LogGroup")] == [90, 90]
+    assert [each["RetentionInDays"] for each in properties(default, "AWS::Logs::LogGroup")] == [90] * 3
     [config] = properties(default, "AWS::Lambda::EventInvokeConfig")
     assert (config["MaximumRetryAttempts"], config["MaximumEventAgeInSeconds"]) == (0, 120)
 
 
-@pytest.mark.parametrize(("access", "entries", "functions"), [("access-entry", 1, 1), ("manual", 0, 1)])
+@pytest.mark.parametrize(("access", "entries", "functions"), [("access-entry", 1, 2), ("manual", 0, 2)])
 def test_without_automatic_access_there_is_no_cluster_admin(access, entries, functions):
     made = template(cluster_access=access)
     assert len(of_type(made, "AWS::EKS::AccessEntry")) == entries
@@ -163,6 +166,17 @@ def test_every_alarm_goes_to_the_topic_and_says_what_to_do():
         each["AlarmActions"] == each["OKActions"] == [TOPIC] and "`node-drainer" in each["AlarmDescription"]
         for each in alarms
     )
+
+
+@pytest.mark.parametrize("given", [{}, {"alarm_topic_arn": TOPIC}])
+def test_there_is_always_a_topic_and_alarm_email_subscribes_to_it(given):
+    made = template(alarm_email=" On-Call@example.com ", **given)
+    [topic] = [{"Ref": name} for name in of_type(made, "AWS::SNS::Topic")] or [TOPIC]
+    assert (topic == TOPIC) is bool(given)
+    assert all(each["AlarmActions"] == [topic] for each in properties(made, "AWS::CloudWatch::Alarm"))
+    assert properties(made, "AWS::SNS::Subscription") == [
+        {"TopicArn": topic, "Protocol": "email", "Endpoint": "On-Call@example.com"}
+    ]
 
 
 def fires(alarm, minutes):
@@ -224,9 +238,10 @@ def test_the_sweep_runs_each_minute(default):
     assert (rule["ScheduleExpression"], rule["Targets"][0]["Input"]) == ("rate(1 minute)", '{"command":"sweep"}')
 
 
-def test_both_functions_join_the_vpc():
+def test_the_functions_that_talk_to_the_cluster_join_the_vpc():
     network = {"SubnetIds": ["subnet-0123abcd", "subnet-4567abcd"], "SecurityGroupIds": ["sg-0123abcd"]}
-    assert [each["VpcConfig"] for each in properties(template(**NETWORK), "AWS::Lambda::Function")] == [network] * 2
+    functions = properties(template(**NETWORK), "AWS::Lambda::Function")
+    assert [each.get("VpcConfig") for each in functions] == [None, network, network]
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ def test_the_iam_page_is_exact():
 
     network = {"vpc_id": "vpc-0123abcd", "subnet_ids": "subnet-0123abcd", "security_group_ids": "sg-0123abcd"}
     assert granted() == granted(auto_scaling_groups="a") == documented("The function in AWS")
+    assert granted("WaiterRole") == documented("The change guard")
     assert granted("HookKeeperRole") == documented("The hook keeper")
     assert granted("HookKeeperRole", auto_scaling_groups="a") == set()
     assert granted(launch_gate="true", **network) - granted() == documented("In a VPC")

@@ -30,6 +30,8 @@ MAX_PACE_SECONDS = 0.1
 MAX_SETBACKS = 2
 # Each look at a line reads all its records, so they name few pods.
 PODS_IN_LINE = 3
+# This long before a kept instance must go, we start to ask whether its group would retain it.
+RETENTION_SECONDS = 2 * 3600
 
 
 class Draining:
@@ -86,6 +88,9 @@ class Draining:
         if wiring.clock.now() - self._machine_seen >= timing.HEARTBEAT:
             self._machine_seen = wiring.clock.now()
             self._machine = groups.machine(wiring.aws, record.instance_id)
+            if record.why_kept and wiring.clock.now() >= record.deadline - RETENTION_SECONDS:
+                with suppress(*FAILURES):
+                    record.retains = groups.retains_abandoned(wiring.aws, record.group)
         if self._machine.gone:
             return Step(Ending(Outcome.INSTANCE_GONE, "EC2 has already stopped or terminated the instance."))
         if self._drain:
@@ -153,6 +158,7 @@ class Draining:
         return Drain(site, wiring.safeguards, self._fates, self._herald, lease.wake, lease.ended)
 
     def _after(self, progress: Progress) -> Step:
+        self._keep(progress.needed_until)
         self._lease.say(f"Waiting for {progress.waiting_for}." if progress.waiting_for else "")
         if progress.done and progress.unreachable:
             message = "The kubelet is silent. What could be evicted was, without waiting."
@@ -160,6 +166,12 @@ class Draining:
         if progress.done:
             return Step(self.conclude())
         return Step(stalled=not progress.busy and self._is_stalled(), due=progress.due)
+
+    def _keep(self, needed_until: float) -> None:
+        wiring, record, before = self._wiring, self._record, self._record.deadline
+        rules.keep(record, terms_of(wiring.installation, record), needed_until, wiring.clock.now())
+        if record.deadline > before and wiring.clock.now() > before - timing.RECENT:
+            self._lease.save()  # Otherwise a sweep could go by the old deadline.
 
     def _start_again(self) -> Step:
         """The node has gone, or lost our marks."""

@@ -52,5 +52,7 @@ def terms_of(settings: Settings, record: Record) -> Terms:
     skip = Selector.from_text(settings.skip_pods) if settings.skip_pods else None
     last = Selector.from_text(settings.evict_last) if settings.evict_last else None
     # Where the instance lives on, there is no reason to break a budget.
-    force = settings.on_timeout == "force" and kind.fatal
-    return Terms(record.began, record.deadline, skip, force, kind.hurried, last)
+    force = settings.on_timeout in ("wait", "force") and kind.fatal
+    may_keep = settings.on_timeout == "wait" and kind.fatal and not kind.hurried
+    longest = max(record.started + timing.KEPT, record.due) if may_keep else 0
+    return Terms(record.began, record.due, skip, force, kind.hurried, last, longest, record.retains)

@@ -35,7 +35,8 @@ class Lost(Exception):
 
 
 def hook_of(clients: Clients, cause: Cause, group: str, instance_id: str, token: str | None = None) -> groups.Hook:
-    return groups.Hook(clients.aws, clients.installation.hook + KINDS[cause].hook_suffix, group, instance_id, token)
+    name, former = (each + KINDS[cause].hook_suffix for each in clients.installation.hooks)
+    return groups.Hook(clients.aws, name, group, instance_id, token, former)
 
 
 class Lease:

@@ -9,7 +9,10 @@ from ..model.mark import Mark
 from ..model.record import Record
 from ..model.result import Ending, Outcome
 from ..model.verdict import Reason, State
+from ..model.view import Terms
 from .kinds import KINDS
+
+TAIL_SECONDS = 600
 
 
 class Claim(Enum):
@@ -69,6 +72,17 @@ def leave_line(record: Record, timeout: int, now: float) -> None:
         record.turn_at = now
         record.deadline = min(record.deadline, now + timeout)
         record.pods = []
+
+
+def keep(record: Record, terms: Terms, needed_until: float, now: float) -> None:
+    """Move the deadline to when the pods no longer need the node, and back when that changes."""
+    if not terms.longest or (needed_until <= record.deadline and not record.overdue):
+        return
+    record.overdue = terms.deadline
+    # For load balancers, volumes and workloads, once the last pod has gone.
+    tail = min(TAIL_SECONDS, terms.deadline - terms.started)
+    needed = needed_until + tail if needed_until > terms.deadline else 0
+    record.deadline = min(terms.longest, max(terms.deadline, needed, min(record.deadline, now + tail)))
 
 
 def learn_from(mark: Mark | None, record: Record) -> None:

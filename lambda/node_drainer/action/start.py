@@ -41,7 +41,8 @@ def on_hook(wiring: Wiring, cause: Cause, hook: groups.Hook, time: float | None,
                 return None
         except AWS_ERRORS as error:
             # An instance that a hook holds is going either way, so it is better drained than left to the timer.
-            if is_denial(error) or not hook.holds_in(KINDS[cause].waits[0]):
+            # A group that loses its tag takes our rights with it. The sweep raises the alarm for that.
+            if (is_denial(error) and not _has_begun(wiring, cause, hook)) or not hook.holds_in(KINDS[cause].waits[0]):
                 raise
             hook = replace(hook, token=None)
         # Only a token that Auto Scaling accepts shows that the event, and so its time, is the real one.
@@ -53,6 +54,12 @@ def on_hook(wiring: Wiring, cause: Cause, hook: groups.Hook, time: float | None,
     now = wiring.clock.now()
     news = new_record(wiring.installation, cause, hook.group, hook.instance_id, started or now, now)
     return work(wiring, replace(news, hooked=True), stop_at, hook.token)
+
+
+def _has_begun(clients: Clients, cause: Cause, hook: groups.Hook) -> bool:
+    with suppress(TableError):
+        return clients.table.get(key_of(hook.instance_id, cause)) is not None and not clients.groups.covers(hook.group)
+    return False
 
 
 def _start_of(clients: Clients, cause: Cause, hook: groups.Hook) -> float | None:

@@ -66,6 +66,11 @@ def tagged(aws: Aws, tags: Mapping[str, str | None]) -> Iterator[Json]:
         yield from page["AutoScalingGroups"]
 
 
+def retains_abandoned(aws: Aws, name: str) -> bool:
+    policies = (each.get("InstanceLifecyclePolicy", {}) for each in describe(aws, [name]))
+    return any(each.get("RetentionTriggers", {}).get("TerminateHookAbandon") == "retain" for each in policies)
+
+
 def hooks_on(aws: Aws, group: str) -> dict[str, Json]:
     described = aws.call("autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=group)["LifecycleHooks"]
     return {hook["LifecycleHookName"]: hook for hook in described}
@@ -131,6 +136,8 @@ class Hook:
     group: str
     instance_id: str
     token: str | None = None
+    # The name that our hook had before the last change of the stack.
+    former_name: str = ""
 
     def heartbeat(self, sure: bool = False) -> bool:
         """`sure` is for an action that we know was open."""
@@ -151,13 +158,16 @@ class Hook:
         return bool(current and current.state.endswith(":Wait")) and self._call(operation, **more)
 
     def _call(self, operation: str, **more: str) -> bool:
+        return any(self._call_on(name, operation, **more) for name in (self.name, self.former_name) if name)
+
+    def _call_on(self, name: str, operation: str, **more: str) -> bool:
         # With both ids, an event cannot pair one action's token with another instance.
         more |= {"LifecycleActionToken": self.token} if self.token else {}
         try:
             self.aws.call(
                 "autoscaling",
                 operation,
-                LifecycleHookName=self.name,
+                LifecycleHookName=name,
                 AutoScalingGroupName=self.group,
                 InstanceId=self.instance_id,
                 **more,

@@ -1,4 +1,4 @@
-"""Documents other than records. Each kind has a partition of the table, which the first release never reads."""
+"""Documents other than records. Each kind has a partition of the table."""
 
 import uuid
 from collections.abc import Iterator

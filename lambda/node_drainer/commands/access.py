@@ -7,6 +7,8 @@ from ..clients import Clients
 from ..kube.cluster import ClusterError, ClusterGone, path
 from ..model.wire import Json
 
+NO_FENCE = "The cluster has no admission policy of ours"
+
 
 class Finding(TypedDict):
     name: str
@@ -18,9 +20,12 @@ def finding(name: str, problem: str, otherwise: str = "") -> Finding:
     return {"name": name, "ok": not problem, "message": problem or otherwise}
 
 
-def access(clients: Clients) -> list[Finding]:
+def access(clients: Clients, thorough: bool = False) -> list[Finding]:
+    """A sweep reads the fence only if a right is missing."""
+    wide = [f"{verb} {rule.resource}" for rule in rbac.fenced_rules(clients.installation) for verb in rule.verbs]
     try:
         missing = _missing_rights(clients)
+        unfenced = bool(wide and (thorough or missing) and set(missing) <= set(wide)) and not _is_fenced(clients)
     except ClusterGone as error:
         return [finding("cluster", f"{error}. Correct cluster_name and deploy again, or destroy the stack.")]
     except ClusterError as error:
@@ -29,10 +34,30 @@ def access(clients: Clients) -> list[Finding]:
     if clients.installation.cluster_access == "automatic":
         fix = f"Someone has changed the RBAC that the stack applied. {fix}"
     problem = f"The function may not {', '.join(missing)}. {fix}" if missing else ""
+    granted = "The function has every right."
+    if unfenced and (open_wide := [each for each in wide if each not in missing]):
+        problem = f"The function may {', '.join(open_wide)}, and no admission policy fences that. {fix}"
+    elif unfenced:
+        problem, granted = "", f"{NO_FENCE}, so the function may not {', '.join(wide)}. Drains go without that."
     return [
         finding("cluster", "", f"Cluster {clients.cluster.name} answers and knows the function's role."),
-        finding("rights", problem, "The function has every right."),
+        finding("rights", problem, granted),
     ]
+
+
+def _is_fenced(clients: Clients) -> bool:
+    def is_in_place(manifest: Json) -> bool:
+        try:
+            found = clients.cluster.get(path(rbac.RESOURCES[manifest["kind"]], name=manifest["metadata"]["name"]))
+        except ClusterError as error:
+            if error.status != 404:  # A cluster that serves no such kind.
+                raise
+            return False
+        keys = ("validations", "matchConditions", "validationActions")
+        return found is not None and all(found["spec"].get(key) == manifest["spec"].get(key) for key in keys)
+
+    either = (rbac.manifests(clients.installation, clients.installation.name, by) for by in (True, False))
+    return any(all(is_in_place(each) for each in manifests if "spec" in each) for manifests in either)
 
 
 def _missing_rights(clients: Clients) -> list[str]:
@@ -42,7 +67,7 @@ def _missing_rights(clients: Clients) -> list[str]:
     # One request lists what RBAC grants. In a namespace that does not exist, that is the cluster-wide rights.
     granted = review("selfsubjectrulesreviews", {"namespace": clients.installation.name})["resourceRules"] or ()
     missing = []
-    for group, resource, verbs in rbac.rules(clients.installation):
+    for group, resource, verbs in (*rbac.rules(clients.installation), *rbac.fenced_rules(clients.installation)):
         for verb in verbs:
             if any(
                 group in rule["apiGroups"] and resource in rule["resources"] and verb in rule["verbs"]

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import TypedDict
 
 from ..aws import groups
+from ..aws.clients import AWS_ERRORS
 from ..aws.coverage import Described, why_not_ours
 from ..aws.groups import Members
 from ..clients import Clients
 from ..kube.cluster import path
 from ..launch.fitness import UNHEALTHY
 from ..model.node import Node
-from ..settings import Installation
 
 EXAMPLES = 10
 COMPUTE_TYPES = {"fargate": "on Fargate", "auto": "of Auto Mode", "hybrid": "hybrid"}
@@ -29,9 +29,24 @@ def _some(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:EXAMPLES]) + more
 
 
-def of_set_up(installation: Installation, described: Described) -> Iterator[Caution]:
-    if not installation.alarm_topic_arn:
-        yield {"name": "alarms", "message": "The alarms notify nobody. Set alarm_topic_arn, and deploy again."}
+def of_alarms(clients: Clients) -> Iterator[Caution]:
+    topic = clients.installation.alarm_topic_arn or clients.installation.own_topic_arn
+    try:
+        pages = clients.aws.pages("sns", "list_subscriptions_by_topic", TopicArn=topic)
+        subscriptions = [each["SubscriptionArn"] for page in pages for each in page["Subscriptions"]]
+    except AWS_ERRORS as error:
+        yield {"name": "alarms", "message": f"Cannot tell whether anyone hears the alarms of {topic}: {error}"}
+        return
+    if not any(each.startswith("arn:") for each in subscriptions):
+        remedy = (
+            "Confirm the subscription, with the link that AWS has sent."
+            if subscriptions
+            else "Set alarm_email, or subscribe to it."
+        )
+        yield {"name": "alarms", "message": f"Nobody hears the alarms, which go to {topic}. {remedy}"}
+
+
+def of_set_up(described: Described) -> Iterator[Caution]:
     for name, group in described.items():
         # cluster-autoscaler's own advice is to suspend AZRebalance.
         suspended = {each["ProcessName"] for each in group.get("SuspendedProcesses", ())} - {"AZRebalance"}

@@ -19,7 +19,7 @@ from ..launch import fitness
 from ..launch.health import required_once
 from ..model.node import Node, tolerates
 from . import audit, probes, targets
-from .access import Finding, access, finding
+from .access import NO_FENCE, Finding, access, finding
 
 # Hooks take a call for each group, so a sweep checks a share, and all are seen in the alarm's period.
 SWEEPS_PER_ROUND = 5
@@ -34,8 +34,10 @@ class Checked(TypedDict):
 
 
 def check(clients: Clients, command: Check) -> Checked:
-    findings = access(clients)
-    warnings: list[audit.Caution] = []
+    findings = access(clients, thorough=True)
+    warnings: list[audit.Caution] = [
+        {"name": "fence", "message": each["message"]} for each in findings if each["message"].startswith(NO_FENCE)
+    ]
     if not command.access_only:
         findings += _the_rest(clients, warnings, reachable=_all_ok(findings))
     return {"ok": _all_ok(findings), "checks": findings, "warnings": warnings}
@@ -59,7 +61,7 @@ def _the_rest(clients: Clients, warnings: list[audit.Caution], reachable: bool) 
     ]
     findings += [_group(clients, members, name) for name in installation.auto_scaling_groups or members]
     findings += _any_group(clients, members)
-    warnings += audit.of_set_up(installation, described)
+    warnings += [*audit.of_alarms(clients), *audit.of_set_up(described)]
     if not reachable:
         return findings
     try:

@@ -7,7 +7,7 @@ from ..action.run import Wiring
 from ..chore import Chore
 from ..clients import FAILURES
 from ..model.result import Outcome, result
-from . import check, extend, manual, roll
+from . import check, extend, manual, roll, tidy
 from .targets import Refused
 
 
@@ -36,6 +36,8 @@ def dispatch(wiring: Wiring, chores: Sequence[Chore], command: events.Command, s
                 return roll.roll(wiring, command)
             case events.Pause():
                 return roll.pause(wiring, command)
+            case events.Tidy():
+                return tidy.tidy(wiring, command)
             case events.Outgoing():
                 return manual.outgoing(wiring, command)
     except Refused as refusal:

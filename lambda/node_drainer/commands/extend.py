@@ -1,4 +1,4 @@
-"""The `extend` command: the only way in which the deadline of a drain that has begun moves later."""
+"""The `extend` command: more time for a drain that has begun."""
 
 from contextlib import suppress
 
@@ -32,7 +32,8 @@ def extend(clients: Clients, command: Extend) -> Result:
         lease.seize()
         try:
             _check(record, command.by, latest)  # A Spot notice may have come in between.
-            record.deadline += command.by
+            due = record.due + command.by
+            record.overdue, record.deadline = record.overdue and due, max(record.deadline, due)
             record.extensions = [*record.extensions, {"at": to_text(clients.clock.now()), "seconds": command.by}]
         finally:
             lease.write(seconds=0)
@@ -52,8 +53,8 @@ def _check(record: Record, seconds: int, latest: float) -> None:
         raise Refused(Outcome.NO_ACTION, "EC2 takes a Spot instance at the end of its notice, whatever we do.")
     if record.in_line:
         raise Refused(Outcome.NO_ACTION, "It is in line, and its time starts with its turn. `pause` keeps it there.")
-    if record.deadline + seconds > latest:
-        most = span(latest - record.deadline)
+    if record.due + seconds > latest:
+        most = span(latest - record.due)
         raise Refused(Outcome.NO_ACTION, f"The instance can be held until {to_text(latest)}. Extend by {most} at most.")
 
 

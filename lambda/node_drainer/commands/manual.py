@@ -77,7 +77,7 @@ def complete(clients: Clients, command: Targeted) -> Result:
 
 
 def outgoing(clients: Clients, command: Outgoing) -> Results:
-    """For the first release's `roll`, and for rollouts that are no instance refresh."""
+    """For a script that wants pods kept off some nodes before it terminates the first."""
     ours = {instance.id for instance in targets.members(clients, command.group)[command.group]}
     results = []
     for node in [node for node in nodes.scan(clients.cluster) if node.instance_id in ours]:

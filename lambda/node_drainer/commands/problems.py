@@ -122,7 +122,7 @@ class Problems:
         if standing and is_replica(pod) and not standing.spread and not restarted:
             message = f"All its replicas are on {pod.node}. Spread them, or add one."
             yield Problem("single-node", workload, message, routine=standing.pods == 1)
-        if pod.grace > self._drain_timeout:
+        if pod.grace > self._drain_timeout and not view.terms.longest:
             longer = f"Its grace period of {span(pod.grace)} is longer than drain_timeout, {span(self._drain_timeout)}."
             yield Problem("long-grace", workload, f"{longer} Raise drain_timeout, or it may be cut short.")
 

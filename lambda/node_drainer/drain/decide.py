@@ -43,15 +43,23 @@ def decide(view: View) -> list[Verdict]:
     for pod in candidates:
         if pod.uid not in verdicts and not view.goes_last(pod):
             verdicts[pod.uid] = _waits(pod, view, others_moving) or _goes(pod, view, spent)
-    others_left = not is_empty([verdict for verdict in verdicts.values() if not view.goes_last(verdict.pod)])
+    others = [verdict for verdict in verdicts.values() if not view.goes_last(verdict.pod)]
     for pod in candidates:
         if pod.uid not in verdicts:
-            verdicts[pod.uid] = _waits_for_all(pod, view, others_left) or _goes(pod, view, spent)
+            verdicts[pod.uid] = _waits_for_all(pod, view, others) or _goes(pod, view, spent)
     return [verdicts[pod.uid] for pod in view.pods]
 
 
 def is_empty(verdicts: Sequence[Verdict]) -> bool:
     return not any(verdict.state in PENDING for verdict in verdicts)
+
+
+def needed_until(view: View, verdicts: Sequence[Verdict]) -> float:
+    """How long the pods need their node: while one is protected, and for the grace periods that have begun."""
+    if any(map(view.protects, verdicts)):
+        return view.terms.longest
+    stopping = {each.pod.uid for each in verdicts if each.state is State.TERMINATING}
+    return max((pod.deleted_at or 0 for pod in view.pods if pod.uid in stopping), default=0)
 
 
 def has_more_to_evict(verdicts: Sequence[Verdict]) -> bool:
@@ -124,7 +132,7 @@ def _waits(pod: Pod, view: View, others_moving: bool) -> Verdict | None:
     """Pods whose turn has not come."""
     if not view.has_time(pod):
         return None
-    if pod.may_finish(view.now):
+    if pod.may_finish(view.now) and view.now < view.terms.last_call(pod):
         message = f"{pod.let_finish} asks to let it finish. It is evicted if time runs short."
         return Verdict(pod, State.WAITING, Reason.LET_FINISH, message)
     if others_moving:
@@ -133,9 +141,9 @@ def _waits(pod: Pod, view: View, others_moving: bool) -> Verdict | None:
     return Verdict(pod, advice.state, *advice.wait) if advice.wait else None
 
 
-def _waits_for_all(pod: Pod, view: View, others_left: bool) -> Verdict | None:
+def _waits_for_all(pod: Pod, view: View, others: Sequence[Verdict]) -> Verdict | None:
     """This order holds under a Spot notice too. Evicting a log agent first would be worse than leaving it."""
-    if others_left and not view.unreachable and view.now < view.terms.last_call(pod):
+    if not (is_empty(others) or view.unreachable) and view.now < view.last_call(pod, any(map(view.protects, others))):
         return Verdict(pod, State.WAITING, Reason.EVICT_LAST, "It matches evict_last, so it goes after all others.")
     return _waits(pod, view, others_moving=False)
 
@@ -145,11 +153,12 @@ def _goes(pod: Pod, view: View, spent: Spent) -> Verdict:
     advice = view.advice_for(pod)
     note = None if advice.confirm else advice.note
     method = Method.DRY_RUN if advice.rehearse else Method.EVICT
-    request = Request(method, note or what_becomes_of(pod), confirm=advice.confirm)
+    request = Request(method, note or what_becomes_of(pod), confirm=advice.confirm, as_seen=advice.as_seen)
 
     by_budgets = _budget_obstacle(pod, view, spent)
     blocked = by_budgets or _standing_refusal(pod, view)
-    if blocked and view.terms.force and view.now >= view.terms.last_call(pod):
+    if blocked and view.terms.force and view.now >= view.last_call(pod, view.protects(blocked)):
+        spent.update(str(budget) for budget in view.guarding(pod) if budget.is_spent_by(pod))
         return _forced(blocked, view)
     if blocked:
         if note and blocked.reason is Reason.BUDGET_NEVER_ALLOWS:
@@ -180,12 +189,12 @@ def _real_request(blocked: Verdict, request: Request, view: View) -> Request:
     when = When.RETRY if attempt and not attempt.was(Method.DRY_RUN) else When.NOW
     # A budget that never allows cannot open meanwhile, so there is nothing to confirm.
     confirm = None if blocked.reason is Reason.BUDGET_NEVER_ALLOWS else request.confirm
-    return Request(Method.EVICT, request.why, when, confirm)
+    return Request(Method.EVICT, request.why, when, confirm, request.as_seen)
 
 
 def _forced(blocked: Verdict, view: View) -> Verdict:
     """The only way to a deletion, which is the only request that a budget cannot refuse."""
-    why = Why(Reason.FORCED, f"Deleted, as on_timeout is force. {blocked.message}")
+    why = Why(Reason.FORCED, f"Deleted, as its time ran out. {blocked.message}")
     attempt = view.attempts.get(blocked.pod.uid)
     when = When.RETRY if attempt and attempt.was(Method.DELETE) else When.NOW
     return Verdict(blocked.pod, State.DELETE, *why, Request(Method.DELETE, why, when))

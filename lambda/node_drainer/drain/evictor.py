@@ -89,9 +89,9 @@ class Evictor:
         if not confirmed or self._ended.is_set():
             return False
         if request.method is Method.DELETE:
-            pods.delete(self._cluster, pod, view.terms.deadline - view.now)
+            pods.delete(self._cluster, pod, max(view.terms.deadline, view.terms.longest) - view.now)
         else:
-            pods.evict(self._cluster, pod, dry_run=request.method is Method.DRY_RUN)
+            pods.evict(self._cluster, pod, dry_run=request.method is Method.DRY_RUN, as_seen=request.as_seen)
         return True
 
     def collect(self, now: float) -> None:

@@ -77,6 +77,8 @@ class Fates:
 
     def refused(self, verdict: Verdict) -> None:
         self._record.refused = self._record.refused | {verdict.pod.short_uid: verdict.reason.value}
+        if verdict.request and verdict.request.method is Method.DELETE:
+            self._record.without = self._record.without | {"deleting the pods that were left": verdict.message[:300]}
 
     def note(self, verdicts: Sequence[Verdict], now: float) -> list[Verdict]:
         """Bring the record up to date, and return the pods that are newly blocked, or for a new reason."""

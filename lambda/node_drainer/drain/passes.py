@@ -12,7 +12,7 @@ from ..model.node import Node
 from ..model.pod import Pod
 from ..model.verdict import PENDING, State, Verdict
 from ..model.view import Terms, View
-from .decide import decide, has_more_to_evict, is_empty
+from .decide import decide, has_more_to_evict, is_empty, needed_until
 from .evictor import Evictor
 from .fates import Fates
 from .look import look
@@ -32,6 +32,7 @@ class Progress:
     waiting_for: str = ""
     # The moments at which something falls due.
     due: Sequence[float] = ()
+    needed_until: float = 0
 
 
 class Drain:
@@ -123,9 +124,9 @@ class Drain:
             return Progress(not busy and not has_more_to_evict(verdicts), True, busy, due=[self._settled_at])
         waits = [] if view.rushed else [wait for guard in self._guards if (wait := guard.wait(view))]
         due = [self._settled_at, *(wait.until for wait in waits if wait.until)]
-        due += [view.terms.last_call(verdict.pod) for verdict in verdicts if verdict.state in PENDING]
+        due += [view.last_call(each.pod, view.protects(each)) for each in verdicts if each.state in PENDING]
         if not is_empty(verdicts):
-            return Progress(busy=busy, due=due)
+            return Progress(busy=busy, due=due, needed_until=needed_until(view, verdicts))
         return Progress(settled and not waits, busy=busy, waiting_for=waits[0].message if waits else "", due=due)
 
     def close(self) -> None:

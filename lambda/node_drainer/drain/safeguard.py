@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 from ..aws.clients import is_denial
 from ..clients import FAILURES, Clients
+from ..kube import nodes
 from ..kube.cluster import ClusterError, ClusterGone
 from ..kube.nodes import NodeGone, Unmarked
 from ..kube.reader import Reader
@@ -37,6 +39,12 @@ class Site:
     save: Callable[[], object] = lambda: None
     # False in a drain that could not mark its node.
     marked: bool = True
+
+    def has_another_node(self) -> bool:
+        def some() -> list[Node]:
+            return list(islice(nodes.scan(self.clients.cluster, fieldSelector="spec.unschedulable=false", limit=2), 2))
+
+        return any(each.name != self.node.name for each in self.reader.once("open nodes", some, 30))
 
 
 class Safeguard:

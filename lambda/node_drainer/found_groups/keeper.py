@@ -119,7 +119,14 @@ class Keeper:
             # Deleting a hook releases its instances, so one list that lacks the group is not enough.
             ours |= self._patiently(partial(coverage.describe, *departed))
         due: dict[str, str | None] = {name: ours[name]["AutoScalingGroupARN"] for name in known.unhooked(ours)}
-        return due | dict.fromkeys(known.departed(ours))
+        return due | {name: None for name in known.departed(ours) if not self._is_draining(name)}
+
+    def _is_draining(self, name: str) -> bool:
+        """Then its hook stays for now, and each sweep asks again."""
+        clients = self._clients
+        members = self._patiently(lambda: groups.members_of(clients.aws, groups.describe(clients.aws, [name])))
+        held = (clients.table.get(each.id) for each in members.get(name, ()) if each.state.endswith(":Wait"))
+        return any(record and not record.decided for record in held)
 
     def _take_turn(self, known: Ledger, due: dict[str, str | None]) -> list[str]:
         """Returns the groups that it got to."""

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..model import timing
+from ..model.deployment import KEEP_AVAILABLE
 from ..model.pod import Pod
 from ..model.workload import Doubt, Followed, PodTrouble, Workload
 
@@ -74,8 +75,10 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
     churns = now >= doubt["since"] + allowance + CHURN_SECONDS and any(pod.created > doubt["since"] for pod in unsteady)
     too_few_left = bool(failed) and len(live) - len(failed) < wanted and not stopping
     standing = Standing.UNKNOWN if stays_short else Standing.STARTING
+    # A restart whose pod cannot be made or placed is taken back, and the old pod serves meanwhile.
+    spared = followed.get("restarted") and not any(pod.node for pod in unsteady)
     # Between two crashes a pod is ready, so what was down stays so until it is back.
-    if before.get("down") or too_few_left or churns or (stays_short and controller):
+    if before.get("down") or churns or (not spared and (too_few_left or (stays_short and controller))):
         standing = Standing.DOWN
         doubt["down"] = True
     failure = controller.failure if controller else ""
@@ -96,6 +99,8 @@ def _describe(followed: Followed, ready: int, wanted: int, unsteady: Sequence[Po
     pods: list[PodTrouble] = [{"name": pod.name, "trouble": trouble(pod)} for pod in unsteady[:EXAMPLES]]
     kind, _, name = followed["known_as"].partition("/")
     message = f"Pod {pods[0]['name']}: {pods[0]['trouble']}" if pods else "Its controller has made no replacement."
+    if followed.get("restarted") and pods:
+        message += f" The old pod still serves. If two cannot be ready at once, annotate it {KEEP_AVAILABLE}=false."
     workload = Workload(
         namespace=followed["namespace"],
         kind=kind,

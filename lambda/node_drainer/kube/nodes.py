@@ -145,7 +145,7 @@ def mark_for(node: Node, record: Record, installation: str, now: float) -> Mark:
     if record.cause == "spot":
         mark["spot_deadline"] = record.deadline
     elif record.extensions or record.turn_at:
-        mark["extended_until"] = record.deadline
+        mark["extended_until"] = record.due
     return mark
 
 

@@ -1,11 +1,12 @@
 """The requests about pods, and what their refusals mean."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..model.budget import Budget
 from ..model.explain import by_budget
-from ..model.pod import Pod
+from ..model.pod import OVERDUE, Pod
 from ..model.verdict import Reason, State, Verdict
 from .cluster import Cluster, ClusterError, path
 
@@ -18,13 +19,14 @@ def on_node(cluster: Cluster, name: str) -> list[Pod]:
     return list(scan(cluster, fieldSelector=f"spec.nodeName={name}"))
 
 
-def evict(cluster: Cluster, pod: Pod, dry_run: bool = False) -> None:
+def evict(cluster: Cluster, pod: Pod, dry_run: bool = False, as_seen: bool = False) -> None:
+    unchanged = {"resourceVersion": pod.version} if as_seen and pod.version else {}
     body = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"namespace": pod.namespace, "name": pod.name},
         # A StatefulSet reuses the name for a pod that may be on another node by now.
-        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        "deleteOptions": {"preconditions": {"uid": pod.uid} | unchanged},
     }
     query = {"dryRun": "All"} if dry_run else {}
     cluster.request("POST", path("pods", pod.namespace, pod.name) + "/eviction", body, **query)
@@ -34,7 +36,10 @@ def delete(cluster: Cluster, pod: Pod, seconds_left: float) -> None:
     # Never 0, which would drop the pod from the API without waiting for it to stop.
     grace = max(min(pod.grace, int(seconds_left)), 1)
     options = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.uid}}
-    cluster.request("DELETE", path("pods", pod.namespace, pod.name), options)
+    url = path("pods", pod.namespace, pod.name)
+    with suppress(ClusterError):  # If the label matters, the deletion says so.
+        cluster.request("PATCH", url, {"metadata": {"uid": pod.uid, "labels": {OVERDUE: "true"}}})
+    cluster.request("DELETE", url, options)
 
 
 def classify(pod: Pod, error: ClusterError, budgets: Sequence[Budget]) -> Verdict:

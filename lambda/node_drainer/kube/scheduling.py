@@ -52,6 +52,18 @@ def demand(pod: Json) -> Demand:
     )
 
 
+def lacking_in_quota(quota: Json, spec: Json) -> str:
+    """A resource of which the quota has too little left for one more pod. Limits are not counted."""
+    status, requests = quota.get("status", {}), dict(_requests(spec))
+    for name, hard in status.get("hard", {}).items():
+        resource = name.removeprefix("requests.").removeprefix("count/")
+        if resource in requests and _quantity(resource, status.get("used", {}).get(name, "0")) + requests[
+            resource
+        ] > _quantity(resource, hard):
+            return str(name)
+    return ""
+
+
 def is_pinned(pod: Json) -> bool:
     """Its creator named the node, and so went past the scheduler."""
     managers = pod["metadata"].get("managedFields", ())

@@ -70,7 +70,7 @@ def mind_daemon_sets(clients: Clients, sweep: Round) -> None:
             room -= taint
             tainted += taint
             with suppress(NodeGone):
-                nodes.update(clients.cluster, node, partial(_change, since=since, taint=taint))
+                nodes.update(clients.cluster, node, partial(change, since=since, taint=taint))
     if unfit:
         log.warning("Nodes lack a required DaemonSet", nodes=sorted(unfit)[:20], tainted=tainted)
         metrics(clients.installation.name, UnhealthyNodes=len(unfit))
@@ -102,7 +102,7 @@ def _unfit_since(node: Node) -> float | None:
         return None
 
 
-def _change(node: Node, since: float | None, taint: bool) -> Json | None:
+def change(node: Node, since: float | None, taint: bool) -> Json | None:
     text = to_text(since) if since else None
     if (node.annotations.get(UNFIT_SINCE), node.has_taint(UNHEALTHY["key"])) == (text, taint):
         return None

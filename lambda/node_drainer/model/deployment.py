@@ -1,4 +1,4 @@
-"""A Deployment, and whether a rolling restart can move its pod without a gap."""
+"""A Deployment or a StatefulSet, and whether a rolling restart can move its pod without a gap."""
 
 from dataclasses import dataclass
 
@@ -6,43 +6,68 @@ from .pod import RESTARTED, Pod
 from .selector import Selector
 from .wire import Json
 
+# On a workload. "true" asks for a restart of its single replica, and "false" exempts it from keep_available.
+KEEP_AVAILABLE = "node-drainer/keep-available"
+
 
 @dataclass(frozen=True, slots=True)
-class Deployment:
+class Replicated:
     namespace: str
     name: str
     selector: Selector
     replicas: int
     # Changes whenever a replica does, which is when to look again.
     version: str = ""
-    # The restart annotation of its template.
+    wish: bool | None = None
+    # The restart annotation of its template, and the claims that all its pods share.
     restarted: str = ""
-    # Why a rolling restart would not bring up a new pod before the old one goes.
+    claims: tuple[str, ...] = ()
+    # Why it is not to be restarted, and why its controller cannot make a pod.
     obstacle: str = ""
+    failure: str = ""
 
     @classmethod
-    def parse(cls, raw: Json) -> "Deployment":
-        metadata, spec = raw["metadata"], raw["spec"]
-        rolling = spec["strategy"].get("rollingUpdate", {})
-        if spec["strategy"]["type"] == "Recreate":
-            obstacle = "its strategy is Recreate"
-        elif spec.get("paused"):
-            obstacle = "it is paused"
-        elif rolling.get("maxSurge") in (0, "0%"):
-            obstacle = "its maxSurge is 0"
-        elif _allows_one(rolling.get("maxUnavailable", 0)):
-            obstacle = "its maxUnavailable lets the old pod go first"
-        else:
-            obstacle = ""
+    def parse(cls, raw: Json) -> "Replicated":
+        metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+        volumes = spec["template"]["spec"].get("volumes", ())
+        failures = (
+            each.get("message", "") for each in status.get("conditions", ()) if each["type"] == "ReplicaFailure"
+        )
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
             selector=Selector.from_api(spec["selector"]),
             replicas=spec.get("replicas", 1),
             version=metadata["resourceVersion"],
+            wish={"true": True, "false": False}.get(
+                metadata.get("annotations", {}).get(KEEP_AVAILABLE, "").strip().lower()
+            ),
             restarted=spec["template"].get("metadata", {}).get("annotations", {}).get(RESTARTED, ""),
-            obstacle=obstacle,
+            claims=tuple(
+                each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each
+            ),
+            obstacle=_obstacle(metadata, spec, status),
+            failure=next(failures, "")[:300],
         )
+
+
+def _obstacle(metadata: Json, spec: Json, status: Json) -> str:
+    strategy = spec.get("strategy", {})
+    rolling = strategy.get("rollingUpdate", {})
+    owner = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None)
+    # A restart would make the release that is under way the one that `kubectl rollout undo` goes back to.
+    releasing = status.get("observedGeneration") != metadata.get("generation") or status.get(
+        "updatedReplicas", 0
+    ) < status.get("replicas", 0)
+    obstacles = {
+        "its strategy is Recreate": strategy.get("type") == "Recreate",
+        "it is paused": spec.get("paused"),
+        "its maxSurge is 0": rolling.get("maxSurge") in (0, "0%"),
+        "its maxUnavailable lets the old pod go first": _allows_one(rolling.get("maxUnavailable", 0)),
+        f"{owner and owner['kind']} {owner and owner['name']} owns it": owner,
+        "it is in the middle of a rollout": releasing,
+    }
+    return next((words for words, applies in obstacles.items() if applies), "")
 
 
 def _allows_one(unavailable: int | str) -> bool:

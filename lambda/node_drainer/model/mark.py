@@ -48,6 +48,8 @@ class Mark(TypedDict):
     # The node's place among the draining nodes, and the Deployment's version after each pod's restart.
     turn: NotRequired[OnErrorOmit[int]]
     restarts: NotRequired[OnErrorOmit[dict[str, int]]]
+    # Why a pod's restart was taken back.
+    taken_back: NotRequired[OnErrorOmit[dict[str, str]]]
     # Only on a node that has no providerID to say so.
     instance_id: NotRequired[OnErrorOmit[str]]
     # These stand in for the record while the table is down.

@@ -18,6 +18,8 @@ CRITICAL_PRIORITY = 2_000_000_000
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 # On the template of a Deployment that we restarted, and so on its new pods.
 RESTARTED = "node-drainer/restarted-for"
+# On a pod that we are about to delete. The policy that fences that right asks for it.
+OVERDUE = "node-drainer/overdue"
 # Long enough to pull a large image.
 START_SECONDS = 1800
 # A pod that has restarted this often has had more than bad luck at its start.
@@ -105,6 +107,8 @@ class Pod:
     # How long its probes let it take to start, and the shortest last run of a container that has crashed.
     start_allowance: int = 0
     last_run: float | None = None
+    # Only while it is not ready.
+    version: str = ""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -216,6 +220,7 @@ class Pod:
             runs_forever=spec.get("restartPolicy", "Always") == "Always",
             calls_itself_an_agent=annotations.get(_AGENT) == "true",
             dispensable=spec.get("priority", 0) < 0 or _names_its_node(spec, pinned, owner),
+            version="" if ready else metadata["resourceVersion"],
             start_allowance=max(map(_start_allowance, spec["containers"])),
             last_run=min((_lasted(each) for each in containers if each.get("restartCount")), default=None),
         )

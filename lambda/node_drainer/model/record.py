@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from annotated_types import Interval
 from typing_extensions import TypedDict
 
+from ..clock import to_text
 from . import timing
 from .mark import Mark
 from .place import Place
@@ -94,6 +95,10 @@ class Record:
     # Until then it needs no invocation, unless its turn comes.
     rests_until: float = 0
     place: Place | None = None
+    # Once its deadline has been moved for a pod's sake, when its drain_timeout ends.
+    overdue: float = 0
+    # Its group keeps an instance whose hook is abandoned.
+    retains: bool = False
 
     @property
     def key(self) -> str:
@@ -112,6 +117,20 @@ class Record:
     def began(self) -> float:
         """When its time started to run."""
         return self.turn_at or self.started
+
+    @property
+    def due(self) -> float:
+        """When all that waiting cannot help must end."""
+        return min(self.overdue or self.deadline, self.deadline)
+
+    @property
+    def why_kept(self) -> str:
+        if self.decided or self.deadline < self.started + timing.KEPT or self.deadline <= self.due:
+            return ""
+        return (
+            f"While that protects a pod, the instance is kept, until {to_text(self.deadline)} at most. To end it "
+            f"sooner, mend the cause, delete the pod, or run `node-drainer complete {self.node}`."
+        )
 
     @property
     def lacks_room_by_request(self) -> bool:

@@ -111,6 +111,7 @@ class Request:
     why: Why
     when: When = When.NOW
     confirm: Confirm | None = None
+    as_seen: bool = False
 
 
 @dataclass(frozen=True, slots=True)

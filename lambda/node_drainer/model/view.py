@@ -9,7 +9,7 @@ from .catalog import Catalog
 from .node import Node
 from .pod import Pod
 from .selector import Selector
-from .verdict import Confirm, Method, State, Verdict, Why
+from .verdict import Confirm, Method, Reason, State, Verdict, Why
 
 # Time for a last-moment eviction to reach the kubelet.
 MARGIN_SECONDS = 5
@@ -26,6 +26,9 @@ class Terms:
     # Under a Spot notice there is no time for optional waits.
     hurried: bool = False
     last: Selector | None = None
+    # With on_timeout: wait, until when the instance may be kept for a pod's sake, and whether it outlives that too.
+    longest: float = 0
+    retains: bool = False
 
     @property
     def half_time(self) -> float:
@@ -81,6 +84,10 @@ class Advice:
     confirm: Confirm | None = None
     # What to tell its owner if it is evicted without the above.
     note: Why | None = None
+    # Its replacement fails, so its wait or confirmation is worth keeping the instance for.
+    keeps: bool = False
+    # It may go only because of how it is now, so its eviction must fail if that has changed.
+    as_seen: bool = False
 
     def merged(self, later: "Advice") -> "Advice":
         """Where two safeguards advise the same thing, the first has its say."""
@@ -90,6 +97,8 @@ class Advice:
             rehearse=self.rehearse or later.rehearse,
             confirm=self.confirm or later.confirm,
             note=self.note or later.note,
+            keeps=self.keeps or (later.keeps and not self.wait),
+            as_seen=self.as_seen or later.as_seen,
         )
 
 
@@ -109,10 +118,12 @@ class View:
     # For each family of pods whose replacements can land here, the pods that it had here to begin with.
     originals: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # The short UIDs of the pods whose real eviction has been refused, and the budgets that our evictions have used.
-    asked: Container[str] = ()
+    asked: Mapping[str, str] = field(default_factory=dict)
     drawn_on: Container[str] = ()
     # False in a drain that could not mark its node.
     marked: bool = True
+    # Its pods have no other node, so keeping this one would help none of them.
+    alone: bool = False
 
     @property
     def unreachable(self) -> bool:
@@ -124,7 +135,19 @@ class View:
         return self.terms.hurried or self.unreachable
 
     def has_time(self, pod: Pod) -> bool:
-        return not self.rushed and self.now < self.terms.last_call(pod)
+        return not self.rushed and self.now < self.last_call(pod, self.advice.get(pod.uid, NO_ADVICE).keeps)
+
+    def last_call(self, pod: Pod, protected: bool) -> float:
+        ordinary = self.terms.last_call(pod)
+        if not (protected and self.terms.longest) or self.alone:
+            return ordinary
+        return float("inf") if self.terms.retains else max(ordinary, self.terms.longest - pod.grace - MARGIN_SECONDS)
+
+    def protects(self, verdict: Verdict) -> bool:
+        """Whether keeping the instance spares this pod harm. An eviction that merely fails does not lift a budget."""
+        reason = self.asked.get(verdict.pod.short_uid, "") if verdict.reason is Reason.RETRYING else verdict.reason
+        holds = reason.startswith(Reason.BUDGET) or self.advice_for(verdict.pod).keeps
+        return holds and verdict.state in (State.WAITING, State.BLOCKED, State.EVICT) and not self.alone
 
     def advice_for(self, pod: Pod) -> Advice:
         """Advice lapses when the pod has no time left. Only its note stays."""

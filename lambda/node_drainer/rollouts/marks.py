@@ -38,14 +38,14 @@ def bring_up_to_date(
         line.marks.pop(key, None)
         if node := found[key]:
             with suppress(nodes.NodeGone):
-                nodes.update(clients.cluster, node, partial(_change, role=wanted.get(key)))
+                nodes.update(clients.cluster, node, partial(change, role=wanted.get(key)))
                 line.marks |= {key: wanted[key]} if key in wanted else {}
         if key not in wanted and key in rollout.tainted:
             rollout.tainted.remove(key)
     rollout.tainting_until = 0
 
 
-def _change(node: Node, role: str | None) -> Json | None:
+def change(node: Node, role: str | None) -> Json | None:
     taints = [each for each in node.taints if each not in _TAINTS.values()] + ([_TAINTS[role]] if role else [])
     annotations = {ROLE: role}
     if OURS in node.annotations or NO_SCALE_DOWN not in node.annotations:

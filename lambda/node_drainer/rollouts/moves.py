@@ -34,9 +34,14 @@ class Verdict(NamedTuple):
         return self.move["scale_in"] and bool(self.judged.workload and self.judged.workload.get("no_room"))
 
     def is_moved_pod(self, pod: Pod) -> bool:
-        """It has the template that was ready before, so that the node is all that differs."""
+        """It has the template that was ready before, so that the node is all that differs.
+
+        A restart's pod may merely be waiting for the old one to go, unless it crashes.
+        """
         followed = self.judged.followed
-        same_owner = pod.owner is not None and (pod.owner.uid == followed["uid"] or followed.get("restarted", False))
+        same_owner = pod.owner is not None and (
+            pod.owner.uid == followed["uid"] or (followed.get("restarted", False) and pod.failing)
+        )
         return same_owner and pod.labels.get(REVISION, "") == followed.get("revision", "")
 
 

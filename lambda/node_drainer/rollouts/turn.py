@@ -158,7 +158,12 @@ class TurnKeeper(Safeguard):
         if place["state"] != "evicting":
             # A pod that seems blocked gets only dry runs, in case it is not.
             why = _why(self._line, self.site.record.instance_id)
-            return {pod.uid: Advice(rehearse=why) if obstacle(pod, view) else Advice(wait=why) for pod in leaving}
+            return {
+                pod.uid: Advice(rehearse=why)
+                if obstacle(pod, view)
+                else Advice(wait=why, keeps=bool(view.guarding(pod)))
+                for pod in leaving
+            }
         first = [pod for pod in leaving if pod.short_uid in place["first"] and not view.advice_for(pod).wait]
         first = [pod for pod in first if (held := obstacle(pod, view)) is None or held.reason is Reason.BUDGET]
         if not first or view.now >= place["since"] + FIRST_SECONDS:

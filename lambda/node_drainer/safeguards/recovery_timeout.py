@@ -127,6 +127,9 @@ def _following(known: dict[str, Followed], verdicts: Iterable[Verdict], node: No
         # A StatefulSet's pod comes back under its own name, whatever the others do meanwhile.
         label = next(filter(pod.labels.get, (POD_NAME, TEMPLATE_HASH)), "")
         entry = followed.get(owner.uid)
+        restarted = verdict.reason is Reason.RESTARTING
+        if entry and entry.get("restarted", False) != restarted:  # A restart has begun, or has been taken back.
+            followed[owner.uid] = entry | {"restarted": restarted}
         if owner.uid in known and (label != POD_NAME or pod.labels[label] in followed[owner.uid]["values"]):
             continue
         # A pod that turned ready long after its start had been unready in between.
@@ -141,7 +144,7 @@ def _following(known: dict[str, Followed], verdicts: Iterable[Verdict], node: No
             "values": sorted({*(entry["values"] if entry else ()), *([pod.labels[label]] if label else ())}),
             "ready": entry["ready"] + 1 if entry else 1,
             "youngest": pod.created,
-            "restarted": verdict.reason is Reason.RESTARTING,
+            "restarted": restarted,
             "foreign": not owner.built_in,
             "revision": pod.labels.get(REVISION, ""),
             "took": took if took <= START_SECONDS and not pod.restarts else 0,

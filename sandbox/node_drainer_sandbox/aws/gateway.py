@@ -34,6 +34,7 @@ RESOURCES: dict[str, Callable[[Json], str]] = {
     "dynamodb": lambda p: arn("dynamodb", f"table/{p.get('TableName')}"),
     "eks": lambda p: arn("eks", f"cluster/{p.get('name')}"),
     "events": lambda p: arn("events", f"event-bus/{p['Entries'][0].get('EventBusName', 'default')}"),
+    "sns": lambda p: str(p.get("TopicArn")),
     "lambda": lambda p: arn("lambda", f"function:{p['FunctionName'].rpartition(':')[2]}"),
 }
 
@@ -168,7 +169,7 @@ def _error_response(service: str, error: AwsError) -> Response:
     fault = f"<Error><Code>{error.code}</Code><Message>{escape(str(error))}</Message></Error>"
     if service == "ec2":
         return Response(f"<Response><Errors>{fault}</Errors></Response>", error.status)
-    if service in ("autoscaling", "cloudformation", "sts"):
+    if service in ("autoscaling", "cloudformation", "sns", "sts"):
         return Response(f"<ErrorResponse>{fault}</ErrorResponse>", error.status)
     body = json.dumps({"__type": error.code, "message": str(error)})
     return Response(body, error.status, {"X-Amzn-ErrorType": error.code})

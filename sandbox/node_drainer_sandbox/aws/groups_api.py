@@ -161,6 +161,9 @@ class GroupOperations:
             "Instances": [member(each) for each in members],
             "Tags": [{"Key": key, "Value": value} for key, value in group.tags.items()],
             "SuspendedProcesses": [{"ProcessName": name} for name in sorted(group.suspended)],
+            "InstanceLifecyclePolicy": {
+                "RetentionTriggers": {"TerminateHookAbandon": "retain" if group.retain_on_abandon else "terminate"}
+            },
             "WarmPoolConfiguration": {"MinSize": 0} if group.warm_pool else None,
         }
 

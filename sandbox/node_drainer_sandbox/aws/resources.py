@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..cluster.kube import Json
+from ..processes import until
 from .bus import Bus
 from .eks import Eks
 from .fleet import Fleet
@@ -68,6 +69,8 @@ class Resources:
             "AWS::Lambda::Permission": self._permission,
             "AWS::Logs::LogGroup": self._log_group,
             "AWS::S3::Bucket": self._bucket,
+            "AWS::SNS::Subscription": self._subscription,
+            "AWS::SNS::Topic": self._topic,
             "AWS::SSM::Parameter": self._parameter,
         }
 
@@ -173,6 +176,17 @@ class Resources:
         self._client("s3").create_bucket(Bucket=(name := p["BucketName"]))
         return Resource(name, attributes={"Arn": f"arn:aws:s3:::{name}", "RegionalDomainName": f"{name}.localhost"})
 
+    def _topic(self, name: str, p: Json, old: Resource | None) -> Resource:
+        sns = self._client("sns")
+        made = sns.create_topic(Name=name)["TopicArn"]
+        return Resource(made, lambda: sns.delete_topic(TopicArn=made))
+
+    def _subscription(self, name: str, p: Json, old: Resource | None) -> Resource:
+        """Nothing is sent, and an address counts as confirmed at once."""
+        sns = self._client("sns")
+        made = sns.subscribe(**{key: p[key] for key in ("TopicArn", "Protocol", "Endpoint")})["SubscriptionArn"]
+        return Resource(made, lambda: sns.unsubscribe(SubscriptionArn=made))
+
     def _parameter(self, name: str, p: Json, old: Resource | None) -> Resource:
         self._client("ssm").put_parameter(Name=p["Name"], Value=p["Value"], Type=p["Type"], Overwrite=True)
         return Resource(p["Name"], attributes={"Value": p["Value"]})
@@ -188,7 +202,9 @@ class Resources:
                 "LogicalResourceId": name,
                 "ResourceProperties": p,
             } | ({"PhysicalResourceId": physical_id} if physical_id else {})
-            answer, _ = self._functions.invoke(p["ServiceToken"], json.dumps(event).encode())
+            answer, failed = self._functions.invoke(p["ServiceToken"], json.dumps(event).encode())
+            if not failed:  # It may have left the reply to another invocation.
+                until(lambda: request_id in self._replies, f"the reply for {name}", int(p.get("ServiceTimeout", 3600)))
             reply = self._replies.pop(request_id, {"Reason": f"no reply; the function answered {answer.decode()}"})
             if reply.get("Status") != "SUCCESS":
                 raise HalfMade(f"{name}: {reply['Reason']}", made(physical_id or reply.get("PhysicalResourceId", name)))

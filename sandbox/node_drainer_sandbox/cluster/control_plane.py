@@ -12,7 +12,9 @@ from . import certificates
 from .kube import Json, Kube, KubeError
 
 # There are no kubelets to renew leases, so the node lifecycle controller is not among these.
-CONTROLLERS = "daemonset,deployment,disruption,endpointslice,garbagecollector,job,namespace,replicaset,statefulset"
+CONTROLLERS = (
+    "daemonset,deployment,disruption,endpointslice,garbagecollector,job,namespace,replicaset,resourcequota,statefulset"
+)
 # Everyone but the sandbox and the control plane is audited: tests assert on what the cluster saw.
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",

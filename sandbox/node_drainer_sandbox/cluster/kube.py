@@ -1,6 +1,7 @@
 """The sandbox's own Kubernetes client. It shares no code with the function that it judges."""
 
 import json
+import re
 import ssl
 import time
 from collections.abc import Callable
@@ -15,7 +16,9 @@ Json = dict[str, Any]
 
 _APIS = {
     "apps": "DaemonSet Deployment ReplicaSet StatefulSet",
-    "admissionregistration.k8s.io": "ValidatingWebhookConfiguration",
+    "admissionregistration.k8s.io": (
+        "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration"
+    ),
     "batch": "Job",
     "discovery.k8s.io": "EndpointSlice",
     "policy": "PodDisruptionBudget",
@@ -33,7 +36,7 @@ class KubeError(Exception):
 def url(kind: str, namespace: str | None = None, name: str = "") -> str:
     root = next((f"/apis/{group}/v1" for group, kinds in _APIS.items() if kind in kinds.split()), "/api/v1")
     scope = f"/namespaces/{namespace}" if namespace else ""
-    return f"{root}{scope}/{kind.lower()}s/{name}".rstrip("/")
+    return f"{root}{scope}/{re.sub('y$', 'ie', kind.lower())}s/{name}".rstrip("/")
 
 
 class Kube:

@@ -151,7 +151,7 @@ class Observer:
         return {
             instances[event["detail"]["instance-id"]].node: datetime.fromisoformat(event["time"]).timestamp()
             for event in self._box.bus.events[self._first_event :]
-            if event["detail-type"] == spot.NOTICE
+            if event["detail-type"] == spot.NOTICE and event["detail"]["instance-id"] in instances
         }
 
     def _removals(self) -> list[Loss]:

@@ -25,6 +25,9 @@ GOOD, CRASHING = "good", "crashes"
 # The first eight crash on that image.
 REPLICAS = {f"app-{number}": 1 + number % 2 for number in range(12)}
 PODS, FRAGILE = sum(REPLICAS.values()), 8
+# Two single replicas have a budget that forbids their eviction. kubectl would wait for ever, so it runs without.
+BUDGETED = ("app-0", "app-8")
+PROTECTED = {name for name, replicas in REPLICAS.items() if replicas > 1 or name in BUDGETED}
 # In real seconds: from a pod's first crash to its third restart, and how long a bad image is watched.
 DOWN_SECONDS, WATCH_SECONDS = 30, 100
 WAYS = ("Rolling update", "66% refresh")
@@ -113,6 +116,8 @@ def _measure(bench: Bench, way: str, image: str, tool: str) -> tuple[Seen, float
     box = bench.box
     bench.console.print(f"{way} to the image {image}: {tool}")
     with _cluster(bench) as (namespace, old, seen):
+        for name in BUDGETED if tool == "Ours" else ():
+            box.kube.create(workloads.budget(namespace, name, minAvailable=1))
 
         def pods_are_back() -> None:
             workloads.wait_until_ready(box.kube, namespace, PODS)
@@ -150,7 +155,15 @@ def run(bench: Bench) -> None:
         for image in (GOOD, CRASHING, DEAD_IMAGE)
     }
     table = Table(
-        "Image", "Replaced by", "Drained by", "Nodes evicted", "Once one was down", "Down at the end", "Time", "Targets"
+        "Image",
+        "Replaced by",
+        "Drained by",
+        "Nodes evicted",
+        "Once one was down",
+        "Down at the end",
+        "Protected, and dark",
+        "Time",
+        "Targets",
     )
     for (image, way, tool), (seen, seconds, down) in sorted(runs.items()):
         name, late = f"{image}, {way}", sum(at > seen.first_crash + DOWN_SECONDS for at in seen.first_eviction.values())
@@ -160,6 +173,9 @@ def run(bench: Bench) -> None:
             verdict += "\n" + bench.at_most(seen.longest_idle, 5, "s between turns", name)
         elif tool == "Ours":
             verdict = bench.expect(not late and bool(seen.first_eviction) == (image == CRASHING), name)
+        dark = len(seen.went_dark & PROTECTED)
+        if tool == "Ours":
+            verdict += "\n" + bench.at_most(dark, 0, "dark", name)
         took = f"{seconds:.0f} s" if image == GOOD else ""
-        table.add_row(image, way, tool, str(len(seen.first_eviction)), str(late), str(down), took, verdict)
+        table.add_row(image, way, tool, str(len(seen.first_eviction)), str(late), str(down), str(dark), took, verdict)
     bench.console.print(table)

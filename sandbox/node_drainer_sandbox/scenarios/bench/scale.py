@@ -31,7 +31,9 @@ def run(bench: Bench) -> None:
         bench.fresh_process()
         # The scan goes by name, so the unusual one comes last. A page has 250 nodes.
         for label, name, limit in (("DNS name", None, 1), ("instance id", "{id}", 2), ("other", "zz", 3 + NODES / 250)):
-            requests = bench.ours(box.fleet.add(GROUP, name)).requests
+            requests = [
+                each for each in bench.ours(box.fleet.add(GROUP, name)).requests if "/nodes" in each["requestURI"]
+            ]
             row(f"Requests to find a node by name: {label}", [each["verb"] for each in requests].index("patch"), limit)
 
         instance = box.fleet.add(GROUP, "zz-full")

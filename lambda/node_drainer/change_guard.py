@@ -1,0 +1,102 @@
+"""The entry point of the function that keeps a change of the stack from releasing a held instance.
+
+Deleting a hook lets its instances go, and CloudFormation ignores a deletion that fails during an update. So one of its
+resources waits before anything else changes, and another before the hooks are deleted. A third takes our marks off.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from . import custom_resource
+from .action.kinds import TERMINATION_WAITS
+from .aws import groups
+from .aws.clients import AWS_ERRORS, Aws
+from .aws.coverage import why_not_ours
+from .clock import Clock, persist
+from .model.wire import Json
+from .settings import ENVIRONMENT_VARIABLE, Stack
+from .telemetry import log
+
+# CloudFormation gives a custom resource an hour, and Lambda an invocation a quarter of that.
+PATIENCE_SECONDS = 55 * 60
+TURN_SECONDS = 10 * 60
+POLL_SECONDS = 5
+# A right that the same deployment has just granted takes some seconds to apply.
+RETRY_SECONDS = 60
+
+
+class StillHeld(Exception):
+    """The change would let an instance go undrained."""
+
+
+def handler(event: Json, context: Any) -> None:
+    handle(
+        event,
+        context.function_name,
+        os.environ[ENVIRONMENT_VARIABLE],
+        Aws(call_seconds=130, config=custom_resource.PATIENT),
+        Clock(),
+    )
+
+
+def handle(event: Json, function_name: str, deployed: str, aws: Aws, clock: Clock) -> None:
+    properties, deleting = event["ResourceProperties"], event["RequestType"] == "Delete"
+    step, settings = properties["Step"], properties["Settings"]
+    # This function has the new settings by now. A resource that is deleted with those goes with the stack.
+    uninstalling = deleting and json.loads(settings) == json.loads(deployed)
+
+    def work() -> None:
+        stack = Stack.model_validate_json(deployed)
+        if step == "marks" and event["RequestType"] != "Create":
+            _take_marks_off(aws, properties["FunctionName"], deleting)
+        elif step == ("before-delete" if deleting else "before-change"):
+            began = event.get("Began", clock.now())
+            if not _wait(aws, clock, stack, uninstalling, began):
+                later = json.dumps(event | {"Began": began})
+                aws.call("lambda", "invoke", FunctionName=function_name, InvocationType="Event", Payload=later)
+                raise custom_resource.Later
+
+    # A new identity has the old resource deleted, before the old hooks. That catches what they have held since.
+    custom_resource.answer(event, f"{step}/{properties['Hooks']}" if step == "before-delete" else step, work)
+
+
+def _wait(aws: Aws, clock: Clock, stack: Stack, uninstalling: bool, began: float) -> bool:
+    """False if another invocation must go on waiting."""
+    turn_ends = clock.now() + TURN_SECONDS
+    while held := persist(clock, RETRY_SECONDS, AWS_ERRORS, lambda: list(_losing_their_hook(aws, stack, uninstalling))):
+        if clock.now() >= began + PATIENCE_SECONDS:
+            raise StillHeld(
+                f"This change removes our hook while it holds {', '.join(held[:10])}, which would then go undrained. "
+                "`node-drainer status` says what they wait for. Try again once they have gone."
+            )
+        if clock.now() >= turn_ends:
+            log.info("Still waiting for drains", instances=held[:50])
+            return False
+        clock.wait(POLL_SECONDS)
+    return True
+
+
+def _losing_their_hook(aws: Aws, stack: Stack, uninstalling: bool) -> Iterator[str]:
+    """It asks the groups themselves, and so needs to know nothing of the old settings."""
+    for group in groups.tagged(aws, {}):
+        name = group["AutoScalingGroupName"]
+        held = [each.id for each in groups.members_of(aws, [group])[name] if each.state in TERMINATION_WAITS]
+        kept = {stack.hook} if stack.enabled and not uninstalling and not why_not_ours(stack, group) else set()
+        if held and groups.hooks_on(aws, name).keys() & (set(stack.hooks) - kept):
+            yield from (f"{each} of {name}" for each in held)
+
+
+def _take_marks_off(aws: Aws, function_name: str, uninstalling: bool) -> None:
+    """A cluster that is gone, or cannot be reached, must not hold the stack."""
+    try:
+        event = json.dumps({"command": "tidy", "uninstalling": uninstalling})
+        log.info(
+            "Took our marks off",
+            answer=aws.call("lambda", "invoke", FunctionName=function_name, Payload=event)["Payload"]
+            .read()[:500]
+            .decode(errors="replace"),
+        )
+    except AWS_ERRORS as error:
+        log.warning("Left our marks on the nodes", error=str(error))

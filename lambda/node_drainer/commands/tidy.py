@@ -1,0 +1,42 @@
+"""Taking off the marks that nothing will look after, once the stack has been changed or is being deleted."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+from ..clients import Clients
+from ..events import Tidy
+from ..kube import nodes
+from ..kube.cluster import CONCURRENCY
+from ..launch import health
+from ..launch.fitness import STARTUP
+from ..model.node import Node
+from ..model.result import Outcome, Result, result
+from ..rollouts import marks
+from ..rollouts.rollout import Rollouts
+
+
+def tidy(clients: Clients, command: Tidy) -> Result:
+    cluster, settings = clients.cluster, clients.installation
+    stopped = command.uninstalling or not settings.enabled
+    if settings.launch_gate and not stopped:
+        return result(Outcome.NO_ACTION, "Every mark is still looked after.")
+    ours = {each.id for group in clients.groups.members().values() for each in group}
+
+    def clean(node: Node) -> None:
+        with suppress(nodes.NodeGone):
+            # While the stack stays, a person can still undo a manual drain.
+            if node.mark and node.mark["installation"] == settings.name and command.uninstalling:
+                node = nodes.unmark(cluster, node)
+            if node.instance_id in ours:
+                node = nodes.set_taint(cluster, node, STARTUP, wanted=False)
+                node = nodes.update(cluster, node, partial(health.change, since=None, taint=False))
+                if stopped:
+                    nodes.update(cluster, node, partial(marks.change, role=None))
+
+    with ThreadPoolExecutor(CONCURRENCY) as pool:
+        list(pool.map(clean, nodes.scan(cluster)))
+    shelf = Rollouts(clients.table).open
+    for rollout in list(shelf.all(lambda _: None)) if stopped else ():
+        shelf.delete(rollout.group, rollout)
+    return result(Outcome.UNCORDONED, "The marks that nothing looks after are off.")

@@ -1,0 +1,148 @@
+"""Which pod of each workload stays, and until when. Waiting harms nobody, so only a restart needs a reason."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from ...drain.decide import obstacle, stays
+from ...drain.safeguard import Safeguard, Site
+from ...kube import nodes, pods
+from ...kube.cluster import ClusterError, path
+from ...model.catalog import Catalog
+from ...model.deployment import Replicated
+from ...model.pod import Pod
+from ...model.readiness import should_serve
+from ...model.verdict import Confirm, Reason, Verdict, Why
+from ...model.view import Advice, Answer, View
+from ...model.workload import known_as
+from ...settings import Settings
+from .peers import Peers, peers_of
+from .restart import Restarts, unprotected
+
+KINDS = {"Deployment": "apps/deployments", "StatefulSet": "apps/statefulsets"}
+LOOK_SECONDS = 15
+
+
+class KeepAvailable(Safeguard):
+    name = "keep_available"
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._restarts = Restarts(site)
+        # By pod UID, the Deployment of each single replica at the latest look.
+        self._singles: dict[str, Replicated] = {}
+        # The pods for which no other is ready or on its way.
+        self._hopeless: set[str] = set()
+        self._counts_on_others = False
+
+    @staticmethod
+    def is_on(settings: Settings) -> bool:
+        return settings.keep_available is not False
+
+    def advise(self, view: View) -> Mapping[str, Advice]:
+        if self.site.record.place and self.site.record.place.get("nowhere"):
+            return {}
+        families: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
+        for pod in sorted(view.pods, key=lambda pod: pod.uid):
+            if should_serve(pod) and not stays(pod, view):
+                families[pod.namespace, *known_as(pod)].append(pod)
+        catalogs = {kind: self._catalog(kind, {key[0] for key in families if key[1] == kind}) for kind in KINDS}
+        advice: dict[str, Advice] = {}
+        self._singles = {}
+        for (namespace, kind, name), here in families.items():
+            is_known = kind in KINDS and here[0].owner is not None and here[0].owner.built_in
+            workload = catalogs[kind].named(namespace, name) if is_known else None
+            if workload and workload.replicas == 1 and kind == "Deployment":
+                self._singles |= {pod.uid: workload for pod in here}
+            if workload is None or (workload.replicas and workload.wish is not False):
+                advice |= self._of_family(view, f"{kind} {name}", workload, here)
+        return advice
+
+    def _catalog(self, kind: str, namespaces: set[str]) -> Catalog[Replicated]:
+        try:
+            return self.site.reader.catalog(KINDS[kind], Replicated.parse, namespaces)
+        except ClusterError as error:
+            if kind == "Deployment" or not error.is_refusal:
+                raise
+            self.site.record.without = self.site.record.without | {f"keep_available for {kind}s": str(error)[:300]}
+            return Catalog()
+
+    def _of_family(self, view: View, title: str, workload: Replicated | None, here: Sequence[Pod]) -> dict[str, Advice]:
+        # Once an unready pod turns ready, another drain may count on it.
+        advice = {pod.uid: Advice(as_seen=True) for pod in here if not pod.ready}
+        going = [pod for pod in here if view.answer_for(pod) in (Answer.IN_FLIGHT, Answer.ACCEPTED)]
+        staying = [pod for pod in here if pod.ready and pod not in going]
+        if not staying:
+            return advice
+        last, always = staying[-1], self.site.clients.installation.keep_available is True
+        if workload is None:
+            if always and self._is_last(last):
+                advice[last.uid] = Advice(note=unprotected(title, "only a Deployment can be restarted"))
+        elif workload.replicas > 1 and title.startswith("StatefulSet") and not view.guarding(last):
+            behind = Why(Reason.LAST_REPLICA, f"{title} has no budget, so its members move one at a time.")
+            advice |= {pod.uid: Advice(wait=behind, keeps=self._keeps(view, workload, last, False)) for pod in staying}
+            if not going:
+                advice[last.uid] = self._after_peers(view, title, workload, last, behind, one_is_enough=False)
+        elif workload.replicas > 1:
+            why = Why(
+                Reason.LAST_REPLICA, f"It stays until {title} has a ready replica on a node that is not draining."
+            )
+            advice[last.uid] = self._after_peers(view, title, workload, last, why, one_is_enough=True)
+        elif always or workload.wish or self._restarts.is_under_way(last, workload) or _is_forbidden(last, view):
+            cannot = Advice(note=unprotected(title, "only a Deployment can be restarted"))
+            advice[last.uid] = self._restarts.advice(view, last, workload) if last.uid in self._singles else cannot
+        return advice
+
+    def _after_peers(
+        self, view: View, title: str, workload: Replicated, pod: Pod, why: Why, one_is_enough: bool
+    ) -> Advice:
+        if pod.uid in self._hopeless:
+            return Advice(note=unprotected(title, "no other pod is ready or on its way"))
+        self._counts_on_others = True
+
+        def may_go() -> bool:
+            """Asked just before the eviction."""
+            peers = peers_of(self.site, workload, pod, one_is_enough)
+            if one_is_enough and not (peers.ready_elsewhere or peers.unsettled):
+                self._hopeless.add(pod.uid)
+            return peers.ready_elsewhere if one_is_enough else not peers.unsettled
+
+        too_late = unprotected(title, "no other pod was seen ready in time")
+        return Advice(
+            confirm=Confirm(may_go, why, workload.version),
+            note=too_late,
+            keeps=self._keeps(view, workload, pod, one_is_enough),
+        )
+
+    def _keeps(self, view: View, workload: Replicated, pod: Pod, one_is_enough: bool) -> bool:
+        """It matters only near the deadline, and most drains are long over by then."""
+        if not view.terms.longest or view.now < view.terms.half_time:
+            return False
+        peers: Peers = self.site.reader.once(
+            ("peers", pod.uid), partial(peers_of, self.site, workload, pod, one_is_enough), LOOK_SECONDS
+        )
+        return bool(peers.failing) and not (one_is_enough and peers.ready_elsewhere)
+
+    def _is_last(self, pod: Pod) -> bool:
+        def owners_elsewhere() -> set[str]:
+            theirs = pods.scan(self.site.clients.cluster, pod.namespace)
+            return {each.owner.uid for each in theirs if each.owner and each.serving and each.node != pod.node}
+
+        return pod.owner is not None and pod.owner.uid not in self.site.reader.once(
+            (path("pods", pod.namespace), pod.node), owners_elsewhere
+        )
+
+    def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
+        if view.rushed:
+            return  # A node with no turn counts as ahead of all, so that no other drain relies on it.
+        if self._counts_on_others:
+            self.site.node = nodes.take_turn(self.site.clients.cluster, self.site.node)
+        for verdict in verdicts:
+            if deployment := self._singles.get(verdict.pod.uid):
+                step = self._restarts.make if verdict.reason is Reason.RESTARTING else self._restarts.take_back
+                step(verdict.pod, deployment)
+
+
+def _is_forbidden(pod: Pod, view: View) -> bool:
+    blocked = obstacle(pod, view)
+    return blocked is not None and blocked.reason is Reason.BUDGET_NEVER_ALLOWS

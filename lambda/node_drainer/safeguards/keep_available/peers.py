@@ -1,0 +1,52 @@
+"""How a pod's fellow replicas stand. They are read from the API server itself, since a watch may be behind."""
+
+from dataclasses import dataclass, field
+
+from ...drain.safeguard import Site
+from ...kube import nodes, pods
+from ...model.deployment import Replicated
+from ...model.pod import Pod
+from ...model.readiness import subject
+
+# A pod that runs and has not turned ready in this time is not about to, unless its probes allow more.
+STARTING_SECONDS = 600
+
+
+@dataclass
+class Peers:
+    # One is ready, on a node whose drain will not count on ours.
+    ready_elsewhere: bool = False
+    # One is missing, stopping, starting or failing, or an earlier drain is about to move it.
+    unsettled: bool = False
+    # The pods that stand for one which we moved and are not ready, and of those the ones that fail on their node.
+    replacements: list[Pod] = field(default_factory=list)
+    failing: list[Pod] = field(default_factory=list)
+
+
+def peers_of(site: Site, workload: Replicated, pod: Pod, one_is_enough: bool = True) -> Peers:
+    cluster, now, peers, count = site.clients.cluster, site.clients.clock.now(), Peers(), 1
+    ahead = {site.node.name: True}
+    # A standby is never ready while its leader lives. So if only one pod was ready before, no other need be.
+    had_more = workload.replicas == 1 or site.record.workloads_moved.get(subject(pod)) != 1
+    for peer in pods.scan(cluster, pod.namespace, labelSelector=workload.selector.to_text(), limit=20):
+        if peer.uid == pod.uid or peer.finished or subject(peer) != subject(pod):
+            continue
+        count += 1
+        if peer.serving and peer.node not in ahead:
+            # The node is read after the pod. If it is not ahead of us now, its drain has not taken that pod.
+            home = nodes.get(cluster, peer.node)
+            ahead[peer.node] = home is None or home.is_ahead_of(site.node)
+        if peer.serving and not ahead[peer.node]:
+            peers.ready_elsewhere = True
+            if one_is_enough:
+                break
+        elif peer.serving or peer.deleted_at is not None:
+            peers.unsettled |= one_is_enough or not (peer.serving and peer.node == site.node.name)
+        else:
+            late = peer.main_runs and now >= peer.since + max(STARTING_SECONDS, peer.start_allowance)
+            is_replacement = had_more and peer.created >= int(site.record.started)
+            peers.unsettled |= is_replacement or peer.failing or not late
+            peers.replacements += [peer] if is_replacement else []
+            peers.failing += [peer] if is_replacement and (peer.failing or late) else []
+    peers.unsettled |= count < workload.replicas
+    return peers

@@ -1,0 +1,156 @@
+"""Moving a single replica by a rolling restart, and taking back a restart that cannot succeed."""
+
+from functools import partial
+
+from ...drain.safeguard import Site
+from ...kube import nodes, scheduling
+from ...kube.cluster import ClusterError, path
+from ...model.deployment import KEEP_AVAILABLE, Replicated
+from ...model.mark import Mark
+from ...model.pod import RESTARTED, Pod
+from ...model.verdict import Reason, Why
+from ...model.view import Advice, View
+from ...telemetry import log
+from .peers import peers_of
+
+SINGLE_NODE_MODES = {"ReadWriteOnce", "ReadWriteOncePod"}
+# An autoscaler gets this long to make room for the new pod.
+ROOM_SECONDS = 300
+LOOK_SECONDS = 5
+
+
+def unprotected(workload: str, why: str) -> Why:
+    return Why(Reason.NO_SPARE, f"keep_available cannot protect {workload}: {why.rstrip('.')}.")
+
+
+class Restarts:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        # By short UID, why a pod's restart was refused or is to be taken back.
+        self._given_up: dict[str, str] = {}
+
+    def is_under_way(self, pod: Pod, deployment: Replicated) -> bool:
+        """This drain's, or another node's."""
+        return pod.restarted != deployment.restarted or pod.short_uid in self._noted("restarts")
+
+    def _noted(self, key: str) -> dict[str, object]:
+        noted = dict(self._site.node.mark or {}).get(key)
+        return noted if isinstance(noted, dict) else {}
+
+    def advice(self, view: View, pod: Pod, deployment: Replicated) -> Advice:
+        site, name = self._site, f"Deployment {deployment.name}"
+        given_up = self._given_up.get(pod.short_uid) or self._noted("taken_back").get(pod.short_uid)
+        if obstacle := given_up or self._obstacle(pod, deployment):
+            return Advice(note=unprotected(name, str(obstacle)))
+        message, keeps = f"{name} is restarted, and removes it once the new pod is ready elsewhere.", False
+        if pod.restarted != deployment.restarted:
+            peers = site.reader.once(("peers", pod.uid), partial(peers_of, site, deployment, pod), LOOK_SECONDS)
+            for new in peers.replacements:
+                out_of_time = view.now >= min(new.created + ROOM_SECONDS, view.terms.last_call(pod))
+                if new.unschedulable and out_of_time:
+                    self._given_up[pod.short_uid] = f"no node takes a second pod: {new.trouble}"
+                message = f"{name} is restarted, and its new pod is not ready: {new.trouble.rstrip('.')}."
+            if deployment.failure:
+                self._given_up[pod.short_uid] = f"no second pod can be made: {deployment.failure}"
+            if keeps := bool(peers.failing):
+                message += (
+                    f" This one still serves. If two cannot be ready at once, annotate it {KEEP_AVAILABLE}=false."
+                )
+        if pod.short_uid in self._given_up:
+            return Advice(note=unprotected(name, self._given_up[pod.short_uid]))
+        return Advice(
+            wait=Why(Reason.RESTARTING, message),
+            note=unprotected(name, "no other pod was seen ready in time"),
+            keeps=keeps,
+        )
+
+    def _obstacle(self, pod: Pod, deployment: Replicated) -> str:
+        """Why a restart cannot stand in for the eviction."""
+        site, restarted_at = self._site, self._noted("restarts").get(pod.short_uid)
+        if pod.restarted != deployment.restarted:
+            return ""
+        # An older version means only that the watch is behind our own write.
+        if isinstance(restarted_at, int):
+            return "its restart was undone, perhaps by a GitOps tool" if int(deployment.version) > restarted_at else ""
+        for name in deployment.claims:
+            claim = site.reader.get(path("persistentvolumeclaims", pod.namespace, name))
+            if claim and SINGLE_NODE_MODES & set(claim["spec"].get("accessModes", ())):
+                return "it has a ReadWriteOnce volume"
+        if pod.sticky:
+            return "its replacement could land on this node"
+        if deployment.obstacle or not site.has_another_node():
+            return deployment.obstacle or "there is no other node"
+        return site.reader.once(("quota", pod.uid), partial(self._full_quota, deployment), 60)
+
+    def _full_quota(self, deployment: Replicated) -> str:
+        cluster = self._site.clients.cluster
+        try:
+            quotas = [
+                each
+                for each in cluster.each(path("resourcequotas", deployment.namespace))
+                if not {"scopes", "scopeSelector"} & each["spec"].keys()
+            ]
+            found = cluster.get(path("apps/deployments", deployment.namespace, deployment.name)) if quotas else None
+        except ClusterError as error:
+            if not error.is_refusal:
+                raise
+            return ""  # Then the restart shows it, and is taken back.
+        lacks = (
+            (each["metadata"]["name"], scheduling.lacking_in_quota(each, found["spec"]["template"]["spec"]))
+            for each in quotas
+            if found
+        )
+        return next(
+            (f"quota {name} has no {resource} left for a second pod" for name, resource in lacks if resource), ""
+        )
+
+    def make(self, pod: Pod, deployment: Replicated) -> None:
+        site = self._site
+        if self.is_under_way(pod, deployment):
+            return
+        # It must not land on a release that began since our look.
+        version = self._annotate(pod, deployment, self._value(), {"resourceVersion": deployment.version})
+        if version:
+            log.info("Restarted", deployment=f"{deployment.namespace}/{deployment.name}")
+            made = {pod.short_uid: int(version)}
+            site.node = nodes.amend(
+                site.clients.cluster, site.node, lambda mark: {**mark, "restarts": mark.get("restarts", {}) | made}
+            )
+
+    def take_back(self, pod: Pod, deployment: Replicated) -> None:
+        """If ours is under way, and is hopeless or no longer wanted. The template is then the old pod's again."""
+        site = self._site
+        why = (
+            "it is annotated so"
+            if deployment.wish is False
+            else self._given_up.get(pod.short_uid) or self._noted("taken_back").get(pod.short_uid)
+        )
+        if not why or deployment.restarted != self._value() or pod.restarted == deployment.restarted:
+            return
+
+        def noted(mark: Mark) -> Mark:
+            return {**mark, "taken_back": {pod.short_uid: str(why)[:300]} | mark.get("taken_back", {})}
+
+        site.node = nodes.amend(site.clients.cluster, site.node, noted)
+        if self._annotate(pod, deployment, pod.restarted or None, {}):
+            log.info("Took a restart back", deployment=f"{deployment.namespace}/{deployment.name}", why=why)
+
+    def _value(self) -> str:
+        """It is the same for the whole drain, so a repeat changes nothing."""
+        return f"{self._site.record.instance_id} at {nodes.mark_of(self._site.node)['time']}"
+
+    def _annotate(self, pod: Pod, deployment: Replicated, value: str | None, metadata: dict[str, str]) -> str:
+        """The Deployment's new version, if that worked."""
+        patch = {"metadata": metadata, "spec": {"template": {"metadata": {"annotations": {RESTARTED: value}}}}}
+        try:
+            patched = self._site.clients.cluster.request(
+                "PATCH", path("apps/deployments", deployment.namespace, deployment.name), patch
+            )
+        except ClusterError as error:
+            # That is about this Deployment alone. The others keep their protection.
+            if not error.is_refusal and error.status not in (404, 409):
+                raise
+            if error.status != 409:
+                self._given_up.setdefault(pod.short_uid, f"the restart was refused: {error}")
+            return ""
+        return str(patched["metadata"]["resourceVersion"])
