@@ -272,6 +272,7 @@ def roll(
     ignore_blockers: Annotated[bool, typer.Option("--ignore-blockers", help="Go on whatever the checks find.")] = False,
     attach: Annotated[bool, typer.Option("--attach", help="Follow a rollout, or report the last one.")] = False,
     cancel: Annotated[bool, typer.Option("--cancel", help="Stop a rollout.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Go back to the last good image.")] = False,
     yes: Yes = False,
 ) -> None:
     """Replace the nodes of some groups, new ones first.
@@ -281,13 +282,20 @@ def roll(
     """
     from . import rollouts
     from .roll import Choices, Roll
+    from .undo import Undo
 
     if bool(groups) == every_group:
         raise Failure("Name the groups to roll, or else give --all.", Exit.INPUT)
-    if attach + cancel + bool(skip_matching or batch or soak or ignore_blockers) > 1:
-        raise Failure("--attach and --cancel start nothing, so each goes without the other options.", Exit.INPUT)
+    if attach + cancel + undo + bool(skip_matching or batch or soak or ignore_blockers) > 1:
+        raise Failure("--attach, --cancel and --undo start no refresh, so each goes without the others.", Exit.INPUT)
+    if undo and len(groups or ()) != 1:
+        raise Failure("--undo takes one group.", Exit.INPUT)
     choices = Choices.parse(batch, soak, skip_matching=skip_matching, ignore_blockers=ignore_blockers, yes=yes)
     session = _session(context)
+    if undo and groups:
+        answer = Undo(session.connection, session.terminal, groups[0]).run(yes)
+        session.terminal.show(answer, rollouts.ending)
+        raise typer.Exit(Exit.OK if answer["ok"] else Exit.PROBLEM)
     rolling = Roll(session.connection, session.terminal, groups or ())
     if cancel:
         session.terminal.about_to_send()
@@ -380,7 +388,7 @@ def _in_sandbox(context: typer.Context, name: str) -> NoReturn:
 
 @app.command()
 def demo(context: typer.Context) -> None:
-    """Roll a group in a local sandbox, and then hold a bad image. Needs no AWS account."""
+    """Roll a group in a local sandbox, and then heal a bad image. Needs no AWS account."""
     _in_sandbox(context, "demo")
 
 

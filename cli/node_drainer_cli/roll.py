@@ -33,6 +33,8 @@ RENEW_SECONDS = 60
 PATIENCE_SECONDS = 120
 # Auto Scaling's limit for a pause at a checkpoint.
 MAX_SOAK_SECONDS = 48 * 3600
+# How long to stay for what a retreat shows.
+DIAGNOSIS_SECONDS = 300
 _FAILURES = (Failure, TableError, *AWS_ERRORS)
 
 
@@ -276,16 +278,20 @@ class Roll:
                 rollout = _patiently(partial(self._look, group, refresh_id))
                 report = _patiently(partial(follow.report, self._connection, rollout))
                 # Then a person has work to do, and the line may stand for two days.
-                if (
-                    rollout.finished
-                    or (rollout.stopped and rollout.ended)
-                    or (rollout.line.paused and rollout.line.trouble)
-                ):
+                needs_a_person = (rollout.stopped and rollout.ended) or (rollout.line.paused and rollout.line.trouble)
+                if rollout.finished or (needs_a_person and not _awaits_diagnosis(rollout)):
                     return report
                 drains = {"results": report["under_way"]}
                 table = [views.status(drains, time.time())] if report["under_way"] else []
                 update(Group(rollouts.headline(report), *table), (report["message"], follow.changes(drains)))
                 time.sleep(POLL_SECONDS)
+
+
+def _awaits_diagnosis(rollout: Rollout) -> bool:
+    retreat = rollout.line.retreating
+    if retreat is None or retreat.image_is_at_fault is not None or time.time() > retreat.began + DIAGNOSIS_SECONDS:
+        return False
+    return not all(each.obstacle for each in retreat.ways.values())
 
 
 def _patiently(call: Callable[[], T]) -> T:

@@ -43,6 +43,11 @@ def report(rollout: Rollout, records: Sequence[Record]) -> Json:
         "finished": to_text(rollout.finished) if rollout.finished else None,
         "old_images": rollout.old_images,
         "new_images": rollout.new_images,
+        "old_builds": rollout.old_builds,
+        "new_builds": rollout.new_builds,
+        "image_at_fault": rollout.image_at_fault,
+        "diagnosis": rollout.diagnosis or None,
+        "undone_by": rollout.undone_by or None,
         "new_instances": rollout.new,
         "stopped": rollout.stopped or bool(rollout.line.paused),
         "moved": sorted({name for each in records for name in each.workloads_moved}),
@@ -93,6 +98,10 @@ def headline(each: Json) -> RenderableType:
     return text(each["message"], "green" if each["ok"] else "red" if each["stopped"] or each["finished"] else "")
 
 
+def ending(answer: Json) -> RenderableType:
+    return text(answer["message"], "green" if answer["ok"] else "red")
+
+
 def _facts(each: Json) -> Iterator[RenderableType]:
     images = f"{', '.join(each['old_images']) or 'unknown'} to {', '.join(each['new_images']) or 'unknown'}"
     yield text(f"Rollout of {each['group']}, from image {images}, started {each['started']}", "bold")
@@ -100,6 +109,10 @@ def _facts(each: Json) -> Iterator[RenderableType]:
     yield text(
         f"Asked for by {each['asked_by']}" if each["asked_by"] else "Not started by roll. CloudTrail says who did."
     )
+    if each["diagnosis"] and each["diagnosis"] not in each["message"]:
+        yield text(each["diagnosis"])
+    if each["undone_by"]:
+        yield text(f"Undone by {each['undone_by']}")
 
 
 def summary(each: Json) -> RenderableType:

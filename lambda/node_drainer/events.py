@@ -141,11 +141,12 @@ class Outgoing(_Command):
 
 class Roll(_Command):
     group: Annotated[str, BeforeValidator(group_name)]
-    step: Literal["preflight", "queue", "follow", "withdraw", "cancel"]
+    step: Literal["preflight", "queue", "follow", "withdraw", "cancel", "undo"]
     # Who is asking, by their own account.
     by: Name = ""
     skip_matching: bool = False
     next_groups: tuple[Name, ...] = ()
+    builds: tuple[Name, ...] = ()
     # In place of max_draining.
     batch: Annotated[str, BeforeValidator(share)] | None = None
 

@@ -9,6 +9,7 @@ from .chore import Chore
 from .clock import Clock
 from .launch.gate import Gate
 from .rollouts.guard import RolloutGuard
+from .rollouts.reopening import Reopening
 from .rollouts.turn import TurnKeeper, Turnstile
 from .safeguards.keep_available.keeper import KeepAvailable
 from .safeguards.let_finish import LetFinish
@@ -23,7 +24,7 @@ class Runtime(Wiring):
         super().__init__(installation, aws, clock)
         self.works = {"termination": Draining, "spot": Draining, "manual": Draining, "launch": Gate}
         # Each sees the advice of those before it.
-        self.safeguards = (LetFinish, KeepAvailable, Volumes, Recovery, LoadBalancerHold, TurnKeeper)
+        self.safeguards = (LetFinish, KeepAvailable, Volumes, Recovery, LoadBalancerHold, TurnKeeper, Reopening)
         self.turnstile = Turnstile
         self.rollouts = RolloutGuard(self)
         self.listeners = [self.rollouts.hear]

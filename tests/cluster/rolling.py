@@ -15,6 +15,7 @@ from node_drainer_sandbox.processes import until
 from world import sample
 
 OUTGOING = "node-drainer/outgoing"
+SUSPECT = "node-drainer/suspect"
 FRAGILE = {"annotations": {CRASHES_ON_IMAGE: "bad"}}
 ONE_LOOK = 60
 WARM_UP = 200
@@ -93,7 +94,7 @@ def sweep(world):
 
     def has_looked():
         answer, events = world.sweep()
-        assert [each for each in answer["problems"] if "matches a node" not in each] == []
+        assert [each for each in answer["problems"] if "matches a node" not in each] == [], answer["problems"]
         sent.extend((each["instance_id"], world.start(each)) for each in events)
         now = line(world)
         return now == Line() or (now.looked_at >= began and not now.locked_until)
@@ -122,6 +123,11 @@ def cordoned(world):
 
 def tainted(world):
     return {each["metadata"]["name"] for each in world.kube.items("Node") if OUTGOING in str(each["spec"])}
+
+
+def closed(world):
+    taint = {"key": SUSPECT, "effect": "NoSchedule"}
+    return {each["metadata"]["name"] for each in world.kube.items("Node") if taint in each["spec"].get("taints", ())}
 
 
 def marked(world):

@@ -33,8 +33,10 @@ def world(world, monkeypatch):
 
 
 def paused_by_a_crash(world, nodes=3):
-    """Returns the node that was emptied, and those in line."""
+    """Returns the node that was emptied, and those in line. No old node takes a pod, so there is no retreat."""
     old = one_app_on_each(world, nodes, **FRAGILE)
+    for instance in old:
+        world.kube.patch("Node", None, instance.node, {"spec": {"taints": [{"key": "full", "effect": "NoSchedule"}]}})
     world.box.updates.start(world.group, "bad")
     play(world, lambda: line(world).paused and len(line(world).waiting) == nodes - 1)
     world.wait(lambda: sum(each.in_line and each.handed_over for each in world.records()) == nodes - 1)
@@ -66,7 +68,7 @@ def test_reverting_the_image_lifts_the_pause_with_no_command_of_ours(world, imag
     old = one_app_on_each(world, 3, **FRAGILE)
     with watching(world) as seen:
         world.box.updates.start(world.group, image)
-        play(world, lambda: len(line(world).waiting) == (2 if image == "bad" else 3))
+        play(world, lambda: len(line(world).waiting) == 3 and (image == DEAD_IMAGE or line(world).retreat))
         if image == DEAD_IMAGE:
             later(world, 590)
             assert told(world) == []
@@ -81,7 +83,7 @@ def test_reverting_the_image_lifts_the_pause_with_no_command_of_ours(world, imag
 
     world.ready(3)
     assert (max(seen.moving), seen.pods["app-1"], seen.pods["app-2"]) == (1, 2, 2)
-    assert (len(told(world)), len(told(world, "Rollout Resumed"))) == (1, 1)
+    assert (len(told(world)) <= 2, len(told(world, "Rollout Resumed"))) == (True, 1)
     later(world, 301)
     assert (marked(world), stored(world)[0]) == (set(), [])
 

@@ -73,7 +73,7 @@ def test_a_change_of_the_stack_waits_for_the_drain_and_leaves_no_mark(box, insta
     world.wait_blocked("stuck")
 
     def is_waiting():
-        return sum("Waiter" in each.role.name for each in world.calls("autoscaling:DescribeLifecycleHooks")) >= 2
+        return sum("Waiter" in each.role for each in world.calls("autoscaling:DescribeLifecycleHooks")) >= 2
 
     def unstick():
         until(is_waiting, "the guard to wait", 120)

@@ -104,7 +104,7 @@ def test_the_demo_runs_and_ignores_the_users_profile(installed, tmp_path):
 
     assert out.count("CONTINUE") == 3
     assert "Fewest ready replicas of web: 5" in out
-    assert "The bad image is held" in out
+    assert "The cluster is healthy" in out
 
 
 def test_every_command_works_through_a_running_sandbox(installed, tmp_path):

@@ -317,7 +317,7 @@ def test_the_preflight_names_what_would_stall_a_refresh_and_goes_on_without_a_mi
         ("roll", 2, "or else give --all"),
         ("roll workers --batch 0", 2, "like 2 or 25%"),
         ("roll workers --soak 5", 2, "give it a unit"),
-        ("roll workers --attach --soak 5m", 2, "start nothing"),
+        ("roll workers --attach --soak 5m", 2, "start no refresh"),
         ("roll workers --attach", 1, "none is on record"),
         ("history --since yesterday", 2, "Write 2026-03-31"),
         ("history --group wrokers", 2, "none of our groups"),

@@ -64,6 +64,14 @@ def stay_in_line(record: Record) -> None:
     record.deadline = record.started + timing.LONGEST
 
 
+def back_in_line(record: Record) -> None:
+    """Its next turn starts afresh."""
+    stay_in_line(record)
+    record.empty, record.emptied, record.recovered, record.mark = False, None, None, None
+    record.followed, record.workloads, record.originals, record.refused = [], [], {}, {}
+    record.turn_at = record.overdue = 0
+
+
 def leave_line(record: Record, timeout: int, now: float) -> None:
     """Its time starts now, but never runs past AWS's limit or a Spot notice."""
     if record.in_line:

@@ -19,6 +19,8 @@ from .targets import Refused
 
 # A queued group's taints go this long after its terminal fell silent.
 QUEUE_SECONDS = 300
+# From the word that a rollout is undone until its first node is held.
+UNDO_SECONDS = 60
 
 
 def _change(clients: Clients, group: str, change: Callable[[Look], None], create: bool = False) -> None:
@@ -47,9 +49,10 @@ def pause(clients: Clients, command: Pause) -> Result:
         line = look.rollout.line
         line.paused_by = (command.by or "someone") if wanted else ""
         if not wanted and line.trouble:
-            line.excused = sorted(
-                {*line.excused, *map(title, look.rollout.workloads), *([LATENESS] if line.lacking else [])}
-            )
+            known = [*map(title, look.rollout.workloads), *(line.retreating.ways if line.retreating else ())]
+            line.excused = sorted({*line.excused, *known, *([LATENESS] if line.lacking else [])})
+            if line.retreat:
+                line.retreat.over = True
             line.trouble = ""
 
     try:
@@ -84,7 +87,7 @@ def roll(clients: Clients, command: Roll) -> Mapping[str, object]:
             return preflight(clients, described)
         if command.step == "cancel":
             return _cancel(clients, command)
-        _queue(clients, command)
+        (_undo if command.step == "undo" else _queue)(clients, command)
     return result(Outcome.IN_PROGRESS, "The guard has had a look. `node-drainer status` shows the rollout.")
 
 
@@ -100,6 +103,16 @@ def _queue(clients: Clients, command: Roll) -> None:
         if not recent or recent[0]["Status"] in refreshes.ENDED:
             look.succeed(new)
         look.rollout.next_groups = list(command.next_groups) or look.rollout.next_groups
+
+    _change(clients, command.group, change, create=True)
+
+
+def _undo(clients: Clients, command: Roll) -> None:
+    """The caller is about to replace the nodes of these builds. They take turns, and need not wait for the pause."""
+
+    def change(look: Look) -> None:
+        _set(look, undone_by=command.by or "someone", queued_until=clients.clock.now() + UNDO_SECONDS)
+        look.rollout.line.suspect = sorted({*look.rollout.line.suspect, *command.builds})
 
     _change(clients, command.group, change, create=True)
 

@@ -41,6 +41,8 @@ class Judged(NamedTuple):
     workload: Workload | None = None
     # It may yet come back, but not just by waiting.
     stuck: bool = False
+    # Those of the unsteady that crash-loop or are late.
+    failed: Sequence[Pod] = ()
 
 
 def crash_loops(pod: Pod) -> bool:
@@ -84,7 +86,7 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
     failure = controller.failure if controller else ""
     stuck = bool(failure) or any(pod.failing or pod.unschedulable for pod in unsteady)
     return Judged(
-        followed, standing, steady, unsteady, _describe(followed, len(steady), wanted, unsteady, failure), stuck
+        followed, standing, steady, unsteady, _describe(followed, len(steady), wanted, unsteady, failure), stuck, failed
     )
 
 

@@ -7,6 +7,7 @@ from ..model.place import Needs
 _EMPTYING = (
     "node.kubernetes.io/unschedulable",
     "node-drainer/terminating",
+    "node-drainer/suspect",
     "ToBeDeletedByClusterAutoscaler",
 )
 

@@ -31,3 +31,9 @@ class Place(TypedDict):
     hasty: NotRequired[bool]
     # No node outside the line could take any of its pods.
     nowhere: NotRequired[bool]
+    # A retreat has put it back in line, with its node open.
+    reopened: NotRequired[bool]
+
+
+def is_cordoned(place: Place) -> bool:
+    return place["state"] != "waiting" or (place["round"] > 0 and not place.get("reopened"))

@@ -94,10 +94,12 @@ class Look:
     def succeed(self, successor: Rollout) -> None:
         """The next rollout takes this one's place in one write, and its line, so that no drain sees a gap."""
         old = self.rollout
-        good = (old.good_images or old.old_images) if old.trouble or old.line.trouble else []
+        good = (old.good_images or old.old_images) if old.trouble or old.line.trouble or old.image_at_fault else []
         self._archive()
-        kept = {"tainted": [*old.tainted, *(old.old if old.tainting_until else ())], "workloads": old.workloads}
-        self.rollout = replace(successor, revision=old.revision, line=old.line, good_images=good, **kept)  # type: ignore[arg-type]
+        kept: Json = {"tainted": [*old.tainted, *(old.old if old.tainting_until else ())], "workloads": old.workloads}
+        if good:
+            kept |= {"good_build": old.last_good, "failed_builds": old.to_undo}
+        self.rollout = replace(successor, revision=old.revision, line=old.line, good_images=good, **kept)
 
     def _advance(self) -> None:
         clients, rollout, line = self._clients, self.rollout, self.rollout.line
@@ -112,7 +114,7 @@ class Look:
         self._stack = tags_of(survey.group).get("aws:cloudformation:stack-name")
         self._try(lambda: refresh.sort_instances(clients, rollout, survey, self._refresh or {}))
         pacing = Pacing(clients, rollout, survey, self._records)
-        pacing.advance()
+        pacing.advance(self._try)
         down = pacing.moves.that_are(Standing.DOWN)
         homeless = {each.title: each.judged.workload for each in down if each.lacks_room_by_request}
         telling.of_no_room(clients, rollout, fitting(list(filter(None, homeless.values())), WORKLOAD_BYTES))
@@ -133,10 +135,21 @@ class Look:
         )
         leaving = not self._about_to_ask(survey).isdisjoint(rollout.old)
         paused = line.paused_by or (line.trouble and self._now < (line.paused_at or self._now) + timing.HOLD)
+        awaited = line.retreating or (rollout.undone_by and self._now < rollout.queued_until)
         over = rollout.ended and not (
-            pacing.drains or line.turns or (leaving and rollout.refresh_id) or paused or rollout.unproven
+            pacing.drains or line.turns or (leaving and rollout.refresh_id) or paused or rollout.unproven or awaited
         )
-        marks.bring_up_to_date(clients, rollout, survey, {} if over else self._marks(survey, pacing), self._save_ahead)
+        marked = False
+        try:
+            marked = marks.bring_up_to_date(
+                clients, rollout, survey, {} if over else self._marks(survey, pacing), self._save_ahead
+            )
+        finally:
+            if line.retreat and not marked:  # No node is emptied while its pods' new nodes may still be closed.
+                line.turns = {key: turn for key, turn in line.turns.items() if self._turns_before.get(key) == turn}
+        if marked:
+            pacing.retreats.move_back(self._save_ahead)
+            line.trouble = pacing.trouble
         self._is_over = over and not rollout.tainted
 
     def _about_to_ask(self, survey: Survey) -> set[str]:
@@ -159,8 +172,10 @@ class Look:
         wanted = {key: marks.OUTDATED for key in outdated if key in survey.members}
         wanted |= dict.fromkeys(pacing.reserved() if stands else (), marks.RESERVED)
         # A node keeps its marks during its turn, since its drain is writing to it.
-        wanted |= {key: role for key, role in line.marks.items() if key in pacing.drains}
-        return wanted | dict.fromkeys(line.waiting, marks.IN_LINE)
+        wanted |= {key: role.partition(" ")[0] for key, role in line.marks.items() if key in pacing.drains}
+        wanted |= dict.fromkeys(line.waiting, marks.IN_LINE)
+        closed = marks.AVOIDED if line.retreat and line.retreat.soft else marks.CLOSED
+        return wanted | {key: f"{wanted.get(key, marks.OUTDATED)} {closed}" for key in pacing.retreats.suspects()}
 
     def condemn(self, image: str, trouble: str) -> None:
         rollout = self.rollout
@@ -215,7 +230,13 @@ class Look:
 
     def _archive(self) -> None:
         rollout = self.rollout
-        trouble = rollout.trouble or rollout.line.trouble or (not_back(rollout.workloads) if rollout.workloads else "")
+        blame = rollout.diagnosis if rollout.image_at_fault else ""
+        trouble = (
+            rollout.trouble
+            or rollout.line.trouble
+            or blame
+            or (not_back(rollout.workloads) if rollout.workloads else "")
+        )
         done = replace(rollout, revision="", finished=self._now, trouble=trouble, line=Line())
         if done.is_news:
             self._rollouts.done.put(self._rollouts.history_key(done), done, done.started + KEEP_SECONDS)

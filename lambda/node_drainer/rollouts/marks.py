@@ -17,13 +17,19 @@ IN_LINE, OUTDATED, RESERVED = "in-line", "outgoing", "reserved"
 # Says that the annotation for cluster-autoscaler is ours to remove.
 OURS = "node-drainer/disabled-scale-down"
 _TAINTS = {IN_LINE: OUTGOING, OUTDATED: OUTGOING, RESERVED: OUTGOING | {"key": "node-drainer/reserved"}}
+SUSPECT = {"key": "node-drainer/suspect", "effect": "NoSchedule"}
+_AVOID = SUSPECT | {"effect": "PreferNoSchedule"}
+# One of these follows the role of a suspect node, after a space.
+CLOSED, AVOIDED = "closed", "avoided"
+_SUSPECT_TAINTS = {CLOSED: [SUSPECT, _AVOID], AVOIDED: [_AVOID], "": []}
 # Well within the lock of a look. The next one carries on.
 MARKING_SECONDS = 20
 
 
 def bring_up_to_date(
     clients: Clients, rollout: Rollout, survey: Survey, wanted: Mapping[str, str], save: Callable[[], None]
-) -> None:
+) -> bool:
+    """False if the time ran out first."""
     line = rollout.line
     tainted = {*rollout.tainted, *(rollout.old if rollout.tainting_until else ())}
     due = [key for key in sorted(tainted | wanted.keys()) if key not in wanted or line.marks.get(key) != wanted[key]]
@@ -34,7 +40,7 @@ def bring_up_to_date(
         save()
     for key in sorted(due, key=lambda key: key in wanted):
         if clients.clock.now() > line.looked_at + MARKING_SECONDS:
-            return
+            return False
         line.marks.pop(key, None)
         if node := found[key]:
             with suppress(nodes.NodeGone):
@@ -43,11 +49,14 @@ def bring_up_to_date(
         if key not in wanted and key in rollout.tainted:
             rollout.tainted.remove(key)
     rollout.tainting_until = 0
+    return True
 
 
 def change(node: Node, role: str | None) -> Json | None:
-    taints = [each for each in node.taints if each not in _TAINTS.values()] + ([_TAINTS[role]] if role else [])
-    annotations = {ROLE: role}
+    role, _, suspicion = (role or "").partition(" ")
+    taints = [each for each in node.taints_without(SUSPECT["key"]) if each not in _TAINTS.values()]
+    taints += [_TAINTS[role], *_SUSPECT_TAINTS[suspicion]] if role else []
+    annotations = {ROLE: role or None}
     if OURS in node.annotations or NO_SCALE_DOWN not in node.annotations:
         annotations |= dict.fromkeys((OURS, NO_SCALE_DOWN), "true" if role in (IN_LINE, RESERVED) else None)
     if tuple(taints) == node.taints and all(node.annotations.get(key) == each for key, each in annotations.items()):

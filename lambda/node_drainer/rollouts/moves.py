@@ -58,7 +58,9 @@ class Moves:
                 build = survey[drain.instance_id].build
                 new = Move(followed=followed, by=drain.instance_id, build=build, at=now, scale_in=scale_in)
                 known = moves.get(key := (drain.instance_id, followed["uid"]), new)
-                new["followed"], new["build"] = known["followed"] | followed, known["build"]
+                # A node that was opened again moves the same workload a second time.
+                new["followed"] = known["followed"] | followed | {"back": followed.get("back", False)}
+                new["build"] = known["build"]
                 if "doubt" in known["followed"]:
                     new["followed"]["doubt"] = known["followed"]["doubt"]
                 moves[key] = new
@@ -82,7 +84,7 @@ class Moves:
     def that_are(self, standing: Standing) -> list[Verdict]:
         return [each for each in self.verdicts if each.judged.standing is standing]
 
-    def _host(self, pod: Pod) -> Node | None:
+    def host(self, pod: Pod) -> Node | None:
         return (
             self._reader.once(("node", pod.node), partial(nodes.get, self._clients.cluster, pod.node))
             if pod.node
@@ -96,7 +98,7 @@ class Moves:
             return False
         for move, judged in theirs:
             for pod in (each for each in judged.steady if each.created >= judged.followed["youngest"]):
-                host = self._host(pod)
+                host = self.host(pod)
                 if (
                     host
                     and host.instance_id not in leaving
@@ -109,7 +111,7 @@ class Moves:
         """The moved pods that fail on another build of this group than the one that they came from, and where."""
         for verdict in down:
             for pod in filter(verdict.is_moved_pod, verdict.judged.unsteady):
-                host = self._host(pod)
+                host = self.host(pod)
                 member = self._survey.members.get(host.instance_id) if host else None
                 if member and member.build != verdict.move["build"]:
                     yield pod, member.machine.instance_id

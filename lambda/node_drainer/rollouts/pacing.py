@@ -1,6 +1,6 @@
 """Putting the rule to work: gather what it needs to know of one group, and write its answer into the line."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from ..clients import Clients
@@ -8,12 +8,13 @@ from ..clock import span
 from ..health.back import Standing
 from ..health.fit import why_unfit
 from ..model import timing
-from ..model.place import Needs
+from ..model.place import Needs, is_cordoned
 from ..model.record import Record
 from ..model.wire import fitting
 from ..model.workload import not_back
 from . import rule
 from .moves import Moves
+from .retreat import Retreats
 from .rollout import Rollout, Turn
 from .survey import Survey
 
@@ -38,14 +39,22 @@ class Pacing:
         missed = [each for each in history if ended.get(each.instance_id) == each.started]
         self.moves = Moves(clients, line, survey, [each for each in (*records, *missed) if each.place])
         self.down = [each for each in self.moves.that_are(Standing.DOWN) if not each.lacks_room_by_request]
+        self.retreats = Retreats(clients, rollout, survey, self.moves, self.drains)
         self.spares: list[rule.Spare] = []
+        self._down = self._late = ""
 
-    def advance(self) -> None:
+    @property
+    def trouble(self) -> str:
+        return f"{self._down} {self.retreats.words(bool(self._down))}".strip() or self._late
+
+    def advance(self, attempt: Callable[[Callable[[], None]], None]) -> None:
+        """A retreat goes through `attempt`, since its failure must not keep the group from being paused."""
         line, before = self._line, (set(self._line.waiting), set(self._line.turns))
         idle = not (line.waiting or line.turns or line.trouble)
         self._settle()
-        down = self._weigh_trouble()
-        if down or line.paused_by:  # A turn that has not begun is taken back.
+        attempt(lambda: self.retreats.decide(self.down))
+        self._down = self._weigh_trouble()
+        if self.trouble or line.paused_by:  # A turn that has not begun is taken back.
             line.turns = {key: turn for key, turn in line.turns.items() if not self._is_granted(key)}
         asking = [
             each for key, each in self.drains.items() if self._state(key) == "waiting" and not self._is_granted(key)
@@ -56,8 +65,8 @@ class Pacing:
             line.since = min(line.since, self._rollout.started)
         waiters = self._waiters(asking)
         ready = self._replacements(waiters)
-        late = self._lateness(waiters, ready)
-        line.trouble = down or late
+        self._late = self._lateness(waiters, ready)
+        line.trouble = self.trouble
         self._grant(waiters, ready)
         line.until = min((self.drains[key].started + rule.PAUSE_ENDS for key in line.waiting), default=0)
         if before != (set(line.waiting), set(line.turns)):
@@ -96,11 +105,13 @@ class Pacing:
     def _weigh_trouble(self) -> str:
         line, down = self._line, {each.title: each.judged.workload for each in self.down if each.judged.workload}
         self._rollout.workloads = fitting(list(down.values()), WORKLOAD_BYTES)
-        line.excused = [each for each in line.excused if each in down or each == LATENESS]
+        known = {*down, LATENESS, *(line.retreat.ways if line.retreat else ())}
+        line.excused = [each for each in line.excused if each in known]
         counted = [each for each in self.down if each.title not in line.excused]
         if not counted:
             return ""
-        builds = sorted({self._survey[key].build for _, key in self.moves.failing_on_other_builds(counted)})
+        blamed = self.moves.failing_on_other_builds(each for each in counted if not self.retreats.acquits(each))
+        builds = sorted({self._survey[key].build for _, key in blamed})
         line.suspect = sorted({*line.suspect, *builds})
         line.proven = None
         blame = f" It fails on {builds[0]}, and was ready before." if builds else ""
@@ -119,12 +130,12 @@ class Pacing:
         departures = line.waiting | survey.departures(
             [each.instance_id for each in asking if each.instance_id not in line.waiting]
         )
-        line.claimed = {key: each for key, each in line.claimed.items() if survey[each].stays}
+        line.claimed = {key: each for key, each in line.claimed.items() if survey[each].stays and not self.is_bad(each)}
         waiters = []
         for drain in asking:
             key, member = drain.instance_id, survey[drain.instance_id]
             assert drain.place
-            cordoned, scale_in = drain.place["round"] > 0, departures[key] == "scale-in"
+            cordoned, scale_in = is_cordoned(drain.place), departures[key] == "scale-in"
             owed = not (scale_in or cordoned or key in line.claimed)
             suspect = self.is_bad(key) or (scale_in and member.build in line.suspect)
             # A node that EC2 is about to take cannot wait, just as one that has been held for too long.

@@ -10,7 +10,7 @@ from ..health.fit import why_unfit
 from ..model.wire import Json
 from ..model.workload import not_back
 from .pacing import Pacing
-from .rollout import NO_REFRESH, QUEUED, Rollout
+from .rollout import NO_REFRESH, QUEUED, Build, Rollout
 from .survey import Survey
 
 # A group that scales all day never comes to rest, and its item must not grow for ever.
@@ -34,7 +34,7 @@ def sort_instances(clients: Clients, rollout: Rollout, survey: Survey, refresh: 
     target = None
     if unsorted and rollout.skip_matching:
         target = refreshes.template_of(clients.aws, refresh.get("DesiredConfiguration") or survey.group)
-    for member in unsorted:
+    for member in sorted(unsorted, key=lambda each: -each.machine.launched):
         machine = member.machine
         # A rolling update may launch before it terminates, and only a termination tells us of it.
         came_first = rollout.status == NO_REFRESH and member.build not in leaving
@@ -43,6 +43,7 @@ def sort_instances(clients: Clients, rollout: Rollout, survey: Survey, refresh: 
         if rollout.status != QUEUED and machine.launched >= int(rollout.started) - lead:
             rollout.new = [*rollout.new, machine.instance_id][-MOST_INSTANCES:]
             rollout.new_images = sorted({*rollout.new_images, machine.image})
+            _add(member.launched_from, rollout.new_builds)
         elif machine.launched > rollout.started:
             continue  # A refresh that we have yet to see may have launched it.
         elif target and target.is_run_by(member.described):
@@ -50,6 +51,11 @@ def sort_instances(clients: Clients, rollout: Rollout, survey: Survey, refresh: 
         else:
             rollout.old.append(machine.instance_id)
             rollout.old_images = sorted({*rollout.old_images, machine.image})
+            _add(member.launched_from, rollout.old_builds)
+
+
+def _add(build: Build, builds: list[Build]) -> None:
+    builds += [] if build in builds else [build]
 
 
 def awaited(rollout: Rollout, survey: Survey) -> list[str]:
@@ -68,7 +74,11 @@ def evidence(clients: Clients, rollout: Rollout, survey: Survey, pacing: Pacing)
         since = node.ready_since if node and key in rollout.joined else survey[key].machine.launched
         if why and now >= since + settings.launch_timeout and not survey[key].machine.gone:
             yield key, f"New instance {key} has not been fit for {span(settings.launch_timeout)}: {why}."
-    for verdict in (each for each in pacing.down if each.title not in rollout.line.excused):
+    if (retreat := rollout.line.retreating) and retreat.image_is_at_fault:
+        yield from ((key, rollout.diagnosis) for key in rollout.new if survey[key].build in retreat.builds)
+    for verdict in (
+        each for each in pacing.down if each.title not in rollout.line.excused and not pacing.retreats.acquits(each)
+    ):
         lasting = now >= verdict.judged.followed["doubt"]["since"] + settings.recovery_timeout
         for pod, key in pacing.moves.failing_on_other_builds([verdict]):
             if lasting and crash_loops(pod) and key in rollout.new and verdict.judged.workload:

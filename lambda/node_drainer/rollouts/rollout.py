@@ -37,6 +37,59 @@ class Move(TypedDict):
     scale_in: bool
 
 
+class Build(TypedDict):
+    """What an instance was launched from. With a launch configuration, `version` is its name."""
+
+    template: str
+    version: str
+    image: str
+
+
+def name_of(build: Build) -> str:
+    return f"image {build['image']} (template version {build['version']})"
+
+
+@dataclass
+class Way:
+    """One workload's way back, from the build on which it fails to the one on which it was ready."""
+
+    suspect: str
+    good: str
+    stage: Literal["closing", "moving", "recovered", "fails"] = "closing"
+    # Once the suspects are closed: the short UIDs of its pods there, and how many it had steady elsewhere.
+    pods: list[str] = field(default_factory=list)
+    served: int = 0
+    obstacle: str = ""
+
+
+@dataclass
+class Retreat:
+    began: float
+    builds: list[str]
+    # By title.
+    ways: dict[str, Way] = field(default_factory=dict)
+    # By instance, the round of a drain that is to open its node again.
+    reopen: dict[str, int] = field(default_factory=dict)
+    # A pod has no other place, so the suspects are only avoided.
+    soft: bool = False
+    # The group still launches a build that is at fault.
+    holds: bool = False
+    # The last of its news that people have heard.
+    told: str = ""
+    over: bool = False
+
+    @property
+    def news(self) -> str:
+        if self.image_is_at_fault is not None:
+            return "diagnosis"
+        return "obstacle" if any(each.obstacle for each in self.ways.values()) else ""
+
+    @property
+    def image_is_at_fault(self) -> bool | None:
+        stages = {each.stage for each in self.ways.values()}
+        return True if "recovered" in stages else False if stages == {"fails"} else None
+
+
 @dataclass
 class Line:
     """It outlives a rollout that another one follows. A build is an image and a version of the template."""
@@ -51,6 +104,9 @@ class Line:
     # The build on which a moved pod was ready, and those on which one failed.
     proven: str | None = None
     suspect: list[str] = field(default_factory=list)
+    # The latest retreat, and each workload that has had one from a build.
+    retreat: Retreat | None = None
+    retreated: list[str] = field(default_factory=list)
     # What the replacements lack, while no node in line has a fit one.
     lacking: str = ""
     lacking_since: float = 0
@@ -71,6 +127,10 @@ class Line:
     looked_at: float = 0
     moved_at: float = 0
     woke_at: float = 0
+
+    @property
+    def retreating(self) -> Retreat | None:
+        return self.retreat if self.retreat and not self.retreat.over else None
 
 
 @dataclass
@@ -120,6 +180,23 @@ class Rollout(Document):
     # The images from before a rollout that went badly. A refresh that launches one of them is the cure.
     good_images: list[str] = field(default_factory=list)
     line: Line = field(default_factory=Line)
+    # Of the old instances, the latest first, and of the new. Then the same of a failed rollout that this one follows.
+    old_builds: list[Build] = field(default_factory=list)
+    new_builds: list[Build] = field(default_factory=list)
+    good_build: Build | None = None
+    failed_builds: list[Build] = field(default_factory=list)
+    # What a retreat has shown, and who ran `roll --undo`.
+    image_at_fault: bool | None = None
+    diagnosis: str = ""
+    undone_by: str = ""
+
+    @property
+    def last_good(self) -> Build | None:
+        return self.good_build or next((each for each in self.old_builds if each not in self.new_builds), None)
+
+    @property
+    def to_undo(self) -> list[Build]:
+        return [each for each in (*self.failed_builds, *self.new_builds) if self.last_good not in (None, each)]
 
     @property
     def ended(self) -> bool:
@@ -130,7 +207,9 @@ class Rollout(Document):
     def is_news(self) -> bool:
         """A scale-in, or the replacement of one broken node, is no rollout that people need to hear of."""
         new_image = not set(self.new_images) <= set(self.old_images)
-        return bool(self.refresh_id or self.trouble or self.line.trouble) or new_image
+        return (
+            bool(self.refresh_id or self.trouble or self.line.trouble or self.diagnosis or self.undone_by) or new_image
+        )
 
     @property
     def rolling_back(self) -> bool:

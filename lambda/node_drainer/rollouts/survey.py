@@ -13,7 +13,7 @@ from ..kube import nodes
 from ..model.node import Machine, Node
 from ..model.record import Record
 from ..model.wire import Json
-from .rollout import Departure
+from .rollout import Build, Departure, name_of
 
 # For more nodes than this, one list is cheaper than asking for each.
 MOST_BY_NAME = 20
@@ -46,11 +46,14 @@ class Member:
         return int(self.described.get("WeightedCapacity") or 1)
 
     @property
+    def launched_from(self) -> Build:
+        template = self.described.get("LaunchTemplate", {})
+        version = template.get("Version") or self.described.get("LaunchConfigurationName", "")
+        return Build(template=template.get("LaunchTemplateId", ""), version=version, image=self.machine.image)
+
+    @property
     def build(self) -> str:
-        version = self.described.get("LaunchTemplate", {}).get("Version") or self.described.get(
-            "LaunchConfigurationName"
-        )
-        return f"image {self.machine.image} (template version {version})"
+        return name_of(self.launched_from)
 
 
 @lru_cache(maxsize=4)

@@ -22,13 +22,18 @@ def of_pause(clients: Clients, rollout: Rollout, stack: str | None) -> None:
     line.paused = "" if overdue or not (line.trouble or line.paused_by) else _pause(clients, rollout, stack)
     line.paused_at = (line.paused_at or now) if line.paused else 0
     is_due = line.paused and now >= line.told_at + REPEAT_SECONDS and (line.waiting or not line.told_at)
-    if is_due or (rollout.trouble and not rollout.told):
+    retreat = line.retreat
+    news = retreat.news if retreat and line.paused else ""
+    if is_due or (rollout.trouble and not rollout.told) or (retreat and news not in ("", retreat.told)):
         left = f"That is in {span(line.until - now)}." if line.paused and line.until else ""
         message = f"{_cancellation(rollout)} {line.paused or rollout.trouble} {left}"
-        metrics(clients.installation.name, RolloutStopped=1)
+        if is_due or not line.paused:  # More news of the same pause wakes nobody.
+            metrics(clients.installation.name, RolloutStopped=1)
         if _publish(clients, rollout, "Rollout Stopped", Outcome.STOPPED, message, rollout.workloads):
             rollout.told = bool(rollout.trouble)
             line.told_at = now if line.paused else 0
+            if retreat:
+                retreat.told = news
     elif line.told_at and not line.paused:
         why = "AWS will not hold its nodes much longer" if overdue else "nothing holds it any more"
         if _publish(clients, rollout, "Rollout Resumed", Outcome.RESUMED, f"Group {rollout.group} goes on: {why}.", []):
@@ -47,9 +52,13 @@ def of_no_room(clients: Clients, rollout: Rollout, workloads: Sequence[Workload]
 def _pause(clients: Clients, rollout: Rollout, stack: str | None) -> str:
     line = rollout.line
     words = [f"Group {rollout.group} is paused{f' by {line.paused_by}' if line.paused_by else ''}.", line.trouble]
-    if line.trouble and stack:
+    is_cleared = line.retreat is not None and line.retreat.image_is_at_fault is False
+    if line.trouble and stack and not is_cleared:
         command = f"aws cloudformation cancel-update-stack --stack-name {shlex.quote(stack)}"
         words.append(f"To revert an update of its stack, run `{command}`, or deploy the last good version.")
+    elif (line.suspect or line.lacking) and line.trouble and rollout.to_undo and not rollout.undone_by:
+        undo = shlex.join(["node-drainer", "roll", rollout.group, "--undo", "--cluster", clients.cluster.name])
+        words.append(f"To go back to the last good image, run `{undo}`.")
     unpause = shlex.join(["node-drainer", "unpause", rollout.group, "--cluster", clients.cluster.name])
     words.append(f"To go on{' regardless' if line.trouble else ''}, run `{unpause}`.")
     if line.waiting:
@@ -75,5 +84,6 @@ def _publish(
         "refresh_id": rollout.refresh_id or None,
         "group": rollout.group,
         "cause": "rollout",
+        "image_at_fault": rollout.image_at_fault,
     }
     return announce.publish(clients, kind, {**result(outcome, message), **about})

@@ -11,8 +11,10 @@ from ..clients import FAILURES, Clients
 from ..clock import persist
 from ..drain.decide import obstacle, stays
 from ..drain.safeguard import Safeguard, Site
+from ..kube import nodes
 from ..kube.reader import Reader
 from ..model.node import UNREACHABLE_SECONDS, Node
+from ..model.place import is_cordoned
 from ..model.record import Record
 from ..model.verdict import PENDING, Reason, State, Verdict, Why
 from ..model.view import Advice, Answer, View
@@ -59,6 +61,7 @@ def _ask(clients: Clients, record: Record) -> Line:
             "state": "evicting",
             "since": now,
             "scale_in": scale_in,
+            "reopened": False,
             "hasty": scale_in and line.told_of_no_room,
         }
     return line
@@ -82,15 +85,17 @@ class Turnstile:
 
     def __call__(self, node: Node) -> Hold | None:
         record, now = self._record, self._clients.clock.now()
-        if (
-            record.cause != "termination"
-            or not record.hooked
-            or (record.place and (record.place["round"] or record.place["state"] != "waiting"))
-        ):
+        if record.cause != "termination" or not record.hooked or (record.place and is_cordoned(record.place)):
             return None
+        reopened = bool(record.place and record.place.get("reopened"))
+        if reopened and node.has_any_mark:
+            nodes.unmark(self._clients.cluster, node)
+            self._lease.wake.set()
+            self._reader = Reader(self._clients.cluster, self._clients.clock, self._lease.wake)
+            return Hold(Why(Reason.ROLLOUT, "It is open again, so that pods can move back."), stays=True)
         # An earlier release cordoned a node before it made it wait.
         waits = any(pod["reason"] in (Reason.ROLLOUT, Reason.REPLACEMENT) for pod in record.pods)
-        was_in_line = waits or node.annotations.get(ROLE) == IN_LINE
+        was_in_line = waits or reopened or node.annotations.get(ROLE) == IN_LINE
         # The pods of a node that is not Ready get no traffic, but a blip must not get a node past a pause.
         dead = node.ready != "True" and (not was_in_line or now >= node.ready_since + UNREACHABLE_SECONDS)
         hold = None
@@ -98,9 +103,9 @@ class Turnstile:
             was_in_line or self._is_guarded()
         ):
             movers = self._reader.once("movers", partial(movers_on, self._clients, record, node), MAX_POLL_SECONDS)
-            hold = self._hold(node, movers, was_in_line) if movers else None
+            hold = self._hold(node, movers, was_in_line) if movers or reopened else None
         if hold is None and record.place:
-            record.place = record.place | {"state": "evicting", "since": now}
+            record.place = record.place | {"state": "evicting", "since": now, "reopened": False}
         return hold
 
     def _is_guarded(self) -> bool:
@@ -128,8 +133,11 @@ class Turnstile:
         except TableError:
             return unreadable if was_in_line else None
         key, now, place = record.instance_id, clients.clock.now(), record.place
-        if place.get("scale_in") or (
-            line.waiting.get(key) == "scale-in" and not line.paused_by and "replaced" not in line.waiting.values()
+        if not (movers or line.retreating):
+            return None
+        if not line.retreating and (
+            place.get("scale_in")
+            or (line.waiting.get(key) == "scale-in" and not line.paused_by and "replaced" not in line.waiting.values())
         ):
             ask = partial(has_a_way_out, clients, node, movers, {*line.waiting, *line.turns})
             if not self._reader.once("way out", ask, MAX_POLL_SECONDS):

@@ -46,7 +46,12 @@ class Ec2:
         raise AwsError("InvalidLaunchTemplateName.NotFoundException", "The specified launch template does not exist")
 
     def describe_launch_template_versions(
-        self, Versions: Sequence[str], LaunchTemplateId: str = "", LaunchTemplateName: str = "", MaxResults: int = 200
+        self,
+        Versions: Sequence[str],
+        LaunchTemplateId: str = "",
+        LaunchTemplateName: str = "",
+        MaxResults: int = 200,
+        ResolveAlias: bool = False,
     ) -> Json:
         named = LaunchTemplateId or LaunchTemplateName
         groups = [self._owner(LaunchTemplateId, LaunchTemplateName)] if named else list(self._fleet.groups.values())

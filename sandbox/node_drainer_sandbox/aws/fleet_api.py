@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from ..cluster.kube import Json
-from .fleet import Fleet
 from .groups import Instance
 from .groups_api import GroupOperations, member, page
 from .iam import AwsError
-from .refresh import Refreshes
 
 
 def moment(seconds: float | None) -> datetime | None:
@@ -16,10 +14,6 @@ def moment(seconds: float | None) -> datetime | None:
 
 
 class AutoScaling(GroupOperations):
-    def __init__(self, fleet: Fleet, refreshes: Refreshes) -> None:
-        super().__init__(fleet)
-        self._refreshes = refreshes
-
     def start_instance_refresh(
         self,
         AutoScalingGroupName: str,

@@ -58,6 +58,9 @@ class Group:
     # The image of each version of its launch template, and whether it takes the latest or keeps to its own.
     versions: list[str] = field(default_factory=list)
     takes_latest: bool = True
+    deleted_versions: set[str] = field(default_factory=set)
+    # With these, such as InstanceRequirements, it has a mixed instances policy. They change no launch.
+    overrides: list[Json] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[Json, ...] = ()
     # Seconds from a launch until the node registers, and from then until it is Ready. With None, it never is.
@@ -81,8 +84,10 @@ class Group:
         own = self.version_of(self.image)
         named = {"$Default": 1, "$Latest": own if self.takes_latest else len(self.versions)}
         number = named.get(version) or (int(version) if version.isdigit() else 0)
-        if not 1 <= number <= len(self.versions):
-            raise AwsError("ValidationError", f"Launch template {self.name} has no version {version}")
+        if not 1 <= number <= len(self.versions) or version in self.deleted_versions:
+            raise AwsError(
+                "InvalidLaunchTemplateId.VersionNotFound", f"Could not find version {version} of {self.name}"
+            )
         return self.versions[number - 1]
 
 

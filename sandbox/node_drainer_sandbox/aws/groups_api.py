@@ -8,6 +8,7 @@ from ..cluster.machine import ZONES
 from .fleet import Fleet
 from .groups import Group, Hook, Instance
 from .iam import AwsError
+from .refresh import ACTIVE, Refreshes
 
 JOIN_SECONDS = 3
 PROCESSES = (
@@ -74,8 +75,9 @@ def _only_inert(more: Json) -> Json:
 
 
 class GroupOperations:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, refreshes: Refreshes) -> None:
         self._fleet = fleet
+        self._refreshes = refreshes
 
     def create_auto_scaling_group(
         self,
@@ -100,7 +102,15 @@ class GroupOperations:
         self, AutoScalingGroupName: str, MaxSize: int | None = None, DesiredCapacity: int | None = None, **more: Any
     ) -> Json:
         group = self._fleet.group(AutoScalingGroupName)
-        if version := more.pop("LaunchTemplate", {}).get("Version"):
+        template, mixed = more.pop("LaunchTemplate", {}), more.pop("MixedInstancesPolicy", {}).get("LaunchTemplate")
+        if template or mixed:
+            template = mixed["LaunchTemplateSpecification"] if mixed else template
+            if {"LaunchTemplateId", "LaunchTemplateName"} <= template.keys():
+                raise AwsError("ValidationError", "Specify a launch template by its id or by its name, but not both")
+            if any(each.group is group and each.desired and each.status in ACTIVE for each in self._refreshes.all):
+                raise AwsError("ValidationError", "An active instance refresh with a desired configuration exists")
+            group.overrides = mixed.get("Overrides", []) if mixed else []
+        if version := template.get("Version"):
             group.image, group.takes_latest = group.image_of(version), version == "$Latest"
         group.inert |= _only_inert(more)
         group.max_size = group.max_size if MaxSize is None else MaxSize
@@ -151,11 +161,14 @@ class GroupOperations:
     def _described(self, group: Group) -> Json:
         # Instances of the warm pool only show in DescribeWarmPool.
         members = [each for each in self._fleet.members(group.name) if not each.state.startswith("Warmed")]
+        template = _template(group, "$Latest" if group.takes_latest else str(group.version_of(group.image)))
+        mixed = {"LaunchTemplateSpecification": template, "Overrides": group.overrides}
         return group.inert | {
             "AutoScalingGroupName": group.name,
             "AutoScalingGroupARN": group.arn,
             "DesiredCapacity": group.desired,
-            "LaunchTemplate": _template(group, "$Latest" if group.takes_latest else str(group.version_of(group.image))),
+            "LaunchTemplate": None if group.overrides else template,
+            "MixedInstancesPolicy": {"LaunchTemplate": mixed} if group.overrides else None,
             "MaxSize": group.max_size,
             "AvailabilityZones": list(group.zones),
             "Instances": [member(each) for each in members],

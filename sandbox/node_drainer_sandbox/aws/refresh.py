@@ -83,6 +83,8 @@ class Refreshes:
             if any(each.group is group and each.status in ACTIVE for each in self.all):
                 raise AwsError("InstanceRefreshInProgress", "An Instance Refresh is already in progress")
             chosen: Json = DEFAULTS | preferences
+            if (desired or chosen["SkipMatching"]) and any("InstanceRequirements" in each for each in group.overrides):
+                raise AwsError("ValidationError", "A group with InstanceRequirements cannot skip matching instances")
             if not 100 <= chosen["MaxHealthyPercentage"] <= chosen["MinHealthyPercentage"] + 100:
                 raise AwsError("ValidationError", "MaxHealthyPercentage must be within 100 of MinHealthyPercentage")
             if chosen["InstanceWarmup"] is None:

@@ -21,7 +21,7 @@ from ..aws.groups import Instance
 from ..aws.iam import AwsError
 from ..cluster import workloads
 from ..cluster.kube import KubeError
-from ..cluster.kubelet import timestamp
+from ..cluster.kubelet import CRASHES_ON_IMAGE, timestamp
 from ..cluster.machine import FIRST_IMAGE
 from ..processes import SandboxError, until
 from ..sandbox import Deployed, Sandbox, running
@@ -36,6 +36,7 @@ HOLD_SECONDS = 20
 # In real seconds, from a node's launch until it is Ready.
 BOOT_SECONDS = 1
 SYSTEM = "kube-system"
+BAD_IMAGE = "bad"
 SETTINGS = {
     "drain_timeout": f"{DRAIN_SECONDS}s",
     "on_timeout": "continue",
@@ -208,7 +209,9 @@ def populate(box: Sandbox, namespace: str, nodes: int, stuck: Instance | None) -
     floors = {}
     for number in range(nodes // 3):
         name, kind = f"app-{number}", "StatefulSet" if number % 4 == 3 else "Deployment"
-        box.kube.create(workloads.workload(kind, namespace, name, 6, start=0.2, stop=0.5))
+        box.kube.create(
+            workloads.workload(kind, namespace, name, 6, start=0.2, stop=0.5, annotations={CRASHES_ON_IMAGE: BAD_IMAGE})
+        )
         if number % 5 != 4:
             box.kube.create(workloads.budget(namespace, name, maxUnavailable=1 + number % 2))
             floors[name] = 5 - number % 2
@@ -250,12 +253,31 @@ def all_tidy(box: Sandbox) -> bool:
     )
 
 
+def _retreat(box: Sandbox, group: str, seconds: float) -> None:
+    """A bad image first. Once the pods that crash on it are back, the next rollout replaces it."""
+    told = len(box.bus.events)
+    box.updates.start(group, BAD_IMAGE)
+
+    def is_diagnosed() -> bool:
+        expire_disruptions(box)
+        return any(each["detail"].get("image_at_fault") for each in box.bus.events[told:])
+
+    until(is_diagnosed, "the retreat", seconds, every=0.3)
+
+
 def run(
-    box: Sandbox, deployed: Deployed, seed: int | None, nodes: int, say: Callable[[str], None], stuck: bool = True
+    box: Sandbox,
+    deployed: Deployed,
+    seed: int | None,
+    nodes: int,
+    say: Callable[[str], None],
+    stuck: bool = True,
+    retreat: bool = False,
 ) -> list[str]:
     """One rollout under the seed's faults or, with no seed, one burst. Returns the violations.
 
     `deployed` must have SETTINGS. With `stuck`, one pod can never go, so the run lasts until its deadline.
+    With `retreat`, a bad image comes first.
     """
     began, namespace = time.monotonic(), f"chaos-{uuid.uuid4().hex[:8]}"
     box.kube.create({"kind": "Namespace", "metadata": {"name": namespace}})
@@ -278,6 +300,8 @@ def run(
 
     patience = 2 * DRAIN_SECONDS / SPEED
     try:
+        if retreat:
+            _retreat(box, group.name, patience + 20 * nodes)
         rolling_update(box, group.name, "v2", watch, patience + 20 * nodes)
         if injector:
             injector.close()
@@ -332,7 +356,9 @@ def main() -> int:
     with running(print, SPEED) as box:
         box.add_group(GROUP)
         deployed = box.deploy(auto_scaling_groups=GROUP, **SETTINGS)
-        found = [each for seed in seeds for each in run(box, deployed, seed, options.nodes, print)]
+        found = [
+            each for seed in seeds for each in run(box, deployed, seed, options.nodes, print, retreat=seed % 2 == 0)
+        ]
         found += run(box, deployed, None, 100, print) if options.burst else []
     print(f"{len(found)} violations in all")
     return 1 if found else 0

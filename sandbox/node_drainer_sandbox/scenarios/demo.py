@@ -1,4 +1,4 @@
-"""`node-drainer demo` rolls a small cluster twice, and `node-drainer sandbox` keeps a larger one running."""
+"""`node-drainer demo` rolls a small cluster, and `node-drainer sandbox` keeps a larger one running."""
 
 import shlex
 import sys
@@ -128,23 +128,35 @@ def demo(output: Console | None = None) -> bool:
             console.print(problem, style="red", markup=False)
         if not problems:
             console.print("No budget was broken, and no instance went with a workload pod on it.", style="green")
-        return not problems and _hold_a_bad_image(box, console, say)
+        return not problems and _heal_a_bad_image(box, console, say)
 
 
-def _hold_a_bad_image(box: Sandbox, console: Console, say: Callable[[str], None]) -> bool:
-    good = box.fleet.members(GROUP)
+def _heal_a_bad_image(box: Sandbox, console: Console, say: Callable[[str], None]) -> bool:
+    def told(count: int) -> Json:
+        def stops() -> list[Json]:
+            return [each["detail"] for each in box.bus.events if each["detail-type"] == "Rollout Stopped"]
+
+        detail: Json = until(lambda: stops()[count - 1 :], "the group's message", 240)[0]
+        say("Rollout Stopped:")
+        console.print(detail["message"], style="yellow", markup=False)
+        return detail
+
+    observer = Observer(box, FLOORS, drain_timeout=3600)
     say("CloudFormation replaces them again, with an image on which web crashes")
     box.updates.start(GROUP, BAD_IMAGE)
-    [event] = until(
-        lambda: [each for each in box.bus.events if each["detail-type"] == "Rollout Stopped"], "the pause", 180
+    told(1)
+    is_blamed = told(2)["image_at_fault"]
+    healed = box.kube.items("Deployment", NAMESPACE)[0]["status"].get("readyReplicas", 0)
+    say(f"With nobody there, web has {healed} of 6 ready again. Now someone reverts the stack")
+    rolling_update(box, GROUP, "v2")
+    until(lambda: not box.fleet.open_actions(), "the last nodes", 180)
+    workloads.wait_until_ready(box.kube, NAMESPACE, 12)
+    observer.close()
+    images = {each.machine.image for each in box.fleet.members(GROUP)}
+    killed = [pod for each in box.fleet.instances.values() for pod in each.killed]
+    is_well = bool(is_blamed) and healed == 6 and images == {"v2"} and not (killed or observer.broken_budgets())
+    verdict = (
+        "The cluster is healthy, on image v2, and no budget was broken." if is_well else "The cluster did not heal."
     )
-    say("Rollout Stopped:")
-    console.print(event["detail"]["message"], style="yellow", markup=False)
-    nodes = {each["metadata"]["name"]: each for each in box.kube.items("Node")}
-    untouched = sum(each.node in nodes and not nodes[each.node]["spec"].get("unschedulable") for each in good)
-    ready = box.kube.items("Deployment", NAMESPACE)[0]["status"].get("readyReplicas", 0)
-    held = untouched == len(good) - 1 and ready >= FLOORS["web"]
-    verdict = "The bad image is held." if held else "The bad image was not held in time."
-    summary = f"{verdict} {untouched} of the 3 good nodes have evicted nothing, and web has {ready} ready replicas."
-    console.print(summary, style="green" if held else "red")
-    return held
+    console.print(verdict, style="green" if is_well else "red")
+    return is_well

@@ -71,6 +71,7 @@ class Observer:
         self.asked: set[str] = set()
         # The node of each pod ever seen, by namespace and name.
         self._homes: dict[tuple[str, str], set[str]] = {}
+        self._crashed: set[tuple[str, str]] = set()
         self._ready_since: dict[str, float] = {}
         self._losses: list[Loss] = []
         # When each node was first seen cordoned, and from when to when a person had paused the group.
@@ -94,6 +95,8 @@ class Observer:
         node = pod["spec"].get("nodeName", "")
         now = self._box.clock.now()
         self._homes.setdefault((metadata["namespace"], metadata["name"]), set()).add(node)
+        if "CrashLoopBackOff" in str(pod["status"]):
+            self._crashed.add((metadata["namespace"], metadata["name"]))
         is_agent = any(each["kind"] == "DaemonSet" for each in metadata.get("ownerReferences", ()))
         self._movable[uid] = "" if deleted or is_agent or "deletionTimestamp" in metadata else node
         ready = is_ready(pod) and not deleted
@@ -113,6 +116,7 @@ class Observer:
             evicting = self._lined_up & self.cordoned.keys() & set(self._movable.copy().values())
             self._most_cordoned = max(self._most_cordoned, len(evicting - self._notices().keys()))
         elif node["metadata"].get("annotations", {}).get("node-drainer/rollout") == "in-line":
+            self.cordoned.pop(name, None)  # A retreat has opened it again.
             self._lined_up.add(name)
         if EXCLUDE in node["metadata"].get("labels", {}):
             self._excluded.add(name)
@@ -260,7 +264,7 @@ class Observer:
     def trespasses(self) -> list[str]:
         """Writes by an AWS role to a node that was neither leaving nor launched, or to a pod of no leaving node.
 
-        A line may mark the other nodes of its group, but not cordon them.
+        A line may mark the other nodes of its group, but not cordon them. A retreat may evict a pod that has crashed.
         """
         starts = [(each.instance.node, each.started) for each in self._actions(TERMINATING)]
         starts += self._notices().items()
@@ -282,7 +286,7 @@ class Observer:
                 found.add(f"touched another node: {target['name']}")
             if target.get("resource") == "pods":
                 homes = self._homes.get((target["namespace"], target["name"]), leaving)
-                if not homes & leaving:
+                if not homes & leaving and (target["namespace"], target["name"]) not in self._crashed:
                     found.add(f"touched another node: removed pod {target['name']}")
         return sorted(found)
 

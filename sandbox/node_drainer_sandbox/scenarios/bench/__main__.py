@@ -5,7 +5,7 @@ import sys
 from rich.console import Console
 
 from ...sandbox import running
-from . import drains, images, line, plans, reads, rollout, scale
+from . import drains, images, line, plans, reads, retreat, rollout, scale
 from .bench import GROUP, SMALL_GROUP, Bench
 
 PARTS = {
@@ -14,6 +14,7 @@ PARTS = {
     "cold-start": scale.cold_start,
     "rollout": rollout.run,
     "images": images.run,
+    "retreat": retreat.run,
     "line": line.run,
     "plan": plans.run,
     "marked": reads.among_marked_nodes,

@@ -97,7 +97,7 @@ def _start(bench: Bench, way: str, image: str) -> None:
         bench.box.refreshes.start(GROUP, {"MinHealthyPercentage": 66, "InstanceWarmup": 0})
 
 
-def _with_kubectl(bench: Bench, old: list[Instance], at_once: int, then: Callable[[], object]) -> None:
+def with_kubectl(bench: Bench, old: list[Instance], at_once: int, then: Callable[[], object]) -> None:
     fleet = bench.box.fleet
 
     def drain(action: Action) -> None:
@@ -127,7 +127,7 @@ def _measure(bench: Bench, way: str, image: str, tool: str) -> tuple[Seen, float
             _start(bench, way, image)
             if tool != "Ours":
                 careful = "one at a time" in tool
-                _with_kubectl(bench, old, 1 if careful else NODES, pods_are_back if careful else lambda: None)
+                with_kubectl(bench, old, 1 if careful else NODES, pods_are_back if careful else lambda: None)
             if image == GOOD:
                 until(lambda: all(each.state == "Terminated" for each in old), "the rollout", 600)
                 pods_are_back()

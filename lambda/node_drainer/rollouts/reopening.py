@@ -1,0 +1,56 @@
+"""A node's side of a retreat: it stays while its workloads could return to it, and goes back in line if they are to."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ..action import rules
+from ..clients import FAILURES
+from ..drain.safeguard import Safeguard
+from ..kube.nodes import Unmarked
+from ..model.verdict import Verdict
+from ..model.view import View, Wait
+from .guard import RolloutGuard
+from .look import Busy
+from .rollout import Line, Rollout
+
+POLL_SECONDS = 5
+# If the group cannot be judged, the node is kept for this long beyond recovery_timeout.
+PATIENCE_SECONDS = 600
+
+
+class Reopening(Safeguard):
+    name = "the way back for its pods"
+
+    def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
+        site, record = self.site, self.site.record
+        if record.place and record.followed and not view.rushed and record.still_for(view.now) >= POLL_SECONDS:
+            with suppress(*FAILURES):
+                shelf = RolloutGuard(site.clients).rollouts.open
+                self._open_if_asked(site.reader.once("retreat", lambda: shelf.get(record.group), POLL_SECONDS))
+
+    def wait(self, view: View) -> Wait | None:
+        site, record = self.site, self.site.record
+        is_down = any(each.get("doubt", {}).get("down") for each in record.followed or ())
+        if not (record.place and record.emptied and is_down) or record.lacks_room_by_request:
+            return None
+        ends = record.emptied + site.clients.installation.recovery_timeout + PATIENCE_SECONDS
+        with suppress(Busy, *FAILURES):
+            line = self._open_if_asked(site.reader.once("judged", self._look, POLL_SECONDS))
+            if record.instance_id not in line.turns:
+                return None
+        return Wait("its group to judge whether its pods should move back", ends) if view.now < ends else None
+
+    def _look(self) -> Rollout | None:
+        self.site.save()
+        return RolloutGuard(self.site.clients).look(self.site.record.group)
+
+    def _open_if_asked(self, rollout: Rollout | None) -> Line:
+        """The record is stored first. Whichever invocation reads it then takes the marks off."""
+        record, line = self.site.record, rollout.line if rollout else Line()
+        place, retreat = record.place, line.retreating
+        if not (place and retreat and self.site.marked) or retreat.reopen.get(record.instance_id) != place["round"]:
+            return line
+        record.place = place | {"state": "waiting", "round": place["round"] + 1, "reopened": True, "scale_in": False}
+        rules.back_in_line(record)
+        self.site.save()
+        raise Unmarked(self.site.node.name)

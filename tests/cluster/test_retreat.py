@@ -1,0 +1,241 @@
+"""The pods that fail on a new image move back to the old nodes, once. All on default settings, with nobody there."""
+
+from contextlib import suppress
+
+import pytest
+from rolling import (
+    FRAGILE,
+    SUSPECT,
+    closed,
+    cordoned,
+    gone,
+    later,
+    line,
+    marked,
+    one_app_on_each,
+    play,
+    prepare,
+    stored,
+    told,
+    watching,
+)
+
+from node_drainer.aws.shelf import Shelf
+from node_drainer_cli.rollouts import report
+from node_drainer_sandbox.cluster import pod_status, workloads
+from node_drainer_sandbox.cluster.kube import is_ready
+from node_drainer_sandbox.cluster.machine import XLARGE, ZONES
+from stand_ins import Killed
+
+HOUR = 3600
+
+
+@pytest.fixture
+def world(world, monkeypatch):
+    return prepare(world, monkeypatch)
+
+
+def until_swept(world, done):
+    """Sweeps come a few seconds apart."""
+    return play(world, lambda: done() or later(world, 5))
+
+
+def diagnosed(world):
+    return until_swept(world, lambda: [each for each in told(world) if each["image_at_fault"] is not None])[0]
+
+
+def pods_of(world, app):
+    return [each for each in world.pods() if each["metadata"]["labels"]["app"] == app]
+
+
+def new_nodes(world):
+    return {each.node for each in world.fleet.members(world.group, "InService") if each.machine.image == "bad"}
+
+
+def retreated(world, nodes=2):
+    old = one_app_on_each(world, nodes, **FRAGILE)
+    world.box.updates.start(world.group, "bad")
+    assert diagnosed(world)["image_at_fault"] is True
+    until_swept(world, lambda: len(closed(world)) == nodes)
+    return old
+
+
+def test_a_database_with_a_volume_is_ready_again_on_its_old_node_and_stays_there(world, monkeypatch, cli):
+    monkeypatch.setattr(world.fleet.groups[world.group], "zones", ZONES[:2])
+    home, other = world.node(), world.node()
+    for manifest in workloads.zonal_volume(world.namespace, "disk", home.machine.zone):
+        world.kube.create(manifest)
+    disk = [{"name": "disk", "persistentVolumeClaim": {"claimName": "disk"}}]
+    world.workload("StatefulSet", "db", 1, volumes=disk, **FRAGILE)
+    world.workload("Deployment", "sturdy", 1, nodeSelector={"topology.kubernetes.io/zone": home.machine.zone})
+    world.pod("bystander", other)
+    world.ready(3)
+
+    with watching(world) as seen:
+        world.box.updates.start(world.group, "bad")
+        event = diagnosed(world)
+        later(world, 5 * HOUR)
+
+    db = world.get("db-0")
+    assert (is_ready(db), db["spec"]["nodeName"], home.state) == (True, home.node, "Terminating:Wait")
+    assert (dict(seen.pods), cordoned(world), closed(world)) == (
+        {"db": 3, "sturdy": 2, "bystander": 1},
+        set(),
+        new_nodes(world),
+    )
+    [rollout], _ = stored(world)
+    for text in (event["message"], " ".join(cli("status")[1].split()), report(rollout, [])["diagnosis"]):
+        for fact in ("The image is at fault", "image bad (template version", "image v1 (template version"):
+            assert fact in text
+    assert ("They keep their pods until" in event["message"], told(world, "Rollout Resumed")) == (True, [])
+
+
+def test_pods_that_are_added_during_the_pause_start_on_old_nodes_unless_those_are_full(world, monkeypatch):
+    monkeypatch.setattr(world.fleet.groups[world.group], "size", XLARGE)
+    old = retreated(world)
+    world.workload("Deployment", "added", 2, containers=[workloads.container("3")])
+    world.ready(4)
+    assert {each["spec"]["nodeName"] for each in pods_of(world, "added")} == {each.node for each in old}
+
+    world.kube.patch("Deployment", world.namespace, "added", {"spec": {"replicas": 3}})
+    world.wait(lambda: "Unschedulable" in str(pods_of(world, "added")))
+    later(world, 60)
+
+    world.ready(5)
+    assert (closed(world), bool(line(world).paused)) == (set(), True)
+
+
+def test_a_pod_that_its_unmet_budget_holds_is_not_forced_and_the_message_names_it(world):
+    first = world.node()
+    world.workload("Deployment", "web", 1, **FRAGILE)
+    world.ready(1)
+    world.handle({"command": "pause", "group": world.group})
+    world.box.updates.start(world.group, "bad")
+    play(world, lambda: line(world).waiting and new_nodes(world))
+
+    def add_a_budget(method, target):
+        if (
+            target.endswith("/eviction")
+            and world.evictions()
+            and not world.kube.items("PodDisruptionBudget", world.namespace)
+        ):
+            world.budget("web", minAvailable=1)
+
+    world.before_request(add_a_budget)
+    world.handle({"command": "unpause", "group": world.group})
+    until_swept(world, lambda: "could not be moved back" in line(world).paused)
+
+    [pod] = world.pods()
+    command = f"kubectl delete pod --namespace {world.namespace} {pod['metadata']['name']}"
+    assert (command in line(world).paused, world.requests("delete"), pod["spec"]["nodeName"] in new_nodes(world)) == (
+        True,
+        [],
+        True,
+    )
+    assert command in told(world)[-1]["message"]
+    world.kube.delete("Pod", world.namespace, pod["metadata"]["name"])
+    assert (diagnosed(world)["image_at_fault"], len(world.pods(first))) == (True, 1)
+
+
+def test_a_pod_that_crashes_on_the_old_node_too_is_not_moved_again_and_the_image_is_cleared(world):
+    [old] = one_app_on_each(world, 1, **FRAGILE)
+    world.box.updates.start(world.group, "bad")
+    with watching(world) as seen, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pod_status, "running", lambda pod, at, *_: pod_status.crashed(pod, at, 3))
+        event = diagnosed(world)
+        later(world, 600)
+
+    assert (event["image_at_fault"], "The image is not the cause" in event["message"]) == (False, True)
+    assert ("cancel-update-stack" in event["message"], "It fails on" in event["message"]) == (False, False)
+    assert (seen.pods["app-0"], SUSPECT in str(world.kube.items("Node")), len(world.pods(old))) == (3, False, 1)
+
+
+def test_with_the_same_image_and_template_version_no_node_is_suspect(world, monkeypatch):
+    first, _ = one_app_on_each(world, 2)
+    monkeypatch.setattr(pod_status, "running", lambda pod, at, *_: pod_status.crashed(pod, at, 3))
+    world.replace(first)
+    world.fleet.launch(world.group)
+    play(world, lambda: line(world).paused)
+    later(world, 301)
+    world.wait(lambda: gone([first]))
+    assert (SUSPECT in str(world.kube.items("Node")), len(world.evictions())) == (False, 1)
+
+
+def test_a_pod_that_no_old_node_can_take_stays_where_it_is(world):
+    [old] = one_app_on_each(world, 1, **FRAGILE)
+    world.kube.patch("Node", None, old.node, {"spec": {"taints": [{"key": "theirs", "effect": "NoSchedule"}]}})
+    world.box.updates.start(world.group, "bad")
+    play(world, lambda: line(world).paused)
+    later(world, 60)
+    assert (closed(world), len(world.evictions())) == (set(), 1)
+
+
+@pytest.mark.parametrize("because", ["unpause", "nobody came"])
+def test_the_taints_come_off_before_the_line_goes_on(world, because):
+    old = retreated(world)
+    open_at_eviction = []
+    world.before_request(lambda _, target: target.endswith("/eviction") and open_at_eviction.append(not closed(world)))
+
+    if because == "unpause":
+        world.handle({"command": "unpause", "group": world.group})
+    else:
+        later(world, 46 * HOUR)
+    world.wait(lambda: open_at_eviction)
+
+    assert (all(open_at_eviction), [each.killed for each in old]) == (True, [[], []])
+
+
+def test_a_workload_that_was_excused_does_not_retreat_again(world):
+    [old] = retreated(world, nodes=1)
+    with watching(world) as seen:
+        world.handle({"command": "unpause", "group": world.group})
+        play(world, lambda: gone([old]) or later(world, 60))
+    later(world, 301)
+    assert (seen.pods["app-0"], marked(world)) == (2, set())
+
+
+@pytest.mark.parametrize("step", ["a write of the line", "a patch of a node", "the eviction"])
+def test_a_kill_at_any_step_neither_loses_the_retreat_nor_leaves_a_taint(world, monkeypatch, step):
+    [old] = one_app_on_each(world, 1, **FRAGILE)
+    put, send, seen_before = Shelf.put, world.runtime.cluster.request, set()
+
+    def die_once(what):
+        if what not in seen_before:
+            seen_before.add(what)
+            raise Killed
+
+    def store(shelf, key, document, *rest):
+        stored = put(shelf, key, document, *rest)
+        if step == "a write of the line" and (retreat := getattr(getattr(document, "line", None), "retreat", None)):
+            die_once(str([each.stage for each in retreat.ways.values()]))
+        return stored
+
+    def request(method, target, *rest, **query):
+        answer = send(method, target, *rest, **query)
+        is_meant = (
+            target.endswith("/eviction")
+            if step == "the eviction"
+            else step == "a patch of a node" and method == "PATCH"
+        )
+        if is_meant and line(world).retreat:
+            die_once(target)
+        return answer
+
+    def sweep_on():
+        world.jump(46)
+        with suppress(Killed):
+            for event in world.sweep()[1]:
+                world.start(event)
+
+    monkeypatch.setattr(Shelf, "put", store)
+    world.runtime.cluster.request = request
+    with watching(world) as seen:
+        world.box.updates.start(world.group, "bad")
+        play(world, lambda: "CrashLoopBackOff" in str(world.pods()))
+        play(world, lambda: any(each["image_at_fault"] for each in told(world)) or sweep_on())
+    assert (bool(seen_before), seen.pods["app-0"], len(world.pods(old))) == (True, 3, 1)
+
+    step = ""
+    world.box.updates.start(world.group, "v1")
+    play(world, lambda: (gone([old]) and not marked(world)) or sweep_on())
+    world.ready(1)
