@@ -90,7 +90,18 @@ class World:
             with mock.patch.dict(os.environ, environment):
                 session = boto3.Session(function.role.key, function.role.secret, environment["AWS_SESSION_TOKEN"])
                 _sessions[function.role.key] = aws = Aws(session)
-                for service in ("autoscaling", "dynamodb", "ec2", "eks", "events", "lambda", "sns", "sts"):
+                for service in (
+                    "autoscaling",
+                    "dynamodb",
+                    "ec2",
+                    "eks",
+                    "elb",
+                    "elbv2",
+                    "events",
+                    "lambda",
+                    "sns",
+                    "sts",
+                ):
                     aws[service]
         return _sessions[function.role.key]
 

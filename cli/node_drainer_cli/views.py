@@ -45,6 +45,10 @@ def outcome(answer: Json) -> str:
     return "not-recovered" if down else str(answer["outcome"])
 
 
+def cause(each: Json) -> str:
+    return str(each["maintenance"]["code"] if each["maintenance"] else each["cause"])
+
+
 def workloads(entries: Sequence[Workload]) -> Iterator[RenderableType]:
     for workload in entries:
         short = workload["wanted"] - workload["ready"]
@@ -98,6 +102,8 @@ def entry(record: Record, now: float) -> Json:
         "seconds": round((record.finished or now) - record.started, 1),
         "in_line": record.in_line,
         "kept": record.why_kept or None,
+        "maintenance": record.maintenance
+        and {"code": record.maintenance["code"], "at": to_text(record.maintenance["at"])},
         "remaining": record.remaining,
         "evicted": record.evicted,
         "extensions": record.extensions,
@@ -119,7 +125,7 @@ def status(answer: Json, now: float) -> RenderableType:
         waits = (pod_name(pod), state(pod), pod["reason"].replace("evictable", "")) if pod else down
         if each["in_line"]:  # Its time has not started, and all its pods wait alike.
             left, waits = f"in line {each.get('place') or ''}".strip(), ("its turn", waits[1], waits[2])
-        return name(each), each["cause"], left, each["remaining"], *waits, why
+        return name(each), cause(each), left, each["remaining"], *waits, why
 
     headings = ("NODE", "CAUSE", "DEADLINE IN", "PODS TO GO", "WAITING FOR", "STATE", "REASON", "MESSAGE")
     return Table(headings, map(row, answer["results"])) if answer["results"] else text("No drain is under way.")
@@ -132,7 +138,7 @@ def history(answer: Json) -> RenderableType:
 
     def row(each: Json) -> tuple[object, ...]:
         started = each["started"][:16].replace("T", " ")
-        return name(each), outcome(each), each["cause"], started, span(each["seconds"]), each["evicted"]
+        return name(each), outcome(each), cause(each), started, span(each["seconds"]), each["evicted"]
 
     headings = ("NODE", "OUTCOME", "CAUSE", "STARTED (UTC)", "TOOK", "EVICTED")
     parts: list[RenderableType] = [Table(headings, map(row, entries))]

@@ -21,7 +21,7 @@ REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 
 # In each of these folders, only the entries named are ever loaded.
 KEEP = {
-    "botocore/data": "autoscaling dynamodb ec2 eks events lambda sns sts *.json",
+    "botocore/data": "autoscaling dynamodb ec2 eks elb elbv2 events lambda sns sts *.json",
     "boto3": "*.py docs resources",
     "kubernetes": "client utils",
     "kubernetes/client": "__init__.py api_client.py api_response.py configuration.py exceptions.py models rest.py",
@@ -30,7 +30,7 @@ KEEP = {
     "aws_lambda_powertools": "*.py exceptions logging metrics shared tracing utilities warnings",
     "aws_lambda_powertools/utilities": "__init__.py jmespath_utils",
 }
-EC2_OPERATIONS = ("DescribeInstances", "DescribeLaunchTemplateVersions")
+EC2_OPERATIONS = ("DescribeInstances", "DescribeInstanceStatus", "DescribeLaunchTemplateVersions")
 UNUSED = (
     "bin",
     ".lock",
@@ -99,7 +99,7 @@ def _dependencies(target: Path) -> None:
 
 
 def _trim_ec2(folder: Path) -> None:
-    """Loading EC2's whole API takes over a tenth of a drain's cold start, and we make two of its calls."""
+    """Loading EC2's whole API takes over a tenth of a drain's cold start, and we make three of its calls."""
     *older, latest = sorted(folder.iterdir())
     for version in older:
         _remove(version)

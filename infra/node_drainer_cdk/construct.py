@@ -71,6 +71,7 @@ class NodeDrainer(Construct):
         guard_rollouts: bool | None = None,
         max_draining: int | str | None = None,
         alarm_email: str | None = None,
+        maintenance_lead: Duration | None = None,
     ) -> None:
         super().__init__(scope, id)
         # The CDK would move a statement that it guesses to be large into a managed policy, whose limit is lower.
@@ -99,6 +100,7 @@ class NodeDrainer(Construct):
             guard_rollouts=guard_rollouts,
             max_draining=max_draining,
             alarm_email=alarm_email,
+            maintenance_lead=maintenance_lead,
         )
         pinned = place.pin(self, cluster_name, auto_scaling_groups, alarm_topic.topic_arn if alarm_topic else "")
         stack = Stack.of(self)

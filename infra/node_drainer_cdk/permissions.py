@@ -24,6 +24,13 @@ GROUP_ACTIONS = (
     "autoscaling:CompleteLifecycleAction",
     "autoscaling:RecordLifecycleActionHeartbeat",
 )
+BALANCER_ACTIONS = (
+    "elasticloadbalancing:DescribeInstanceHealth",
+    "elasticloadbalancing:DescribeLoadBalancers",
+    "elasticloadbalancing:DescribeTargetGroupAttributes",
+    "elasticloadbalancing:DescribeTargetGroups",
+    "elasticloadbalancing:DescribeTargetHealth",
+)
 TABLE_ACTIONS = ("dynamodb:DeleteItem", "dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query")
 # What Lambda needs to put a function into a VPC.
 NETWORK_ACTIONS = (
@@ -52,7 +59,7 @@ def role(scope: Construct, id: str) -> tuple[iam.Role, logs.LogGroup]:
     )
     made = iam.Role(scope, f"{id}Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
     made.add_to_policy(allow(["logs:CreateLogStream", "logs:PutLogEvents"], [log_group.log_group_arn]))
-    reason = "The Describe calls of Auto Scaling and EC2, and Lambda's network interfaces, take no resource."
+    reason = "The Describe calls of Auto Scaling, EC2 and ELB, and Lambda's network interfaces, take no resource."
     waive(made, "IAM5[Resource::*]", reason)
     return made, log_group
 
@@ -65,8 +72,12 @@ def grant_cluster(made: iam.Role, cluster_name: str, in_vpc: bool) -> None:
 
 
 def grant_groups(made: iam.Role, settings: Settings) -> None:
-    made.add_to_policy(_on_our_groups(made, GROUP_ACTIONS, settings))
-    made.add_to_policy(allow(DESCRIBE_ACTIONS, ["*"]))
+    writes, reads = [*GROUP_ACTIONS], [*DESCRIBE_ACTIONS, *(BALANCER_ACTIONS if settings.load_balancer_hold else ())]
+    if settings.maintenance_lead:
+        writes.append("autoscaling:TerminateInstanceInAutoScalingGroup")
+        reads.append("ec2:DescribeInstanceStatus")
+    made.add_to_policy(_on_our_groups(made, writes, settings))
+    made.add_to_policy(allow(reads, ["*"]))
 
 
 def grant_hooks(made: iam.Role, settings: Settings) -> None:

@@ -36,6 +36,7 @@ def rules(settings: Settings) -> list[Rule]:
     """Those that need no fence."""
     optional = {
         Rule("", "services", ("list",)): settings.load_balancer_hold,
+        Rule("elbv2.k8s.aws", "targetgroupbindings", ("list",)): settings.load_balancer_hold,
         Rule("apps", "deployments", ("get",)): settings.recovery_timeout,
         Rule("apps", "replicasets", ("get",)): settings.recovery_timeout,
         Rule("apps", "statefulsets", ("get",)): settings.recovery_timeout,

@@ -14,6 +14,7 @@ from .rollouts.turn import TurnKeeper, Turnstile
 from .safeguards.keep_available.keeper import KeepAvailable
 from .safeguards.let_finish import LetFinish
 from .safeguards.load_balancer_hold.hold import LoadBalancerHold
+from .safeguards.load_balancer_hold.targets import TargetGroups
 from .safeguards.recovery_timeout import Recovery
 from .safeguards.volumes import Volumes
 from .settings import Installation
@@ -24,7 +25,16 @@ class Runtime(Wiring):
         super().__init__(installation, aws, clock)
         self.works = {"termination": Draining, "spot": Draining, "manual": Draining, "launch": Gate}
         # Each sees the advice of those before it.
-        self.safeguards = (LetFinish, KeepAvailable, Volumes, Recovery, LoadBalancerHold, TurnKeeper, Reopening)
+        self.safeguards = (
+            LetFinish,
+            KeepAvailable,
+            Volumes,
+            Recovery,
+            LoadBalancerHold,
+            TargetGroups,
+            TurnKeeper,
+            Reopening,
+        )
         self.turnstile = Turnstile
         self.rollouts = RolloutGuard(self)
         self.listeners = [self.rollouts.hear]
@@ -35,12 +45,15 @@ class Runtime(Wiring):
         from .commands.check import QuickCheck
         from .found_groups.watch import HookWatch
         from .launch.health import Stragglers, mind_daemon_sets
+        from .maintenance import replace_ahead
         from .stale_marks import remove_stale_marks
 
         chores: list[Chore] = [self.rollouts.run]
         if self.installation.hook_keeper:
             chores.append(HookWatch(self).run)
         chores.append(partial(remove_stale_marks, self))
+        if self.installation.maintenance_lead and self.installation.enabled:
+            chores.append(partial(replace_ahead, self))
         if self.installation.launch_gate:
             chores += [Stragglers(self).admit, partial(mind_daemon_sets, self)]
         return [*chores, QuickCheck(self).run]

@@ -146,7 +146,14 @@ def _email(value: object) -> str:
 
 
 _Word = BeforeValidator(_word)
-DURATIONS = ("drain_timeout", "load_balancer_hold", "launch_timeout", "replacement_wait", "recovery_timeout")
+DURATIONS = (
+    "drain_timeout",
+    "load_balancer_hold",
+    "launch_timeout",
+    "replacement_wait",
+    "recovery_timeout",
+    "maintenance_lead",
+)
 
 
 class Settings(BaseModel):
@@ -175,6 +182,7 @@ class Settings(BaseModel):
     guard_rollouts: Annotated[bool, _Word] = True
     max_draining: Annotated[str, BeforeValidator(share)] = "10%"
     alarm_email: Annotated[str, BeforeValidator(_email)] = ""
+    maintenance_lead: Annotated[int, BeforeValidator(duration(0, MAX_DRAIN_TIMEOUT))] = 7200
 
     @model_validator(mode="after")
     def _gate_is_on(self) -> Self:

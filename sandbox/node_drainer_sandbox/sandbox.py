@@ -21,13 +21,14 @@ from botocore.config import Config
 
 from . import DUMMIES, tools
 from .aws import stacks
+from .aws.balancers import Balancers
 from .aws.bus import Bus
 from .aws.ec2 import Ec2
 from .aws.eks import CLUSTER, Eks
 from .aws.fleet import Fleet
 from .aws.fleet_api import AutoScaling
 from .aws.functions import Function, Functions
-from .aws.gateway import Gateway
+from .aws.gateway import ELB, Gateway
 from .aws.groups import Group
 from .aws.iam import ACCOUNT, REGION, Iam
 from .aws.refresh import Refreshes
@@ -97,7 +98,10 @@ class Sandbox:
         self.updates = RollingUpdates(self.fleet, self.timers)
         self.gateway.group_stacks = self.updates.serve
         self.gateway.groups = lambda name: self.fleet.groups.get(name)
+        self.gateway.group_of = lambda key: each.group.name if (each := self.fleet.instances.get(key)) else ""
+        self.balancers = Balancers(self.clock, self.kube, self.timers)
         self.gateway.services |= {
+            ELB: self.balancers,
             "autoscaling": AutoScaling(self.fleet, self.refreshes),
             "ec2": Ec2(self.fleet),
             "eks": self.eks,
@@ -183,6 +187,7 @@ class Sandbox:
     def clear(self, namespace: str) -> None:
         """Remove all instances and nodes, and the namespace's workloads, so that the next run starts afresh."""
         kube, fleet = self.kube, self.fleet
+        self.balancers.clear()
         with fleet.lock:
             instances = list(fleet.instances.values())
             fleet.instances, fleet.actions, fleet.activities = {}, [], []

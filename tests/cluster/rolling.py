@@ -51,6 +51,11 @@ def one_app_on_each(world, count, **options):
     return instances
 
 
+def leave_no_way_back(world, instances):
+    for instance in instances:
+        world.kube.patch("Node", None, instance.node, {"spec": {"taints": [{"key": "full", "effect": "NoSchedule"}]}})
+
+
 def start(world, monkeypatch, image, preferences=LAUNCH_FIRST, waits=False, **desired):
     """A refresh, as Terraform or CloudFormation would start it."""
     monkeypatch.setattr(world.box.refreshes, "waits_for_hooks", waits)

@@ -21,7 +21,8 @@ def test_check_names_any_iam_action_that_is_taken_away(world):
     statements = [each for policy in world.deployed.function.role.policies.values() for each in policy["Statement"]]
     actions = {action for each in statements for action in listed(each["Action"]) if not action.startswith("logs")}
     assert len(actions) > 10
-    actions.remove("autoscaling:CancelInstanceRefresh")  # No call of it is sure to change nothing.
+    # No call of these is sure to change nothing.
+    actions -= {"autoscaling:CancelInstanceRefresh", "autoscaling:TerminateInstanceInAutoScalingGroup"}
     actions.remove("sns:ListSubscriptionsByTopic")  # No drain needs it, so its lack is a warning.
     for action in sorted(actions):
         with pytest.MonkeyPatch.context() as monkeypatch:

@@ -8,6 +8,7 @@ from rolling import (
     cordoned,
     gone,
     later,
+    leave_no_way_back,
     line,
     marked,
     one_app_on_each,
@@ -35,8 +36,7 @@ def world(world, monkeypatch):
 def paused_by_a_crash(world, nodes=3):
     """Returns the node that was emptied, and those in line. No old node takes a pod, so there is no retreat."""
     old = one_app_on_each(world, nodes, **FRAGILE)
-    for instance in old:
-        world.kube.patch("Node", None, instance.node, {"spec": {"taints": [{"key": "full", "effect": "NoSchedule"}]}})
+    leave_no_way_back(world, old)
     world.box.updates.start(world.group, "bad")
     play(world, lambda: line(world).paused and len(line(world).waiting) == nodes - 1)
     world.wait(lambda: sum(each.in_line and each.handed_over for each in world.records()) == nodes - 1)
@@ -82,7 +82,8 @@ def test_reverting_the_image_lifts_the_pause_with_no_command_of_ours(world, imag
         play(world, lambda: gone(old + bad) or world.jump(1) or (int(world.clock.now()) % 20 == 0 and sweep(world)))
 
     world.ready(3)
-    assert (max(seen.moving), seen.pods["app-1"], seen.pods["app-2"]) == (1, 2, 2)
+    # The pod that moved back may share an old node with another.
+    assert (max(seen.moving) <= 1 + (image == "bad"), seen.pods["app-1"], seen.pods["app-2"]) == (True, 2, 2)
     assert (len(told(world)) <= 2, len(told(world, "Rollout Resumed"))) == (True, 1)
     later(world, 301)
     assert (marked(world), stored(world)[0]) == (set(), [])
@@ -142,8 +143,9 @@ def test_when_nobody_comes_the_line_moves_on_in_order_before_aws_ends_the_hooks(
 
 @pytest.mark.parametrize("cluster_too", [False, True])
 def test_the_line_stands_while_the_table_is_down(world, monkeypatch, cluster_too):
-    _, others = paused_by_a_crash(world)
+    first, others = paused_by_a_crash(world)
     later(world, 400)
+    world.wait(lambda: gone([first]) and world.history())
     world.fail("dynamodb", code="Unavailable")
     if cluster_too:
         world.cut_route(monkeypatch)

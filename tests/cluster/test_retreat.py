@@ -10,6 +10,7 @@ from rolling import (
     cordoned,
     gone,
     later,
+    leave_no_way_back,
     line,
     marked,
     one_app_on_each,
@@ -163,7 +164,7 @@ def test_with_the_same_image_and_template_version_no_node_is_suspect(world, monk
 
 def test_a_pod_that_no_old_node_can_take_stays_where_it_is(world):
     [old] = one_app_on_each(world, 1, **FRAGILE)
-    world.kube.patch("Node", None, old.node, {"spec": {"taints": [{"key": "theirs", "effect": "NoSchedule"}]}})
+    leave_no_way_back(world, [old])
     world.box.updates.start(world.group, "bad")
     play(world, lambda: line(world).paused)
     later(world, 60)

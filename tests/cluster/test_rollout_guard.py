@@ -10,6 +10,7 @@ from rolling import (
     either_way,
     gone,
     later,
+    leave_no_way_back,
     line,
     old_nodes,
     one_app_on_each,
@@ -114,6 +115,7 @@ def test_a_rejected_node_stops_the_refresh_before_any_old_node_goes(full, monkey
 
 def paused_by_a_crash(world, monkeypatch, waits=False):
     old = one_app_on_each(world, 4, **FRAGILE)
+    leave_no_way_back(world, old)
     refresh = start(world, monkeypatch, "bad", AS_TERRAFORM_DOES, waits)
     play(world, lambda: line(world).paused)
     return refresh, old
@@ -133,6 +135,14 @@ def test_the_first_workload_that_does_not_come_back_stops_the_refresh(world, mon
     assert f"{pod[:5]} down" in blocker
     world.kube.patch("Deployment", world.namespace, pod[:5], {"spec": {"replicas": 0}})
     world.wait(lambda: not world.handle({"command": "roll", "step": "preflight", "group": world.group})["blockers"])
+
+
+def test_a_retreat_that_shows_the_image_to_be_at_fault_cancels_the_refresh_at_once(world, monkeypatch):
+    one_app_on_each(world, 2, **FRAGILE)
+    refresh = start(world, monkeypatch, "bad", LAUNCH_FIRST | {"InstanceWarmup": 0, "CheckpointPercentages": [50, 100]})
+    play(world, lambda: refresh.status.startswith("Cancel") or sweep(world))
+    [event] = world.wait(lambda: [each for each in told(world) if "was cancelled" in each["message"]])
+    assert "The image is at fault" in event["message"]
 
 
 def test_the_refresh_that_leads_back_is_not_cancelled_and_the_line_keeps_its_pace(world, monkeypatch):
@@ -172,6 +182,7 @@ def test_a_drain_that_a_crashing_replacement_holds_up_stops_the_refresh_long_bef
     first, replicas = full.node(), 2 if held_by == "a budget" else 1
     full.workload("Deployment", "first", replicas, **FRAGILE)
     full.ready(replicas)
+    leave_no_way_back(full, [first])
     if held_by == "a budget":
         full.budget("first", maxUnavailable=1)
     refresh = start(full, monkeypatch, "bad", AS_TERRAFORM_DOES)

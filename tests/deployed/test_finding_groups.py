@@ -64,7 +64,7 @@ def test_hooks_follow_the_stack_through_every_change(box, install, world_of, cli
 def test_the_sandbox_names_what_it_does_not_model(box):
     with pytest.raises(Exception, match="the sandbox does not model autoscaling:DescribePolicies"):
         box.client("autoscaling").describe_policies()
-    with pytest.raises(Exception, match="does not model CapacityRebalance"):
+    with pytest.raises(Exception, match="does not model PlacementGroup"):
         box.client("autoscaling").create_auto_scaling_group(
-            AutoScalingGroupName="spot", MinSize=0, MaxSize=1, CapacityRebalance=True
+            AutoScalingGroupName="spot", MinSize=0, MaxSize=1, PlacementGroup="close"
         )

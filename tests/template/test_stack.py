@@ -126,6 +126,13 @@ def test_only_describe_calls_are_unscoped(default):
     assert all(":Describe" in action and not action.startswith("eks") for action in unscoped)
 
 
+def test_with_no_maintenance_lead_nothing_may_terminate_an_instance(default):
+    assert (
+        "TerminateInstance" in json.dumps(default),
+        "TerminateInstance" in json.dumps(template(maintenance_lead="0s")),
+    ) == (True, False)
+
+
 def test_arns_come_from_the_partition(default):
     assert "arn:aws:" not in json.dumps(default)
 

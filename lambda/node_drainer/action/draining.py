@@ -12,6 +12,7 @@ from ..kube import nodes
 from ..kube.cluster import ClusterError, ClusterGone
 from ..kube.reader import Reader
 from ..model import timing
+from ..model.maintenance import DRAIN_ENDS
 from ..model.node import Machine, Node
 from ..model.result import Ending, Outcome, Result
 from ..model.verdict import State, Verdict
@@ -86,6 +87,10 @@ class Draining:
     def _work(self) -> Step:
         wiring, record = self._wiring, self._record
         if wiring.clock.now() - self._machine_seen >= timing.HEARTBEAT:
+            if self._machine_seen < 0 and record.cause == "termination" and wiring.installation.maintenance_lead:
+                with suppress(*FAILURES):
+                    record.maintenance = groups.scheduled(wiring.aws, record.instance_id).get(record.instance_id)
+                record.deadline = min(record.deadline, record.event_at - DRAIN_ENDS)
             self._machine_seen = wiring.clock.now()
             self._machine = groups.machine(wiring.aws, record.instance_id)
             if record.why_kept and wiring.clock.now() >= record.deadline - RETENTION_SECONDS:

@@ -54,5 +54,5 @@ def terms_of(settings: Settings, record: Record) -> Terms:
     # Where the instance lives on, there is no reason to break a budget.
     force = settings.on_timeout in ("wait", "force") and kind.fatal
     may_keep = settings.on_timeout == "wait" and kind.fatal and not kind.hurried
-    longest = max(record.started + timing.KEPT, record.due) if may_keep else 0
+    longest = max(record.kept_until, record.due) if may_keep else 0
     return Terms(record.began, record.due, skip, force, kind.hurried, last, longest, record.retains)

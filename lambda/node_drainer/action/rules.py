@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from ..clock import from_text
 from ..model import timing
+from ..model.maintenance import DRAIN_ENDS
 from ..model.mark import Mark
 from ..model.record import Record
 from ..model.result import Ending, Outcome
@@ -61,7 +62,7 @@ def merge(stored: Record, news: Record) -> Record:
 
 def stay_in_line(record: Record) -> None:
     record.in_line = True
-    record.deadline = record.started + timing.LONGEST
+    record.deadline = min(record.started + timing.LONGEST, record.event_at - DRAIN_ENDS)
 
 
 def back_in_line(record: Record) -> None:
@@ -103,7 +104,7 @@ def learn_from(mark: Mark | None, record: Record) -> None:
     if from_text(mark["time"]) >= int(record.started):
         record.announced |= mark.get("announced", False)
         if not KINDS[record.cause].hurried:
-            record.deadline = max(record.deadline, mark.get("extended_until", 0))
+            record.deadline = max(record.deadline, min(mark.get("extended_until", 0), record.event_at - DRAIN_ENDS))
 
 
 class Tending(Enum):

@@ -1,6 +1,7 @@
 """AWS clients, made on first use and kept for the life of the process."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -48,25 +49,24 @@ class Aws:
 
     def call(self, service: str, operation: str, **arguments: Any) -> Json:
         """Raises one of AWS_ERRORS, whatever goes wrong."""
-        method = getattr(self[service], operation)
+        return self._checked(operation, partial(getattr(self[service], operation), **arguments))
+
+    def pages(self, service: str, operation: str, **arguments: Any) -> Iterator[Json]:
+        pages = iter(self[service].get_paginator(operation).paginate(**arguments))
+        while page := self._checked(operation, partial(next, pages, {})):
+            yield page
+
+    def _checked(self, operation: str, send: Callable[[], Json]) -> Json:
         try:
-            answer: Json = within(self._call_seconds or CALL_SECONDS, lambda: method(**arguments))
+            answer = within(self._call_seconds or CALL_SECONDS, send)
         except AWS_ERRORS:
             raise
         except Exception as error:  # On a proxy's page, botocore's parsers raise whatever they run into.
             raise BadAnswer(operation=operation, why=repr(error)[:200]) from error
         # An empty answer would read as "no such item", or as a write that succeeded.
-        if not answer["ResponseMetadata"].get("RequestId"):
+        if answer and not answer["ResponseMetadata"].get("RequestId"):
             raise BadAnswer(operation=operation, why="it has no request id, so it is not from AWS")
         return answer
-
-    def pages(self, service: str, operation: str, **arguments: Any) -> Iterator[Json]:
-        while True:
-            page = self.call(service, operation, **arguments)
-            yield page
-            if not page.get("NextToken"):
-                return
-            arguments["NextToken"] = page["NextToken"]
 
 
 def error_code(error: Exception) -> str:

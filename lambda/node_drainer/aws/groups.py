@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
+from ..model.maintenance import Maintenance
 from ..model.node import Machine
 from ..model.wire import Json
 from ..telemetry import log
@@ -11,6 +12,7 @@ from .clients import AWS_ERRORS, Aws, error_code
 
 # A group keeps six weeks of activities, and the one that we look for is recent.
 ACTIVITIES_SEARCHED = 300
+_EVENT_CODES = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ def instance(aws: Aws, instance_id: str) -> Instance | None:
 def instances(aws: Aws, ids: Sequence[str]) -> Iterator[Instance]:
     """Those that are in a group."""
     for start in range(0, len(ids), 50):
-        answer = aws.call("autoscaling", "describe_auto_scaling_instances", InstanceIds=list(ids[start : start + 50]))
-        for each in answer["AutoScalingInstances"]:
+        pages = aws.pages("autoscaling", "describe_auto_scaling_instances", InstanceIds=list(ids[start : start + 50]))
+        for each in (each for page in pages for each in page["AutoScalingInstances"]):
             yield Instance(each["InstanceId"], each["AutoScalingGroupName"], each["LifecycleState"])
 
 
@@ -114,6 +116,24 @@ def machine(aws: Aws, instance_id: str) -> Machine:
         log.warning("Could not describe the instance", error=str(error))
         return Machine(instance_id)
     return machine_of(found[0]["Instances"][0]) if found else Machine(instance_id)
+
+
+def scheduled(aws: Aws, *ids: str) -> dict[str, Maintenance]:
+    """The next event of these instances, or of all that have one. EC2 cannot select by tag."""
+    only: Json = {"InstanceIds": list(ids)} if ids else {"Filters": [{"Name": "event.code", "Values": _EVENT_CODES}]}
+    found = {}
+    for each in (
+        each for page in aws.pages("ec2", "describe_instance_status", **only) for each in page["InstanceStatuses"]
+    ):
+        # An event that is over stays for a week, as "[Completed] ..." or "[Canceled] ...".
+        coming = [
+            event
+            for event in each.get("Events", ())
+            if "NotBefore" in event and not event.get("Description", "").startswith(("[Completed", "[Cancel"))
+        ]
+        if event := min(coming, key=lambda event: event["NotBefore"], default=None):
+            found[each["InstanceId"]] = Maintenance(code=event["Code"], at=event["NotBefore"].timestamp())
+    return found
 
 
 def machine_of(described: Json) -> Machine:

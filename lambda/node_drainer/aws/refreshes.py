@@ -53,6 +53,7 @@ class Template:
     name: str
     version: str
     image: str
+    spot: bool = False
 
     def is_run_by(self, instance: Json) -> bool:
         own = instance.get("LaunchTemplate", {})
@@ -70,4 +71,5 @@ def template_of(aws: Aws, configuration: Json) -> Template | None:
     answer = aws.call("ec2", "describe_launch_template_versions", Versions=versions, **{key: named[key]})
     found = answer["LaunchTemplateVersions"][0]
     image = found["LaunchTemplateData"].get("ImageId", "")
-    return Template(found["LaunchTemplateId"], found["LaunchTemplateName"], str(found["VersionNumber"]), image)
+    spot = found["LaunchTemplateData"].get("InstanceMarketOptions", {}).get("MarketType") == "spot"
+    return Template(found["LaunchTemplateId"], found["LaunchTemplateName"], str(found["VersionNumber"]), image, spot)

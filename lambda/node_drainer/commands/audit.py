@@ -1,10 +1,12 @@
 """The warnings of `check`: what lies outside our set-up, and still decides whether pods die cleanly."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import TypedDict
 
-from ..aws import groups
+from ..aws import groups, refreshes
 from ..aws.clients import AWS_ERRORS
 from ..aws.coverage import Described, why_not_ours
 from ..aws.groups import Members
@@ -62,6 +64,24 @@ def of_set_up(described: Described) -> Iterator[Caution]:
                 "message": f"Group {name} has load balancers attached. AWS takes an instance out of them before our "
                 "hook fires, so a node in line gets no traffic from them, and a pause cannot keep it in. "
                 "Have a controller in the cluster register the targets instead.",
+            }
+
+
+def of_spot(clients: Clients, described: Described) -> Iterator[Caution]:
+    for name, group in described.items():
+        distribution = group.get("MixedInstancesPolicy", {}).get("InstancesDistribution", {})
+        is_spot = distribution.get("OnDemandPercentageAboveBaseCapacity", 100) < 100
+        if group.get("CapacityRebalance"):
+            continue
+        with suppress(*AWS_ERRORS):  # Another finding says so.
+            template = None if distribution else refreshes.template_of(clients.aws, group)
+            is_spot |= template is not None and template.spot
+        if is_spot:
+            command = f"aws autoscaling update-auto-scaling-group --auto-scaling-group-name {shlex.quote(name)}"
+            yield {
+                "name": f"spot {name}",
+                "message": f"Group {name} replaces a Spot instance only once it has gone, so its pods get two "
+                f"minutes, and may find no room. Run `{command} --capacity-rebalance`.",
             }
 
 

@@ -19,6 +19,7 @@ from . import preview, targets
 from .census import Census, Listed, list_nodes
 from .outlook import Outlook, Outlooks
 from .problems import Problem, ProblemEntry, Problems, correction, entry_of
+from .short_lived import short_lived
 
 # Lambda answers with 6 MB at most. These two leave room for the summaries of 5,000 nodes.
 PROBLEM_BYTES = 2_000_000
@@ -118,6 +119,8 @@ def _judge(
         verdicts = decide(view)
         foreseen = outlooks.of(view, verdicts, census.demands.pop(node.name))
         problems.add(view, verdicts, foreseen)
+        for problem, pod in short_lived(wiring, reader, [pod for pod in view.pods if pod.uid in foreseen]):
+            problems.count(problem, str(pod))
         planned = _node_plan(instance, node, verdicts, foreseen)
         if bytes_left >= 0:
             bytes_left -= len(json.dumps(planned["pods"]))

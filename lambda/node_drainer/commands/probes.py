@@ -47,6 +47,18 @@ def problems(clients: Clients, groups: Sequence[str]) -> dict[str, str]:
         "events": [("put_events", {"Entries": [{"Source": "node-drainer"}]})],
         "lambda": [("invoke", {"FunctionName": name, "InvocationType": "DryRun"}) for name in functions],
     }
+    if clients.installation.load_balancer_hold:
+        nowhere = f"arn:{clients.installation.role_arn.split(':')[1]}:elasticloadbalancing:::targetgroup/check/0"
+        probes["elb"] = [("describe_instance_health", {"LoadBalancerName": "node-drainer-check"})]
+        probes["elbv2"] = [
+            *((name, {"PageSize": 1}) for name in ("describe_load_balancers", "describe_target_groups")),
+            *(
+                (name, {"TargetGroupArn": nowhere})
+                for name in ("describe_target_health", "describe_target_group_attributes")
+            ),
+        ]
+    if clients.installation.maintenance_lead:
+        probes["ec2"].append(("describe_instance_status", {"MaxResults": 5}))
     return {service: _first_problem(clients, service, each) for service, each in probes.items()}
 
 

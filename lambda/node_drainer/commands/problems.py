@@ -59,7 +59,7 @@ class Problems:
         for verdict in verdicts:
             if verdict.pod.uid in outlooks:
                 for problem in self._of_pod(verdict, view, outlooks[verdict.pod.uid]):
-                    self._count(problem, str(verdict.pod))
+                    self.count(problem, str(verdict.pod))
                 self._add_if_unready(subject(verdict.pod))
 
     def add_homeless(self) -> None:
@@ -85,7 +85,7 @@ class Problems:
             self._found[key] = entry_of(problem)
         return self._found[key]
 
-    def _count(self, problem: Problem, pod: str) -> None:
+    def count(self, problem: Problem, pod: str) -> None:
         entry = self._entry(problem)
         entry["pod_count"] += 1
         if len(entry["pods"]) < EXAMPLES:

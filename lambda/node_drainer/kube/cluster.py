@@ -63,9 +63,9 @@ class ClusterGone(Exception):
 
 
 def path(kind: str, namespace: str | None = None, name: str | None = None) -> str:
-    """The URL path of `kind`, which is `pods` or `apps/deployments`. Names stay text."""
+    """The URL path of `kind`, such as `pods`, `apps/deployments` or `group/v2/things`. Names stay text."""
     group, _, plural = kind.rpartition("/")
-    parts = [f"/apis/{group}/v1" if group else "/api/v1"]
+    parts = [f"/apis/{group}{'' if '/' in group else '/v1'}" if group else "/api/v1"]
     parts += ["namespaces", quote(namespace, safe="")] if namespace else []
     return "/".join([*parts, plural, *([quote(name, safe="")] if name else [])])
 

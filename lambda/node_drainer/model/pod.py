@@ -107,6 +107,7 @@ class Pod:
     # How long its probes let it take to start, and the shortest last run of a container that has crashed.
     start_allowance: int = 0
     last_run: float | None = None
+    address: str = ""
     # Only while it is not ready.
     version: str = ""
 
@@ -220,6 +221,7 @@ class Pod:
             runs_forever=spec.get("restartPolicy", "Always") == "Always",
             calls_itself_an_agent=annotations.get(_AGENT) == "true",
             dispensable=spec.get("priority", 0) < 0 or _names_its_node(spec, pinned, owner),
+            address=status.get("podIP", ""),
             version="" if ready else metadata["resourceVersion"],
             start_allowance=max(map(_start_allowance, spec["containers"])),
             last_run=min((_lasted(each) for each in containers if each.get("restartCount")), default=None),

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from ..clock import to_text
 from . import timing
+from .maintenance import DRAIN_ENDS, Maintenance
 from .mark import Mark
 from .place import Place
 from .verdict import PodEntry
@@ -99,6 +100,11 @@ class Record:
     overdue: float = 0
     # Its group keeps an instance whose hook is abandoned.
     retains: bool = False
+    # The target groups and addresses of its pods, and the first target group that still has the node itself.
+    pod_targets: list[tuple[str, str]] = field(default_factory=list)
+    in_target_group: str = ""
+    # What AWS has scheduled for the instance.
+    maintenance: Maintenance | None = None
 
     @property
     def key(self) -> str:
@@ -119,13 +125,23 @@ class Record:
         return self.turn_at or self.started
 
     @property
+    def event_at(self) -> float:
+        """When AWS will stop the instance. A group that terminates it only then leaves us what time we can get."""
+        is_ahead = self.maintenance is not None and self.maintenance["at"] > self.started + 2 * DRAIN_ENDS
+        return self.maintenance["at"] if self.maintenance and is_ahead else float("inf")
+
+    @property
+    def kept_until(self) -> float:
+        return min(self.started + timing.KEPT, self.event_at - DRAIN_ENDS)
+
+    @property
     def due(self) -> float:
         """When all that waiting cannot help must end."""
         return min(self.overdue or self.deadline, self.deadline)
 
     @property
     def why_kept(self) -> str:
-        if self.decided or self.deadline < self.started + timing.KEPT or self.deadline <= self.due:
+        if self.decided or self.deadline < self.kept_until or self.deadline <= self.due:
             return ""
         return (
             f"While that protects a pod, the instance is kept, until {to_text(self.deadline)} at most. To end it "
@@ -143,6 +159,8 @@ class Record:
         names = ", ".join(map(title, self.workloads[:5])) + (" and more" if len(self.workloads) > 5 else "")
         verdict = "Did not come back" if self.recovered is False else "Not seen to come back in the time left"
         down = f" {verdict}: {names}." if names else ""
+        event = self.maintenance
+        down += f" AWS had scheduled {event['code']} for {to_text(event['at'])}." if event else ""
         return down + "".join(f" It went without {name}: {error}" for name, error in self.without.items())
 
     def held(self, now: float) -> bool:

@@ -141,7 +141,9 @@ class Pacing:
             # A node that EC2 is about to take cannot wait, just as one that has been held for too long.
             since = drain.started - timing.HOLD if departures[key] == "notice" else drain.started
             waiters.append(
-                rule.Waiter(key, since, drain.place["rank"], cordoned, owed, suspect, member.zone, member.weight)
+                rule.Waiter(
+                    key, since, drain.place["rank"], cordoned, owed, suspect, member.zone, member.weight, drain.event_at
+                )
             )
         waiters = rule.in_order(waiters, self._now)
         line.waiting = {each.id: departures[each.id] for each in waiters}

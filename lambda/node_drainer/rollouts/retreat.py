@@ -74,7 +74,7 @@ class Retreats:
             key: drain.place["round"]
             for key, drain in self._drains.items()
             if drain.place and not drain.in_line and self._survey[key].build not in builds
-            if key in unsettled or not drain.empty
+            if (key in unsettled or not drain.empty) and not drain.maintenance
         }
         homes = self._homes(builds, list(reopen)) if fresh else None
         if not (homes and any(self._has_a_home(homes, verdict, pod) for verdict, pod, _ in fresh)):

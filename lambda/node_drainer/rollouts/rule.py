@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import ceil
 
-from ..model import timing
+from ..model import maintenance, timing
 
 # After this long in line a pause no longer holds a node, and after that long nothing does.
 PAUSE_ENDS = timing.HOLD - 2 * 3600
@@ -25,6 +25,16 @@ class Waiter:
     suspect: bool = False
     zone: str = ""
     weight: int = 1
+    # When AWS will stop it.
+    event_at: float = float("inf")
+
+    @property
+    def pause_ends(self) -> float:
+        return min(self.held_since + PAUSE_ENDS, self.event_at - maintenance.PAUSE_ENDS)
+
+    @property
+    def line_ends(self) -> float:
+        return min(self.held_since + LINE_ENDS, self.event_at - maintenance.LINE_ENDS)
 
 
 @dataclass(frozen=True)
@@ -52,9 +62,9 @@ def cap_of(max_draining: str, nodes: int) -> int:
 
 
 def in_order(waiters: Collection[Waiter], now: float) -> list[Waiter]:
-    def key(each: Waiter) -> tuple[bool, bool, bool, int, float, str]:
-        has_time = now < each.held_since + PAUSE_ENDS
-        return has_time, not each.suspect, not each.cordoned, -each.rank, each.held_since, each.id
+    def key(each: Waiter) -> tuple[bool, float, bool, bool, int, float, str]:
+        has_time = now < each.pause_ends
+        return has_time, each.event_at, not each.suspect, not each.cordoned, -each.rank, each.held_since, each.id
 
     return sorted(waiters, key=key)
 
@@ -95,10 +105,10 @@ def turns(
     granted = []
     for waiter in line:
         paused = pace.paused_by_person or (pace.troubled and not waiter.suspect)
-        may_go = (waiter.id in ready and not paused) or now >= waiter.held_since + PAUSE_ENDS
+        may_go = (waiter.id in ready and not paused) or now >= waiter.pause_ends
         # A suspect node's pods may be just what the cordoned nodes are waiting for.
         may_cordon = waiter.cordoned or waiter.suspect or cordoned < 2 * pace.cap
-        if (may_go and may_cordon and len(busy - {waiter.id}) < limit) or now >= waiter.held_since + LINE_ENDS:
+        if (may_go and may_cordon and len(busy - {waiter.id}) < limit) or now >= waiter.line_ends:
             granted.append(waiter)
             busy.add(waiter.id)
             cordoned += not waiter.cordoned

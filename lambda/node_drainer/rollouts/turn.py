@@ -24,7 +24,7 @@ from .look import Busy, is_on_watch
 from .marks import IN_LINE, ROLE
 from .place import Mover, has_a_way_out, movers_on, place_of
 from .rollout import Line
-from .rule import LINE_ENDS
+from .rule import Waiter
 
 # Auto Scaling's quota is shared by the whole account, so the longer a line stands still, the less often we look.
 MAX_POLL_SECONDS = 15
@@ -99,9 +99,11 @@ class Turnstile:
         # The pods of a node that is not Ready get no traffic, but a blip must not get a node past a pause.
         dead = node.ready != "True" and (not was_in_line or now >= node.ready_since + UNREACHABLE_SECONDS)
         hold = None
-        if not (dead or (node.draining and not waits) or now >= record.started + LINE_ENDS) and (
-            was_in_line or self._is_guarded()
-        ):
+        if not (
+            dead
+            or (node.draining and not waits)
+            or now >= Waiter("", record.started, event_at=record.event_at).line_ends
+        ) and (was_in_line or self._is_guarded()):
             movers = self._reader.once("movers", partial(movers_on, self._clients, record, node), MAX_POLL_SECONDS)
             hold = self._hold(node, movers, was_in_line) if movers or reopened else None
         if hold is None and record.place:

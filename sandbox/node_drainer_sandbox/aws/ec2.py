@@ -39,6 +39,28 @@ class Ec2:
         ]
         return page("Reservations", [{"Instances": [each]} for each in described], MaxResults, NextToken)
 
+    def describe_instance_status(
+        self, InstanceIds: Sequence[str] = (), Filters: Sequence[Json] = (), MaxResults: int = 1000, NextToken: str = ""
+    ) -> Json:
+        if [each["Name"] for each in Filters] not in ([], ["event.code"]):
+            raise AwsError("NotImplemented", "the sandbox models only the filter event.code")
+        running = [
+            each
+            for each in list(self._fleet.instances.values())
+            if each.power == "running" and each.id in (InstanceIds or [each.id])
+        ]
+        found = [
+            each
+            for each in running
+            if all({event["Code"] for event in each.events} & set(test["Values"]) for test in Filters)
+        ]
+        return page(
+            "InstanceStatuses",
+            [{"InstanceId": each.id, "Events": each.events} for each in found],
+            MaxResults,
+            NextToken,
+        )
+
     def _owner(self, template_id: str, name: str) -> Group:
         for group in list(self._fleet.groups.values()):
             if group.template_id == template_id or group.name == name:
@@ -78,5 +100,8 @@ def _version(group: Group, image: str) -> Json:
         "LaunchTemplateId": group.template_id,
         "LaunchTemplateName": group.name,
         "VersionNumber": group.version_of(image),
-        "LaunchTemplateData": {"ImageId": image},
+        "LaunchTemplateData": {
+            "ImageId": image,
+            "InstanceMarketOptions": {"MarketType": "spot"} if group.spot else None,
+        },
     }

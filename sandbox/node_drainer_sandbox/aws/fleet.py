@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import secrets
 from collections.abc import Callable
+from datetime import UTC, datetime
 from threading import RLock
 from typing import Any
 
@@ -107,6 +108,12 @@ class Fleet:
                 instance.group.desired = max(instance.group.desired - 1, 0)
             scaled_in = destination != GROUP and not replace
             self._begin(instance, TERMINATING, origin, destination, cause or (SCALED_IN if scaled_in else REPLACED))
+
+    def schedule(self, instance: Instance, code: str, seconds: float) -> Json:
+        """An event that stops the instance then, whatever any hook says. Its description can call it off."""
+        event = {"Code": code, "Description": "The instance is running on degraded hardware"}
+        instance.events.append(event | {"NotBefore": datetime.fromtimestamp(int(self.clock.now() + seconds), UTC)})
+        return instance.events[-1]
 
     def scale(self, name: str, desired: int) -> None:
         """A scale-in takes the oldest instances."""
@@ -236,6 +243,11 @@ class Fleet:
 
     def expire(self) -> None:
         with self.lock:
+            for instance in (each for each in self.instances.values() if each.events and each.power == "running"):
+                for event in instance.events:
+                    if not event["Description"].startswith("[") and self.clock.now() >= event["NotBefore"].timestamp():
+                        event["Description"] = f"[Completed] {event['Description']}"
+                        self.power_off(instance, "stopped")
             for action in self.open_actions():
                 limit = min(action.beaten + action.hook.heartbeat, action.started + action.hook.limit)
                 if action.ended is None and self.clock.now() > limit:

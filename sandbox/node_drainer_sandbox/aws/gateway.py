@@ -29,6 +29,7 @@ from ..cluster.kube import Json
 from .groups import Group
 from .iam import AwsError, Iam, Role, arn
 
+ELB = "elasticloadbalancing"
 # The parameter that names the resource of an action, for those that IAM can scope.
 RESOURCES: dict[str, Callable[[Json], str]] = {
     "dynamodb": lambda p: arn("dynamodb", f"table/{p.get('TableName')}"),
@@ -60,6 +61,7 @@ class Gateway:
         self.services: dict[str, Any] = {}
         # By name, for the ARN and the tags that a policy is held against.
         self.groups: Callable[[str], Group | None] = lambda _: None
+        self.group_of: Callable[[str], str] = lambda _: ""
         # Answers a call to CloudFormation that is about the stack of a group, which moto does not have.
         self.group_stacks: Callable[[Mapping[str, str]], str | None] = lambda _: None
         # Paths that are not AWS APIs, by their first segment.
@@ -106,8 +108,10 @@ class Gateway:
         body = MotoRequest(environ).get_data()
         request = MotoRequest(environ | {"wsgi.input": io.BytesIO(body)})
         environ["wsgi.input"] = io.BytesIO(body)
-        operation, in_path = get_service_router(service).match(request)
-        protocol = determine_request_protocol(get_service_model(service), request)
+        # Two APIs share the name of Elastic Load Balancing.
+        api = {"2012-06-01": "elb", "2015-12-01": "elbv2"}[request.values["Version"]] if service == ELB else service
+        operation, in_path = get_service_router(api).match(request)
+        protocol = determine_request_protocol(get_service_model(api), request)
         if protocol == "json":
             parameters = json.loads(body)
         elif protocol == "rest-json":
@@ -132,7 +136,7 @@ class Gateway:
             raise AwsError("NotImplemented", f"the sandbox does not model {action}") from None
         except TypeError as error:
             raise AwsError("NotImplemented", f"the sandbox does not model this use of {action}: {error}") from None
-        answer = get_serializer_class(service, protocol)(operation_model=operation).serialize(method(**parameters))
+        answer = get_serializer_class(api, protocol)(operation_model=operation).serialize(method(**parameters))
         return Response(answer["body"], answer["status_code"], dict(answer["headers"]))
 
     def _authorize(self, role: Role, call: Call) -> None:
@@ -140,7 +144,7 @@ class Gateway:
         resource = RESOURCES.get(service, lambda _: "*")(call.parameters)
         tags = None
         if service == "autoscaling" and not operation.startswith("Describe"):
-            name = call.parameters.get("AutoScalingGroupName", "")
+            name = call.parameters.get("AutoScalingGroupName") or self.group_of(call.parameters.get("InstanceId", ""))
             group = self.groups(name) or Group(name)
             resource, tags = group.arn, group.tags
         listing = call.action == "cloudformation:DescribeStacks" and "StackName" not in call.parameters
@@ -169,7 +173,7 @@ def _error_response(service: str, error: AwsError) -> Response:
     fault = f"<Error><Code>{error.code}</Code><Message>{escape(str(error))}</Message></Error>"
     if service == "ec2":
         return Response(f"<Response><Errors>{fault}</Errors></Response>", error.status)
-    if service in ("autoscaling", "cloudformation", "sns", "sts"):
+    if service in ("autoscaling", "cloudformation", "sns", "sts", ELB):
         return Response(f"<ErrorResponse>{fault}</ErrorResponse>", error.status)
     body = json.dumps({"__type": error.code, "message": str(error)})
     return Response(body, error.status, {"X-Amzn-ErrorType": error.code})

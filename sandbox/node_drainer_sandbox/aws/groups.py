@@ -58,6 +58,7 @@ class Group:
     # The image of each version of its launch template, and whether it takes the latest or keeps to its own.
     versions: list[str] = field(default_factory=list)
     takes_latest: bool = True
+    spot: bool = False
     deleted_versions: set[str] = field(default_factory=set)
     # With these, such as InstanceRequirements, it has a mixed instances policy. They change no launch.
     overrides: list[Json] = field(default_factory=list)
@@ -104,6 +105,8 @@ class Instance:
     protected: bool = False
     # Whether it goes through the short states before and after a hook, such as Terminating:Proceed.
     gradual: bool = False
+    # Its scheduled events, as EC2 describes them.
+    events: list[Json] = field(default_factory=list)
     # Workload pods that were running when it lost power.
     killed: list[str] = field(default_factory=list)
 

@@ -23,6 +23,7 @@ PROCESSES = (
     "ScheduledActions",
 )
 INERT = (
+    "CapacityRebalance",
     "DefaultInstanceWarmup",
     "HealthCheckGracePeriod",
     "InstanceMaintenancePolicy",

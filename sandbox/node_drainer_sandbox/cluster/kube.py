@@ -15,6 +15,7 @@ import urllib3
 Json = dict[str, Any]
 
 _APIS = {
+    "apiextensions.k8s.io": "CustomResourceDefinition",
     "apps": "DaemonSet Deployment ReplicaSet StatefulSet",
     "admissionregistration.k8s.io": (
         "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration"
@@ -35,6 +36,7 @@ class KubeError(Exception):
 
 def url(kind: str, namespace: str | None = None, name: str = "") -> str:
     root = next((f"/apis/{group}/v1" for group, kinds in _APIS.items() if kind in kinds.split()), "/api/v1")
+    root = "/apis/elbv2.k8s.aws/v1beta1" if kind == "TargetGroupBinding" else root
     scope = f"/namespaces/{namespace}" if namespace else ""
     return f"{root}{scope}/{re.sub('y$', 'ie', kind.lower())}s/{name}".rstrip("/")
 

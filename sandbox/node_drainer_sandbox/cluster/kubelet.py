@@ -119,6 +119,11 @@ class Kubelets:
                 raise
             self.become_ready(name)
 
+    def is_up(self, node: str, pod_uid: str = "") -> bool:
+        """Whether the machine has power and, if one is named, that pod's containers have yet to stop."""
+        host = self._hosts.get(node)
+        return host is not None and pod_uid in ("", *list(host.running))
+
     def go_silent(self, name: str, since: float) -> None:
         """The kubelet dies, and the node controller notices."""
         self._hosts[name].responsive = False

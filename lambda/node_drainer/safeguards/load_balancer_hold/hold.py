@@ -21,13 +21,13 @@ from ...model.wire import Json
 from ...settings import Settings
 from . import services
 from .services import Elsewhere, LocalService
+from .targets import TargetGroups
 
 # Between a pod's end and its replacement, a Service can seem to have nothing on its way.
 GAP_SECONDS = 3
 # How old our knowledge of a Service's other pods may be. While its pod here is blocked, that matters less.
 LOOK_SECONDS = 2
 BLOCKED_LOOK_SECONDS = 30
-_REHEARSE = Advice(rehearse=Why(Reason.LOAD_BALANCER, "It is evicted once load balancers have let go of the node."))
 
 
 @dataclass
@@ -59,7 +59,9 @@ class LoadBalancerHold(Safeguard):
         self._local = local = self._survey(view)
         advice = {}
         if not self._is_over(view.now):
-            advice = {pod.uid: _REHEARSE for pod in local.held}
+            holder = self.site.record.in_target_group or "load balancers"
+            why = Why(Reason.LOAD_BALANCER, f"It is evicted once the node has left {holder}.")
+            advice = {pod.uid: Advice(rehearse=why) for pod in local.held}
             staying = [pod for pod in (*local.held, *local.last) if _must_stay(pod, view)]
             # A critical pod would wait for those in the hold, and they for it.
             staying += [pod for pod in local.last if pod.critical]
@@ -97,7 +99,8 @@ class LoadBalancerHold(Safeguard):
 
     def _is_over(self, now: float) -> bool:
         ends = self._ends()
-        return ends is not None and now >= ends
+        record = self.site.record
+        return ends is not None and now >= ends and (not record.in_target_group or TargetGroups.name in record.without)
 
     def _may_leave(self) -> bool:
         return self._ends() is not None or services.can_leave(self.site)

@@ -5,7 +5,7 @@ import sys
 from rich.console import Console
 
 from ...sandbox import running
-from . import drains, images, line, plans, reads, retreat, rollout, scale
+from . import drains, images, line, plans, reads, retreat, rollout, scale, traffic
 from .bench import GROUP, SMALL_GROUP, Bench
 
 PARTS = {
@@ -15,6 +15,7 @@ PARTS = {
     "rollout": rollout.run,
     "images": images.run,
     "retreat": retreat.run,
+    "traffic": traffic.run,
     "line": line.run,
     "plan": plans.run,
     "marked": reads.among_marked_nodes,
