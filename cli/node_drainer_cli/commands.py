@@ -105,7 +105,7 @@ def root(
     terminal = context.ensure_object(Terminal)
     terminal.as_json = output is Output.JSON
     where = {"profile": profile, "region": region, "stack": stack, "construct": construct, "cluster": cluster}
-    terminal.where = [word for name, value in where.items() if value for word in (f"--{name}", value)]
+    terminal.where = where
     context.obj = Session(terminal, output, where)
 
 
@@ -126,6 +126,9 @@ def plan(
     node: Annotated[str | None, typer.Argument(help="A node's name, an instance id, or a group.")] = None,
     group: Annotated[str | None, typer.Option(help="An Auto Scaling group's name or ARN.")] = None,
     scale_in: Annotated[bool, typer.Option("--scale-in", help="The node is not replaced, so no room blocks.")] = False,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="All of the group's nodes leave, and none is replaced.")
+    ] = False,
     everything: Annotated[bool, typer.Option("--all", help="List every node, pod and routine note.")] = False,
 ) -> None:
     """Show what a drain would do, and where the pods can go. Exits with 1 on a blocker."""
@@ -138,7 +141,7 @@ def plan(
         node, group = None, node
     fields: dict[str, Any] = _target(node) if node is not None else {}
     try:
-        answer = session.connection.command("plan", group=group, scale_in=scale_in, **fields)
+        answer = session.connection.command("plan", group=group, scale_in=scale_in or whole, whole=whole, **fields)
     except (Failure, InvalidInput) as error:
         not_found = "node" in fields and getattr(error, "code", Exit.INPUT) is Exit.INPUT
         if not_found and session.connection.is_like_a_group(fields["node"]):
@@ -195,7 +198,11 @@ def drain(context: typer.Context, node: Node) -> None:
     answer = session.connection.command("drain", wait=False, **_target(node))
     if answer["outcome"] == "in-progress":
         answer = follow.until_finished(session.connection, session.terminal, answer)
-    session.end(answer, "manual_drain", answer["outcome"] == "drained" and answer["recovered"] is not False)
+    if answer["recovered"] is False:
+        answer["message"] += (
+            f" The node is still cordoned. To let its pods back on, run `node-drainer uncordon {answer['node']}`."
+        )
+    session.end(answer, "one", answer["outcome"] == "drained" and answer["recovered"] is not False)
 
 
 @app.command(epilog=SHARED)
@@ -222,7 +229,7 @@ def complete(context: typer.Context, node: Node, yes: Yes = False) -> None:
     )
     session.terminal.confirm(question, yes)
     session.terminal.about_to_send()
-    answer = session.connection.command("complete", **_target(node))
+    answer = session.connection.command("complete", caller=session.connection.caller, **_target(node))
     session.end(answer, "one", answer["outcome"] == "released")
 
 
@@ -235,7 +242,7 @@ def extend(
     """Move a drain's deadline later."""
     session = _session(context)
     session.terminal.about_to_send()
-    answer = session.connection.command("extend", by=duration, **_target(node))
+    answer = session.connection.command("extend", by=duration, caller=session.connection.caller, **_target(node))
     session.end(answer, "one", answer["outcome"] == "extended")
 
 
@@ -243,7 +250,7 @@ def _steer(context: typer.Context, command: str, group: str, wanted: str) -> NoR
     session = _session(context)
     name = session.connection.our_group(group)
     session.terminal.about_to_send()
-    answer = session.connection.command(command, group=name, by=session.connection.caller)
+    answer = session.connection.command(command, group=name, caller=session.connection.caller)
     session.end(answer, "one", answer["outcome"] == wanted)
 
 

@@ -28,7 +28,7 @@ def warn(problem: str) -> None:
 
 def under_way(connection: Connection) -> Json:
     records = sorted(connection.table.open(warn), key=lambda record: record.deadline)
-    return {"results": [views.entry(record, time.time()) for record in records]}
+    return {"results": [views.entry(record, time.time(), connection.installation.on_timeout) for record in records]}
 
 
 def every_rollout(connection: Connection) -> Iterator[Rollout]:
@@ -37,7 +37,7 @@ def every_rollout(connection: Connection) -> Iterator[Rollout]:
 
 
 def report(connection: Connection, rollout: Rollout) -> Json:
-    return rollouts.report(rollout, connection.rollouts.records_of(rollout))
+    return rollouts.report(rollout, connection.rollouts.records_of(rollout), connection.installation.cluster_name)
 
 
 def status(connection: Connection) -> Json:
@@ -69,7 +69,7 @@ def watch(connection: Connection, terminal: Terminal) -> None:
     last = None
     with terminal.live() as update:
         while True:
-            answer = status(connection)
+            answer = terminal.all_addressed(status(connection))
             if not terminal.as_json:
                 update(status_view(answer), changes(answer))
             elif last != (last := changes(answer)):
@@ -88,7 +88,7 @@ def until_finished(connection: Connection, terminal: Terminal, begun: Json) -> J
                 swept = time.time()
                 connection.command("sweep")
             deadline = to_text(record.deadline)
-            answer = {"results": [views.entry(record, time.time())]}
+            answer = terminal.all_addressed({"results": [views.entry(record, time.time())]})
             update(views.status(answer, time.time()), changes(answer))
             time.sleep(POLL_SECONDS)
     for record in connection.table.history():

@@ -21,7 +21,7 @@ from .terminal import printable
 DAY = 24 * 3600
 COLUMNS = (
     "started", "group", "cause", "node", "instance_id", "outcome", "seconds", "evicted", "moved", "not_back", "pods",
-    "message", "refresh_id", "asked_by", "old_images", "new_images",
+    "message", "refresh_id", "asked_by", "old_images", "new_images", "restarted", "outages", "jobs", "interventions",
 )  # fmt: skip
 
 
@@ -52,15 +52,33 @@ def read(connection: Connection, since: float, group: str | None, limit: int | N
     rolled = [
         each
         for each in follow.every_rollout(connection)
-        if each.is_news and group in (None, each.group) and (each.finished or time.time()) >= oldest
+        if group in (None, each.group) and (each.finished or time.time()) >= oldest
     ]
+    outages = [outage for each in rolled for outage in each.outages]
+    rolled = [each for each in rolled if each.is_news or each.interventions]
     if group and not records and not rolled:  # A group that is long gone is fine, but a typing mistake is not.
         connection.our_group(group)
     # A rollout's report is whole, even if it began before the time asked for.
     first = min((each.started for each in rolled), default=oldest)
     everything = list(connection.table.history(follow.warn, first))[::-1] if rolled else []
-    reports = [rollouts.report(each, list(filter(each.owns, everything))) for each in rolled]
-    return {"results": [views.entry(record, time.time()) for record in records], "rollouts": reports}
+    reports = [
+        rollouts.report(each, list(filter(each.owns, everything)), connection.installation.cluster_name)
+        for each in rolled
+    ]
+    results = [
+        views.entry(record, time.time())
+        | {
+            "outages": [
+                views.outage(each)
+                for each in outages
+                if each["instance_id"] == record.instance_id
+                and record.cause != "launch"
+                and each["since"] >= int(record.started)
+            ]
+        }
+        for record in records
+    ]
+    return {"results": results, "rollouts": reports}
 
 
 def view(answer: Json) -> RenderableType:
@@ -96,4 +114,7 @@ def write_csv(answer: Json) -> None:
     writer.writerow(COLUMNS)
     for row in sorted(_rows(answer), key=lambda row: str(row["started"]), reverse=True):
         row["not_back"] = [f"{title(each)}: {each['message']}" for each in row["workloads"]]
+        row["outages"] = [f"{each['workload']}: {each['seconds']} s" for each in row.get("outages", ())]
+        row["jobs"] = [f"{name}: {'failed' if fails else 'interrupted'}" for name, fails in row["jobs"].items()]
+        row["interventions"] = [f"{each['at']} {each['by']} {each['what']}" for each in row.get("interventions", ())]
         writer.writerow(_cell(row.get(column)) for column in COLUMNS)

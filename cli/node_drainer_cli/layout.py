@@ -11,7 +11,7 @@ from rich.text import Text
 from .terminal import printable
 
 COLOURS = {
-    "green": "ok drained evict evicted uncordoned admitted extended",
+    "green": "ok drained evict evicted restarted uncordoned admitted extended",
     "yellow": "warning waiting in-progress node-unreachable node-not-found released unverified stopped",
     "red": "FAIL blocker blocked timed-out delete deleted failed rejected not-recovered",
     "dim": "stays gone",

@@ -56,5 +56,5 @@ def main(arguments: list[str] | None = None) -> None:
         raise
     except Exception as error:  # noqa: BLE001
         failure = error if isinstance(error, Failure) else _failure(error)
-        complain(failure)
+        complain(terminal.addressed(str(failure)))
         sys.exit(failure.code)

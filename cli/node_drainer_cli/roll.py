@@ -218,15 +218,18 @@ class Roll:
         )
         if not self._check(groups) and not choices.ignore_blockers:
             raise refusal
-        found = {group: self._step("preflight", group) for group in groups}
+        found = {group: self._step("preflight", group, skip_matching=choices.skip_matching) for group in groups}
         blocked = False
+        shown: list[Json] = []
         for group in groups:
-            planned = connection.command("plan", group=group)
+            planned = terminal.all_addressed(connection.command("plan", group=group, replaced_first=True))
+            planned["problems"] = [each for each in planned["problems"] if each not in shown]
+            shown += planned["problems"]
             terminal.print(Group("", plan_view.plan(planned), "", rollouts.preflight(found[group])))
             blocked |= not planned["ok"] or bool(found[group]["blockers"])
         if blocked and not choices.ignore_blockers:
             raise refusal
-        count = sum(each["nodes"] - choices.skip_matching * each["matching"] for each in found.values())
+        count = sum(each["nodes"] - choices.skip_matching * (each["matching"] or 0) for each in found.values())
         terminal.confirm(f"Replace {count} nodes of {', '.join(groups)} in {connection.where}?", choices.yes)
         return found
 
@@ -273,17 +276,25 @@ class Roll:
         return rollout
 
     def _follow(self, group: str, refresh_id: str) -> Json:
+        said: dict[str, str] = {}
         with self._terminal.live() as update:
             while True:
                 rollout = _patiently(partial(self._look, group, refresh_id))
-                report = _patiently(partial(follow.report, self._connection, rollout))
+                report: Json = self._terminal.all_addressed(
+                    _patiently(partial(follow.report, self._connection, rollout))
+                )
                 # Then a person has work to do, and the line may stand for two days.
                 needs_a_person = (rollout.stopped and rollout.ended) or (rollout.line.paused and rollout.line.trouble)
                 if rollout.finished or (needs_a_person and not _awaits_diagnosis(rollout)):
                     return report
                 drains = {"results": report["under_way"]}
                 table = [views.status(drains, time.time())] if report["under_way"] else []
-                update(Group(rollouts.headline(report), *table), (report["message"], follow.changes(drains)))
+                if self._terminal.console.is_terminal:
+                    update(Group(rollouts.headline(report), *table), None)
+                else:
+                    before, said = said, rollouts.lines(report)
+                    for line in (line for subject, line in said.items() if before.get(subject) != line):
+                        self._say(line)
                 time.sleep(POLL_SECONDS)
 
 

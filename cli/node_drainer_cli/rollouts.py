@@ -5,29 +5,49 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
-from node_drainer.clock import to_text
+from node_drainer.aws.refreshes import ROLLING
+from node_drainer.clock import span, to_text
+from node_drainer.model import pages
 from node_drainer.model.record import Record
 from node_drainer.model.result import Outcome
+from node_drainer.model.verdict import TAKING_TURNS
 from node_drainer.model.wire import Json
 from node_drainer.model.workload import title
-from node_drainer.rollouts.rollout import NO_REFRESH, QUEUED, Rollout
+from node_drainer.rollouts.rollout import NO_REFRESH, QUEUED, Rollout, name_of
 
 from . import views
 from .layout import text
 
-CLEAN = (Outcome.DRAINED, Outcome.ADMITTED)
+# An instance that never joined had no pod to lose.
+CLEAN = (Outcome.DRAINED, Outcome.ADMITTED, Outcome.NODE_NOT_FOUND)
 
 
-def report(rollout: Rollout, records: Sequence[Record]) -> Json:
+def report(rollout: Rollout, records: Sequence[Record], cluster: str = "") -> Json:
     """`records` are the rollout's own, the earliest first."""
     finished = [views.entry(each, time.time()) for each in records if each.finished]
     under_way = [views.entry(each, time.time()) for each in records if not each.finished]
     unclean = [each for each in finished if views.outcome(each) not in CLEAN]
     down = [*rollout.workloads, *(workload for each in finished for workload in each["workloads"])]
     settled = bool(rollout.finished) and not rollout.unproven and not under_way
+    jobs = {name: fails for each in records for name, fails in each.jobs.items()}
+    outages = [
+        views.outage(each)
+        for each in rollout.outages
+        if any(each["instance_id"] == record.instance_id for record in records)
+    ]
+    harm = [f"{name} failed." for name, fails in jobs.items() if fails][:1]
+    harm += [
+        f"{each['workload']} was down for {span(each['seconds'])}." for each in outages if each["down"] and each["over"]
+    ][:1]
     return {
-        "ok": rollout.status in ("Successful", NO_REFRESH) and settled and not rollout.stopped and not unclean,
-        "message": f"{_message(rollout, settled, unclean)} {_line(rollout, records)}".strip(),
+        "ok": rollout.status in ("Successful", NO_REFRESH) and settled and not (rollout.stopped or unclean or harm),
+        "message": " ".join(filter(None, [_message(rollout, settled, unclean), *harm, _line(rollout, records)])),
+        "cluster": cluster,
+        "seconds": round((rollout.finished or time.time()) - rollout.started),
+        "outages": outages,
+        "jobs": jobs,
+        "interventions": _interventions(rollout, records),
+        "old_instances": sorted({each.instance_id for each in records if each.cause == "termination"}),
         "line": list(rollout.line.waiting),
         "turns": list(rollout.line.turns),
         "paused": rollout.line.paused or None,
@@ -53,6 +73,19 @@ def report(rollout: Rollout, records: Sequence[Record]) -> Json:
         "moved": sorted({name for each in records for name in each.workloads_moved}),
         "workloads": list({title(each): each for each in down}.values()),
     }
+
+
+def _interventions(rollout: Rollout, records: Sequence[Record]) -> list[Json]:
+    found = [{"at": to_text(each["at"]), "by": each["by"], "what": each["what"]} for each in rollout.interventions]
+    for record in records:
+        node = record.node or record.instance_id
+        found += [
+            {"at": each["at"], "by": each.get("by", "someone"), "what": f"gave {node} {span(each['seconds'])} more"}
+            for each in record.extensions
+        ]
+        if record.released_by and record.finished:
+            found.append({"at": to_text(record.finished), "by": record.released_by, "what": f"let {node} go"})
+    return sorted(found, key=lambda each: each["at"])
 
 
 def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
@@ -94,6 +127,24 @@ def _line(rollout: Rollout, records: Sequence[Record]) -> str:
     return f"{line.paused or (f'Nodes in line: {len(line.waiting)}.' if line.waiting else '')} {turns}".strip()
 
 
+def lines(each: Json) -> dict[str, str]:
+    """For a log: how the rollout and each of its nodes stand, without what changes by the second."""
+    nodes = {
+        f"{one['instance_id']} {one['cause']}": f"{views.name(one)}: {views.outcome(one)}." for one in each["results"]
+    }
+    for one in each["under_way"]:
+        blocked = [
+            pod for pod in pages.holding(one["pods"]) if pod["state"] == "blocked" and pod["reason"] not in TAKING_TURNS
+        ]
+        doing = "joining" if one["cause"] == "launch" else "in line" if one["in_line"] else "draining"
+        why = "".join(f" Pod {views.pod_name(pod)}: {pod['message']}" for pod in blocked[:1])
+        nodes[f"{one['instance_id']} {one['cause']}"] = f"{views.name(one)}: {doing}.{why}"
+    done = "" if each["status"] not in ROLLING else f"The instance refresh of {each['group']} is {each['status']}."
+    return nodes | {
+        "": each["paused"] or done or each["message"].partition(" Nodes in line")[0].partition(" It is the turn")[0]
+    }
+
+
 def headline(each: Json) -> RenderableType:
     return text(each["message"], "green" if each["ok"] else "red" if each["stopped"] or each["finished"] else "")
 
@@ -103,16 +154,25 @@ def ending(answer: Json) -> RenderableType:
 
 
 def _facts(each: Json) -> Iterator[RenderableType]:
-    images = f"{', '.join(each['old_images']) or 'unknown'} to {', '.join(each['new_images']) or 'unknown'}"
-    yield text(f"Rollout of {each['group']}, from image {images}, started {each['started']}", "bold")
+    def builds(age: str) -> str:
+        return " and ".join(map(name_of, each[f"{age}_builds"])) or "image " + (
+            ", ".join(each[f"{age}_images"]) or "unknown"
+        )
+
+    end = f" to {each['finished']}, {span(each['seconds'])}" if each["finished"] else ", and still under way"
+    yield text(f"Rollout of {each['group']} in cluster {each['cluster']}, from {each['started']}{end}", "bold")
+    yield text(f"From {builds('old')} to {builds('new')}")
+    yield text(f"Replaced {' '.join(each['old_instances']) or 'none'} with {' '.join(each['new_instances']) or 'none'}")
     yield text(f"Instance refresh {each['refresh_id']}" if each["refresh_id"] else "No instance refresh")
     yield text(
         f"Asked for by {each['asked_by']}" if each["asked_by"] else "Not started by roll. CloudTrail says who did."
     )
     if each["diagnosis"] and each["diagnosis"] not in each["message"]:
         yield text(each["diagnosis"])
-    if each["undone_by"]:
-        yield text(f"Undone by {each['undone_by']}")
+    yield from (text(f"At {step['at']}, {step['by']} {step['what']}.") for step in each["interventions"])
+    yield from views.losses(each)
+    for never in (result for result in each["results"] if result["outcome"] == Outcome.NODE_NOT_FOUND):
+        yield text(f"{never['instance_id']} had no node, so there was nothing to drain.")
 
 
 def summary(each: Json) -> RenderableType:
@@ -126,11 +186,9 @@ def all_in_full(answer: Json) -> RenderableType:
 def _in_full(each: Json) -> RenderableType:
     parts = [*_facts(each), ""]
     if each["results"]:
-        parts += [views.history(each), ""]
+        parts += [views.history({"results": [result | {"jobs": {}} for result in each["results"]]}), ""]
     if each["moved"]:
         parts += [text(f"Moved: {', '.join(each['moved'])}"), ""]
-    if each["stopped"] and each["new_instances"]:
-        parts += [text(f"Launched since it started: {' '.join(each['new_instances'])}"), ""]
     if each["under_way"]:
         advice = "These are still held, and a termination cannot be called off."
         parts += [text(advice), views.status({"results": each["under_way"]}, time.time()), ""]
@@ -140,9 +198,10 @@ def _in_full(each: Json) -> RenderableType:
 def preflight(found: Json) -> RenderableType:
     target = f"launch template {found['template']}" if found["template"] else "its launch configuration"
     image = f"image {found['image']}" if found["image"] else "no image that we can see"
+    matching = "An unknown number" if found["matching"] is None else found["matching"]
     return Group(
         text(f"Group {found['group']} rolls to {target}, with {image}.", "bold"),
-        text(f"{found['matching']} of its {found['nodes']} nodes run that already."),
+        text(f"{matching} of its {found['nodes']} nodes run that already."),
         *(text(f"warning {each}", "yellow") for each in found["warnings"]),
         *(text(f"blocker {each}", "red") for each in found["blockers"]),
     )

@@ -46,11 +46,23 @@ class Terminal:
         # What goes on after Ctrl-C, and how to stop it.
         self.if_interrupted = "Nothing was changed."
         # The options that chose the drainer.
-        self.where: list[str] = []
+        self.where: dict[str, str | None] = {}
 
     def command(self, *arguments: str) -> str:
         """One to suggest. Pasted as it is, it goes to the same drainer."""
-        return f"`{shlex.join(['node-drainer', *arguments, *self.where])}`"
+        return self.addressed(f"`{shlex.join(['node-drainer', *arguments])}`")
+
+    def addressed(self, message: str) -> str:
+        from node_drainer.model.commands import addressed
+
+        return addressed(message, self.where)
+
+    def all_addressed(self, answer: Any) -> Any:
+        if isinstance(answer, dict):
+            return {key: self.all_addressed(each) for key, each in answer.items()}
+        if isinstance(answer, list):
+            return list(map(self.all_addressed, answer))
+        return self.addressed(answer) if isinstance(answer, str) and "`" in answer else answer
 
     def about_to_send(self) -> None:
         status = self.command("status")
@@ -61,6 +73,7 @@ class Terminal:
         return _console(stderr=self.as_json)
 
     def show(self, answer: Any, view: Callable[[Any], "RenderableType"]) -> None:
+        answer = self.all_addressed(answer)
         if self.as_json:
             print(json.dumps(answer, indent=2), flush=True)
         else:

@@ -1,30 +1,29 @@
 """Answers, laid out for people."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 
 from node_drainer.clock import from_text, span, to_text
+from node_drainer.model import pages
 from node_drainer.model.record import Record
 from node_drainer.model.result import of_record
 from node_drainer.model.wire import Json
 from node_drainer.model.workload import Workload, title
+from node_drainer.rollouts.rollout import Outage
 
 from .layout import Table, joined, styled, text
-
-# The states of a pod that holds a drain up, the most telling first.
-HOLDING = ("blocked", "delete", "waiting", "terminating", "evict")
 
 
 def name(each: Json) -> str:
     return str(each["node"] or each["instance_id"])
 
 
-def pod_name(pod: Json) -> str:
+def pod_name(pod: Mapping[str, object]) -> str:
     return f"{pod['namespace']}/{pod['name']}"
 
 
-def state(pod: Json) -> str:
+def state(pod: Mapping[str, object]) -> str:
     """On the wire, a pod that is left alone is `left`. People read that as "gone" or as "remaining"."""
     return "stays" if pod["state"] == "left" else str(pod["state"])
 
@@ -49,6 +48,25 @@ def cause(each: Json) -> str:
     return str(each["maintenance"]["code"] if each["maintenance"] else each["cause"])
 
 
+def outage(stored: Outage) -> Json:
+    return {**stored, "since": to_text(stored["since"])}
+
+
+def losses(each: Json) -> Iterator[RenderableType]:
+    """Of a drain or a rollout."""
+    for one in each.get("outages", ()):
+        lasting = "" if one["over"] else ", and still had none when we last looked"
+        yield text(
+            f"{one['workload']} had no ready pod for {span(one['seconds'])} from {one['since']}{lasting}.",
+            "red" if one["down"] else "",
+        )
+    for job, fails in each["jobs"].items():
+        yield text(
+            f"{job} lost a pod, and {'failed, as it had no retry left' if fails else 'its work so far'}.",
+            "red" if fails else "",
+        )
+
+
 def workloads(entries: Sequence[Workload]) -> Iterator[RenderableType]:
     for workload in entries:
         short = workload["wanted"] - workload["ready"]
@@ -63,13 +81,6 @@ def one(answer: Json) -> RenderableType:
         styled(f"{subject}: " if subject else "", "bold"), styled(outcome(answer)), ". ", styled(answer["message"])
     )
     return Group(line, *pods(answer["pods"]), *workloads(answer["workloads"] if answer["recovered"] is False else ()))
-
-
-def manual_drain(answer: Json) -> RenderableType:
-    if outcome(answer) != "not-recovered":
-        return one(answer)
-    remedy = f"The node is still cordoned. To let its pods back on: node-drainer uncordon {answer['node']}"
-    return Group(one(answer), text(remedy))
 
 
 def checks(answer: Json) -> RenderableType:
@@ -92,7 +103,7 @@ def anything(answer: Json) -> RenderableType:
     return one(answer)
 
 
-def entry(record: Record, now: float) -> Json:
+def entry(record: Record, now: float, on_timeout: str = "wait") -> Json:
     """A record as `status` and `history` give it."""
     return {
         **of_record(record, record.outcome, record.message),
@@ -101,7 +112,12 @@ def entry(record: Record, now: float) -> Json:
         "started": to_text(record.started),
         "seconds": round((record.finished or now) - record.started, 1),
         "in_line": record.in_line,
-        "kept": record.why_kept or None,
+        "outlook": None
+        if record.decided or record.in_line or record.cause == "launch"
+        else pages.outlook(record, on_timeout),
+        "restarted": record.restarted,
+        "jobs": record.jobs,
+        "released_by": record.released_by or None,
         "maintenance": record.maintenance
         and {"code": record.maintenance["code"], "at": to_text(record.maintenance["at"])},
         "remaining": record.remaining,
@@ -111,14 +127,11 @@ def entry(record: Record, now: float) -> Json:
     }
 
 
-def holding(each: Json) -> list[Json]:
-    return sorted((pod for pod in each["pods"] if pod["state"] in HOLDING), key=lambda pod: HOLDING.index(pod["state"]))
-
-
 def status(answer: Json, now: float) -> RenderableType:
     def row(each: Json) -> tuple[object, ...]:
-        pod = next(iter(holding(each)), None)
-        why = f"{each['message'] or (pod['message'] if pod else '')} {each['kept'] or ''}".strip()
+        pod = next(iter(pages.holding(each["pods"])), None)
+        why = each["message"] or (pod["message"] if pod else "")
+        why += f" {each['outlook']}" if each["outlook"] and pod and pod["state"] == "blocked" else ""
         left = span(from_text(each["deadline"]) - now)
         down = (title(each["workloads"][0]), "not back", "") if each["workloads"] else ("", "", "")
         # A pod that is on its way out needs no reason.
@@ -138,12 +151,29 @@ def history(answer: Json) -> RenderableType:
 
     def row(each: Json) -> tuple[object, ...]:
         started = each["started"][:16].replace("T", " ")
-        return name(each), outcome(each), cause(each), started, span(each["seconds"]), each["evicted"]
+        return (
+            name(each),
+            outcome(each),
+            cause(each),
+            started,
+            span(each["seconds"]),
+            each["evicted"],
+            each["restarted"],
+        )
 
-    headings = ("NODE", "OUTCOME", "CAUSE", "STARTED (UTC)", "TOOK", "EVICTED")
+    headings = ("NODE", "OUTCOME", "CAUSE", "STARTED (UTC)", "TOOK", "EVICTED", "RESTARTED")
     parts: list[RenderableType] = [Table(headings, map(row, entries))]
     for each in entries:
-        if unclean(each["pods"]) or each["extensions"] or outcome(each) in ("timed-out", "rejected", "not-recovered"):
-            parts += ["", one(each | {"pods": unclean(each["pods"])})]
-            parts += [text(f"Extended by {span(step['seconds'])} at {step['at']}.") for step in each["extensions"]]
+        lost = list(losses(each))
+        if (
+            lost
+            or unclean(each["pods"])
+            or each["extensions"]
+            or outcome(each) in ("timed-out", "rejected", "not-recovered", "released")
+        ):
+            parts += ["", one(each | {"pods": unclean(each["pods"])}), *lost]
+            parts += [
+                text(f"At {step['at']}, {step.get('by', 'someone')} gave it {span(step['seconds'])} more.")
+                for step in each["extensions"]
+            ]
     return Group(*parts)

@@ -12,26 +12,26 @@ from .aws.clients import AWS_ERRORS
 from .clients import FAILURES, Clients
 from .clock import span, to_text, within
 from .kube.notices import Notices
+from .model import pages
+from .model.commands import addressed
 from .model.node import Node
 from .model.record import Record
 from .model.result import Outcome, of_record
-from .model.verdict import TAKING_TURNS, PodEntry, Reason, State, Verdict
+from .model.verdict import TAKING_TURNS, PodEntry, State, Verdict
 from .model.wire import fitting
-from .model.workload import not_back
 from .telemetry import log, metrics
 
 SOURCE = "node-drainer"
 MAX_PODS = 50
 # An event may be 256 KB.
 POD_BYTES = 150_000
-# Waits that the user has asked for, and that are no cause for alarm.
-BY_REQUEST = (Reason.LET_FINISH, Reason.EVICT_LAST)
 # A message quotes the cluster. Chat reads <...> as a link or a mention, and EventBridge's templates escape nothing.
 _HARMLESS = str.maketrans('<>"\\', "()'/")
 LISTENER_SECONDS = 15
 REPEAT_SECONDS = 30
-# A replacement that takes longer than this to become ready is worth a message.
+# A wait for another replica is worth a message after this long if that one fails, and otherwise after that long.
 QUIET_SECONDS = 60
+STARTING_SECONDS = 600
 # Between a pod's deletion and its replacement, a sound budget can look like one that never allows.
 LASTING_SECONDS = 2
 
@@ -67,12 +67,15 @@ class Herald:
         may_announce = not record.announced and now - self._announced >= REPEAT_SECONDS
         if may_announce and (alarming or self._is_blocked(failing, now)):
             self._announced = now
-            record.announced = _publish(self._clients, "Drain Blocked", record, _why_blocked(record, now))
+            record.announced = _publish(
+                self._clients, "Drain Blocked", record, pages.blocked(record, self._clients.installation.on_timeout)
+            )
 
     def _is_blocked(self, failing: bool, now: float) -> bool:
         """A pod that is only waiting its turn under a budget is not news."""
         reasons = {pod["reason"] for pod in self._record.pods if pod["state"] == State.BLOCKED}
-        patience = LASTING_SECONDS if reasons - set(TAKING_TURNS) else QUIET_SECONDS
+        taking_turns = QUIET_SECONDS if failing or self._record.has_culprit else STARTING_SECONDS
+        patience = LASTING_SECONDS if reasons - set(TAKING_TURNS) else taking_turns
         return bool(reasons or failing) and self._record.still_for(now) >= patience
 
     def finished(self, node: Node) -> None:
@@ -97,7 +100,6 @@ def decided(clients: Clients, record: Record) -> None:
 
 def ended(clients: Clients, record: Record) -> None:
     name = clients.installation.name
-    node = record.node or record.instance_id
     seconds = round(clients.clock.now() - record.began, 1)
     summary = {key: value for key, value in of_record(record, record.outcome, "").items() if key != "message"}
     log.info(f"Finished: {record.message}", extra=summary | {"cause": record.cause, "seconds": seconds})
@@ -107,33 +109,19 @@ def ended(clients: Clients, record: Record) -> None:
         down = record.recovered is False and record.outcome != Outcome.UNCORDONED and not record.lacks_room_by_request
         not_recovered = {"NotRecovered": 1} if down else {}
         metrics(name, DrainSeconds=seconds, **timed_out, **not_recovered)
-        _publish(clients, "Drain Finished", record, f"The drain of {node} ended as {record.outcome}. {record.message}")
+        _publish(clients, "Drain Finished", record, pages.finished(record))
         if not_recovered:  # An event of its own, since filters for trouble go by the outcome.
-            message = f"After the drain of {node}, {not_back(record.workloads)}"
+            message = pages.not_recovered(record)
             _publish(clients, "Drain Not Recovered", replace(record, outcome=Outcome.NOT_RECOVERED), message)
     elif record.outcome == Outcome.REJECTED:
         metrics(name, Rejected=1)
-        _publish(
-            clients, "Launch Rejected", record, f"New node {node} of {record.group} was rejected. {record.message}"
-        )
+        _publish(clients, "Launch Rejected", record, pages.rejected(record))
 
 
 def _holding_up(record: Record, now: float) -> list[PodEntry]:
     slow_to_stop = [State.TERMINATING] if record.still_for(now) >= QUIET_SECONDS else []
     states = (State.WAITING, State.BLOCKED, State.DELETE, *slow_to_stop)
-    return [pod for pod in record.pods if pod["state"] in states and pod["reason"] not in BY_REQUEST]
-
-
-def _why_blocked(record: Record, now: float) -> str:
-    blocked = [pod for pod in record.pods if pod["state"] == State.BLOCKED] or _holding_up(record, now)
-    blocked = [pod for pod in blocked if pod["reason"] not in TAKING_TURNS] or blocked
-    more = f" (one of {len(blocked)})" if len(blocked) > 1 else ""
-    why = record.message or "".join(
-        f"Pod {pod['namespace']}/{pod['name']}{more}: {pod['message']}" for pod in blocked[:1]
-    )
-    node = record.node or record.instance_id
-    deadline = "" if record.why_kept else f", and its deadline is {to_text(record.deadline)}"
-    return f"The drain of {node} is blocked{deadline}. {why} {record.why_kept}"
+    return [pod for pod in record.pods if pod["state"] in states and pod["reason"] not in pages.BY_REQUEST]
 
 
 def _publish(clients: Clients, detail_type: str, record: Record, message: str) -> bool:
@@ -148,7 +136,10 @@ def _publish(clients: Clients, detail_type: str, record: Record, message: str) -
 
 def publish(clients: Clients, detail_type: str, detail: Mapping[str, object]) -> bool:
     """Its message is made fit to be posted as it is."""
-    message = " ".join(f"Cluster {clients.cluster.name}: {detail['message']}".split()).translate(_HARMLESS)
+    where = {"cluster": clients.cluster.name, "region": clients.aws.region}
+    message = addressed(" ".join(f"Cluster {clients.cluster.name}: {detail['message']}".split()), where).translate(
+        _HARMLESS
+    )
     body = json.dumps({**detail, "message": message, "cluster": clients.cluster.name})
     entry = {"Source": SOURCE, "DetailType": detail_type, "Detail": body}
     try:

@@ -16,7 +16,7 @@ from .aws.clients import AWS_ERRORS, Aws
 from .aws.coverage import why_not_ours
 from .clock import Clock, persist
 from .model.wire import Json
-from .settings import ENVIRONMENT_VARIABLE, Stack
+from .settings import ENVIRONMENT_VARIABLE, InvalidInput, Stack
 from .telemetry import log
 
 # CloudFormation gives a custom resource an hour, and Lambda an invocation a quarter of that.
@@ -49,6 +49,8 @@ def handle(event: Json, function_name: str, deployed: str, aws: Aws, clock: Cloc
 
     def work() -> None:
         stack = Stack.model_validate_json(deployed)
+        if step == "before-change" and not deleting:
+            _refuse_a_namesake(event.get("PhysicalResourceId", "").partition("/")[2], stack.cluster_name)
         if step == "marks" and event["RequestType"] != "Create":
             _take_marks_off(aws, properties["FunctionName"], deleting)
         elif step == ("before-delete" if deleting else "before-change"):
@@ -59,7 +61,17 @@ def handle(event: Json, function_name: str, deployed: str, aws: Aws, clock: Cloc
                 raise custom_resource.Later
 
     # A new identity has the old resource deleted, before the old hooks. That catches what they have held since.
-    custom_resource.answer(event, f"{step}/{properties['Hooks']}" if step == "before-delete" else step, work)
+    identities = {"before-delete": properties["Hooks"], "before-change": json.loads(settings)["cluster_name"]}
+    custom_resource.answer(event, f"{step}/{identities.get(step, '')}", work, keeps_identity=True)
+
+
+def _refuse_a_namesake(before: str, cluster: str) -> None:
+    """A stack's name may have no underscore, so `cdk deploy` gives two such clusters the same stack."""
+    if before != cluster and before.replace("_", "-") == cluster.replace("_", "-"):
+        raise InvalidInput(
+            f"This stack drains cluster {before}, and would now drain {cluster} instead. For that one, use "
+            "`node-drainer package` with another stack name."
+        )
 
 
 def _wait(aws: Aws, clock: Clock, stack: Stack, uninstalling: bool, began: float) -> bool:

@@ -18,8 +18,11 @@ class Later(Exception):
     """Another invocation will answer."""
 
 
-def answer(event: Json, identity: str, work: Callable[[], None]) -> None:
-    """A new `identity` makes a new resource, after which CloudFormation has us delete the old one."""
+def answer(event: Json, identity: str, work: Callable[[], None], keeps_identity: bool = False) -> None:
+    """A new `identity` makes a new resource, after which CloudFormation has us delete the old one.
+
+    With `keeps_identity`, only a success does.
+    """
     reply = {key: event[key] for key in ("StackId", "RequestId", "LogicalResourceId")}
     reply["PhysicalResourceId"] = event.get("PhysicalResourceId") if event["RequestType"] == "Delete" else identity
     try:
@@ -30,6 +33,8 @@ def answer(event: Json, identity: str, work: Callable[[], None]) -> None:
     except Exception as error:  # Without a reply, CloudFormation waits until its time is up.
         log.exception("The custom resource failed")
         reply |= {"Status": "FAILED", "Reason": str(error)[:1500]}
+        if keeps_identity:
+            reply["PhysicalResourceId"] = event.get("PhysicalResourceId", identity)
     request = urllib.request.Request(
         event["ResponseURL"], json.dumps(reply).encode(), {"Content-Type": ""}, method="PUT"
     )

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from .model.wire import plain
 from .settings import MAX_DRAIN_TIMEOUT, InvalidInput, duration, group_name, share, text, unknown, validated
 
 TERMINATE = "EC2 Instance-terminate Lifecycle Action"
@@ -28,6 +29,8 @@ def _node_name(value: object) -> str:
 
 
 Name = Annotated[str, BeforeValidator(text)]
+# Who is asking, by their own account.
+Caller = Annotated[Name, AfterValidator(lambda name: plain(name, 300))]
 InstanceId = Annotated[str, BeforeValidator(text), AfterValidator(_instance_id)]
 
 
@@ -108,11 +111,16 @@ class Plan(Targeted):
     group: Annotated[str, BeforeValidator(group_name)] | None = None
     # No node will take the place of the one that leaves.
     scale_in: bool = False
+    # All the nodes leave together, or else each has its replacement before it leaves.
+    whole: bool = False
+    replaced_first: bool = False
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
         if sum(map(bool, (self.instance_id, self.node, self.group))) > 1:
             raise ValueError("give only one of instance_id, node and group")
+        if self.whole and not (self.group and self.scale_in):
+            raise ValueError("whole asks what happens if a group goes, so give a group and scale_in")
         return self
 
 
@@ -126,11 +134,12 @@ class Uncordon(Targeted):
 
 
 class Complete(Targeted):
-    pass
+    caller: Caller = ""
 
 
 class Extend(Targeted):
     by: Annotated[int, BeforeValidator(duration(1, MAX_DRAIN_TIMEOUT))]
+    caller: Caller = ""
 
 
 class Outgoing(_Command):
@@ -142,8 +151,7 @@ class Outgoing(_Command):
 class Roll(_Command):
     group: Annotated[str, BeforeValidator(group_name)]
     step: Literal["preflight", "queue", "follow", "withdraw", "cancel", "undo"]
-    # Who is asking, by their own account.
-    by: Name = ""
+    by: Caller = ""
     skip_matching: bool = False
     next_groups: tuple[Name, ...] = ()
     builds: tuple[Name, ...] = ()
@@ -153,7 +161,7 @@ class Roll(_Command):
 
 class Pause(_Command):
     group: Annotated[str, BeforeValidator(group_name)]
-    by: Name = ""
+    caller: Caller = ""
 
 
 class Unpause(Pause):

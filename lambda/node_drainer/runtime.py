@@ -11,6 +11,7 @@ from .launch.gate import Gate
 from .rollouts.guard import RolloutGuard
 from .rollouts.reopening import Reopening
 from .rollouts.turn import TurnKeeper, Turnstile
+from .safeguards.jobs import Jobs
 from .safeguards.keep_available.keeper import KeepAvailable
 from .safeguards.let_finish import LetFinish
 from .safeguards.load_balancer_hold.hold import LoadBalancerHold
@@ -29,6 +30,7 @@ class Runtime(Wiring):
             LetFinish,
             KeepAvailable,
             Volumes,
+            Jobs,
             Recovery,
             LoadBalancerHold,
             TargetGroups,

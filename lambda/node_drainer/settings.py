@@ -43,7 +43,7 @@ def text(value: object) -> str:
 def items(value: object) -> list[str]:
     """A list, or text with commas. `cdk -c` hands a JSON list over as text too."""
     if not isinstance(value, list | tuple):
-        value = re.split(r"[,\n]", text(value).removeprefix("[").removesuffix("]"))
+        value = re.split(r"[,\n]", re.sub(r"(?s)^\[(.*)\]$", r"\1", text(value)))
     return list(dict.fromkeys(item for item in map(text, value) if item))
 
 
@@ -94,7 +94,11 @@ def _cluster(value: object) -> str:
 
 def duration(least: int, most: int) -> Callable[[object], int]:
     def seconds(value: object) -> int:
-        written = "0s" if value in (0, "0") else f"{value:g}" if isinstance(value, int | float) else text(value)
+        if isinstance(value, int | float) and value:
+            raise ValueError(
+                f"{value if abs(value) < 10**60 else 'that'} is not a duration; give it a unit, like 45s, 90m or 1h30m"
+            )
+        written = "0s" if value in (0, "0") else text(value)
         number = r"(\d+(?:\.\d+)?)"
         parts = re.fullmatch(rf"(?:{number}h)?(?:{number}m)?(?:{number}s)?", "".join(written.lower().split()))
         if not parts or not any(parts.groups()):

@@ -91,4 +91,4 @@ def test_the_command_line_extends_and_the_history_shows_it(world, cli):
     code, out, _ = cli("extend", instance.node, "90m", "-o", "json")
     assert (code, from_text(json.loads(out)["deadline"])) == (0, first + 5400)
     cli("complete", instance.node, "--yes")
-    assert "Extended by 1h30m" in cli("history")[1]
+    assert "gave it 1h30m more" in cli("history")[1]

@@ -54,13 +54,19 @@ def warnings(world):
 
 def test_a_new_group_is_hooked_by_the_next_sweep_and_its_nodes_are_drained(world):
     group = tagged(world, "eks-workers-20c5", hooks={THEIRS.name: THEIRS})
-    sweep(world)
+    assert sweep(world)["problems"] == []
     assert group.hooks.keys() == {THEIRS.name, world.runtime.installation.hook}
     world.pod("kafka-0", instance := world.fleet.add(group.name))
 
     assert (world.drain(instance)["outcome"], world.pods()) == ("drained", [])
 
     assert (group.hooks[THEIRS.name], sweep(world)["problems"]) == (THEIRS, [])
+
+
+def test_check_warns_of_a_pattern_that_skips_no_group(world):
+    assert "skip-* matches none" in warnings(world)["skip_groups"]
+    tagged(world, "skip-me")
+    assert "skip_groups" not in warnings(world)
 
 
 def test_a_group_that_is_made_again_under_the_same_name_is_hooked_again(world):

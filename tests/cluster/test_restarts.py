@@ -227,7 +227,7 @@ def test_a_pod_that_is_ready_only_without_the_old_one_does_not_blame_the_image(w
             world.jump(400)
             world.resume(BRIEFLY).result(20)
     [event] = [each["detail"] for each in world.box.bus.events if each["detail-type"] == "Rollout Stopped"][-1:]
-    assert ("old pod still serves" in event["message"], KEEP_AVAILABLE in event["message"]) == (True, True)
+    assert ("old ones still serve" in event["message"], KEEP_AVAILABLE in event["message"]) == (True, True)
     assert "v2" not in event["message"]
 
     change(world, {"metadata": {"annotations": {KEEP_AVAILABLE: "false"}}})

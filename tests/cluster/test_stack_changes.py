@@ -16,7 +16,7 @@ from world import CLUSTER_TAG
 UNHEALTHY = {"key": "node-drainer/unhealthy", "effect": "NoSchedule"}
 
 
-def ask_the_guard(world, request, step, **changes):
+def ask_the_guard(world, request, step, identity="any", **changes):
     """Its reply to CloudFormation, after as many invocations as it takes. Time passes as fast as it waits."""
     functions = world.box.functions
     [function] = [
@@ -28,7 +28,7 @@ def ask_the_guard(world, request, step, **changes):
     replies = []
     world.clock.hurry = True
     with serving(lambda exchange: (replies.append(json.loads(exchange.body)), exchange.reply(200, b""))) as address:
-        ids = dict.fromkeys(("StackId", "RequestId", "LogicalResourceId", "PhysicalResourceId"), "any")
+        ids = dict.fromkeys(("StackId", "RequestId", "LogicalResourceId", "PhysicalResourceId"), identity)
         properties = {"Step": step, "Settings": settings, "Hooks": "any"}
         events = [ids | {"RequestType": request, "ResponseURL": address, "ResourceProperties": properties}]
         with (
@@ -84,6 +84,14 @@ def test_a_change_that_keeps_the_hook_waits_for_nothing(world):
     began = world.clock.now()
     reply = ask_the_guard(world, "Update", "before-change", drain_timeout="2h", auto_scaling_groups=["workers"])
     assert (reply["Status"], world.clock.now() < began + 200) == ("SUCCESS", True)
+
+
+def test_a_cluster_whose_name_differs_only_by_an_underscore_does_not_take_the_stack_over(world):
+    identity = ask_the_guard(world, "Create", "before-change", cluster_name="a_b")["PhysicalResourceId"]
+    refused = ask_the_guard(world, "Update", "before-change", identity, cluster_name="a-b")
+    assert (refused["Status"], "drains cluster a_b" in refused["Reason"]) == ("FAILED", True)
+    rollback = ask_the_guard(world, "Update", "before-change", refused["PhysicalResourceId"], cluster_name="a_b")
+    assert rollback["Status"] == "SUCCESS"
 
 
 def test_an_instance_that_the_former_hook_holds_is_still_drained(tagged):

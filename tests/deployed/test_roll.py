@@ -56,6 +56,16 @@ def test_a_roll_kills_no_pod_darkens_no_deployment_and_moves_each_pod_once(world
     assert not any(seconds for name, seconds in measured.dark.items() if name != "db")
 
 
+def test_it_does_not_warn_of_the_room_that_its_new_nodes_bring(world, cli):
+    cluster(world, nodes=1)
+    world.workload("Deployment", "web", 2)
+    world.ready(3)
+    assert ["no-room" in cli(command, world.group, stack="complete")[1] for command in ("plan", "roll")] == [
+        True,
+        False,
+    ]
+
+
 def test_a_blocker_or_no_confirmation_changes_nothing(world, cli):
     instance, _ = cluster(world)
     assert cli("roll", world.group, stack="complete")[0] == 2
@@ -170,6 +180,8 @@ def test_all_groups_roll_in_turn_and_their_report_outlives_the_terminal(two_grou
         "1 of its 3 nodes",
     ):
         assert fact in out
+    changes = [each for each in out.partition("Rollout of")[0].splitlines() if each.startswith("ip-") and ": " in each]
+    assert (len(changes) == len(set(changes)) >= 4, "DEADLINE IN" in out) == (True, False)
     first, second = world.box.refreshes.all
     assert (first.group.name, first.batch, second.group.name, second.batch) == ("batch", 2, "workers", 2)
 

@@ -63,6 +63,8 @@ class StillClock(Clock):
 class Cloud:
     """One instance, its hook and the table. The function can be killed at any call, and the table can fail."""
 
+    region = "eu-west-1"
+
     def __init__(self, clock):
         self.clock = clock
         self.items = {}

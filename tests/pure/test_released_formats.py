@@ -24,7 +24,7 @@ ITEMS = {
 @pytest.mark.parametrize("name", ITEMS)
 def test_a_released_record_opens_whole(name):
     item = ITEMS[name]
-    table = Table(SimpleNamespace(call=lambda *_, **__: {"Items": [item]}), "table")
+    table = Table(SimpleNamespace(pages=lambda *_, **__: [{"Items": [item]}]), "table")
 
     [record] = table.open() if item["pk"] == {"S": "open"} else table.history()
 

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from node_drainer.aws.coverage import why_not_ours
 from node_drainer.clock import span
 from node_drainer.model.selector import Selector
 from node_drainer.settings import InvalidInput, Settings, validated
@@ -48,6 +49,15 @@ def test_a_slip_that_would_match_no_group_is_refused(name, written):
         validated(Settings, {"cluster_name": "prod", name: written}, "invalid settings")
 
 
+@pytest.mark.parametrize("written", ["web[1]", ["web[1]"], "[web[1]]"])
+def test_only_stars_and_question_marks_are_special_in_a_group_to_skip(written):
+    chosen = Settings(cluster_name="prod", skip_groups=written)
+    groups = [
+        {"AutoScalingGroupName": name, "Tags": [{"Key": "kubernetes.io/cluster/prod"}]} for name in ("web1", "web[1]")
+    ]
+    assert [bool(why_not_ours(chosen, each)) for each in groups] == [False, True]
+
+
 def test_a_group_to_skip_may_be_given_by_its_arn():
     assert Settings(cluster_name="prod", skip_groups=[GROUP_ARN, "ci-*"]).skip_groups == ("b", "ci-*")
 
@@ -61,6 +71,8 @@ def test_a_cluster_arn_stands_for_its_name():
     [
         ({"drain_timeout": "3600"}, "drain_timeout: '3600' is not a duration; give it a unit"),
         ({"drain_timeout": 3600}, "give it a unit"),
+        ({"drain_timeout": 10**400}, "give it a unit"),
+        ({"drain_timeout": "9" * 400 + "s"}, "out of range"),
         ({"drain_timeout": "29s"}, "choose from 30s to 47h"),
         ({"drain_timeout": "48h"}, "choose from 30s to 47h"),
         ({"drain-timeuot": "1h"}, "did you mean drain_timeout?"),

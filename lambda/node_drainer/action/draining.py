@@ -93,7 +93,7 @@ class Draining:
                 record.deadline = min(record.deadline, record.event_at - DRAIN_ENDS)
             self._machine_seen = wiring.clock.now()
             self._machine = groups.machine(wiring.aws, record.instance_id)
-            if record.why_kept and wiring.clock.now() >= record.deadline - RETENTION_SECONDS:
+            if record.is_kept and wiring.clock.now() >= record.deadline - RETENTION_SECONDS:
                 with suppress(*FAILURES):
                     record.retains = groups.retains_abandoned(wiring.aws, record.group)
         if self._machine.gone:

@@ -43,7 +43,7 @@ def finish(lease: Lease, ending: Ending | None, patience: float = 0, tell: bool 
             lease.save(seconds=0)
             message = f"Auto Scaling has not yet taken the result, so the next sweep tries again: {error}"
             return of_record(record, Outcome.IN_PROGRESS, message)
-    if record.hooked and kept:
+    if kept:
         announce.decided(lease.clients, record)
     # Without the table, only whoever completed the hook knows how it ended. Another invocation may have.
     if kept or record.lifecycle_result or not record.hooked:

@@ -134,7 +134,7 @@ def conclusion(record: Record) -> Ending:
     """How a drain went that ends now, because it is done or its time is up."""
     if record.empty and not any(pod["reason"] == Reason.FORCED for pod in record.pods):
         return Ending(Outcome.DRAINED, f"No pod is left to wait for.{record.caveats}")
-    settled = (State.EVICTED, State.GONE, State.STAYS)
+    settled = (State.EVICTED, State.RESTARTED, State.GONE, State.STAYS)
     names = [f"{pod['namespace']}/{pod['name']}" for pod in record.pods if pod["state"] not in settled]
     more = " and more" if len(names) > 5 else ""
     held_by = f" Not drained in time: {', '.join(names[:5])}{more}." if names else ""

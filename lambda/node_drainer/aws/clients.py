@@ -39,6 +39,10 @@ class Aws:
         self._clients: dict[str, Any] = {}
         self._lock = Lock()
 
+    @property
+    def region(self) -> str:
+        return str(self._session.region_name)
+
     def __getitem__(self, service: str) -> Any:
         with self._lock:  # Clients are thread-safe. Making them is not.
             if service not in self._clients:

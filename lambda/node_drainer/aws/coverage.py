@@ -17,6 +17,11 @@ def tags_of(group: Json) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in group.get("Tags", ())}
 
 
+def is_like(name: str, pattern: str) -> bool:
+    """Only * and ? are special."""
+    return fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
 def why_not_ours(settings: Settings, group: Json) -> str:
     """The reason and the remedy, or nothing if it is ours."""
     name, tags = group["AutoScalingGroupName"], tags_of(group)
@@ -31,7 +36,7 @@ def why_not_ours(settings: Settings, group: Json) -> str:
     clusters = {tags["eks:cluster-name"]} if "eks:cluster-name" in tags else clusters
     if clusters and settings.cluster_name not in clusters:
         return f"Its tags say that it belongs to cluster {min(clusters)}."
-    if any(fnmatchcase(name, pattern) for pattern in settings.skip_groups):
+    if any(is_like(name, pattern) for pattern in settings.skip_groups):
         return "skip_groups leaves it alone."
     return "Another AWS service operates it, and only that may give it a hook." if group.get("Operator") else ""
 

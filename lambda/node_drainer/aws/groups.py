@@ -78,6 +78,15 @@ def hooks_on(aws: Aws, group: str) -> dict[str, Json]:
     return {hook["LifecycleHookName"]: hook for hook in described}
 
 
+def other_hooks(aws: Aws, group: str, ours: str) -> list[str]:
+    """Its other termination hooks."""
+    return [
+        name
+        for name, hook in hooks_on(aws, group).items()
+        if name != ours and hook["LifecycleTransition"].endswith("TERMINATING")
+    ]
+
+
 def in_service(found: Members) -> list[str]:
     return [each.id for group in found.values() for each in group if each.state == "InService"]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from ..model.node import Machine
 from ..model.wire import Json
@@ -16,12 +17,12 @@ ENDED = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccess
 def recent(aws: Aws, group: str) -> list[Json]:
     """The latest comes first. A group that does not exist has none."""
     try:
-        answer = aws.call("autoscaling", "describe_instance_refreshes", AutoScalingGroupName=group, MaxRecords=5)
+        pages = aws.pages("autoscaling", "describe_instance_refreshes", AutoScalingGroupName=group, MaxRecords=5)
+        return list(islice((each for page in pages for each in page["InstanceRefreshes"]), 5))
     except AWS_ERRORS as error:
         if error_code(error) != "ValidationError":
             raise
         return []
-    return list(answer["InstanceRefreshes"])
 
 
 def active(aws: Aws, group: str) -> Json | None:
@@ -54,10 +55,14 @@ class Template:
     version: str
     image: str
     spot: bool = False
+    # The instance types that a mixed instances policy allows, and why we cannot tell which instances match.
+    types: frozenset[str] = frozenset()
+    unclear: str = ""
 
     def is_run_by(self, instance: Json) -> bool:
         own = instance.get("LaunchTemplate", {})
-        return (own.get("LaunchTemplateId"), own.get("Version")) == (self.id, self.version)
+        is_allowed = not self.types or instance.get("InstanceType") in self.types
+        return is_allowed and (own.get("LaunchTemplateId"), own.get("Version")) == (self.id, self.version)
 
 
 def template_of(aws: Aws, configuration: Json) -> Template | None:
@@ -72,4 +77,17 @@ def template_of(aws: Aws, configuration: Json) -> Template | None:
     found = answer["LaunchTemplateVersions"][0]
     image = found["LaunchTemplateData"].get("ImageId", "")
     spot = found["LaunchTemplateData"].get("InstanceMarketOptions", {}).get("MarketType") == "spot"
-    return Template(found["LaunchTemplateId"], found["LaunchTemplateName"], str(found["VersionNumber"]), image, spot)
+    overrides = mixed.get("Overrides", ())
+    types = frozenset(each["InstanceType"] for each in overrides if "InstanceType" in each)
+    reasons = {
+        "chooses its instance types by InstanceRequirements": "InstanceRequirements"
+        in str((overrides, found["LaunchTemplateData"].keys())),
+        "has overrides with launch templates of their own": any(
+            "LaunchTemplateSpecification" in each for each in overrides
+        ),
+        "takes its image from an SSM parameter": image.startswith("resolve:"),
+    }
+    unclear = next((words for words, applies in reasons.items() if applies), "")
+    return Template(
+        found["LaunchTemplateId"], found["LaunchTemplateName"], str(found["VersionNumber"]), image, spot, types, unclear
+    )

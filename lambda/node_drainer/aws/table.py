@@ -128,12 +128,11 @@ class Table:
             "ScanIndexForward": False,
             "Limit": PAGE,
         }
-        while True:
-            page = self._call("query", ConsistentRead=True, **more)
-            yield from page["Items"]
-            if "LastEvaluatedKey" not in page:
-                return
-            more["ExclusiveStartKey"] = page["LastEvaluatedKey"]
+        try:
+            for page in self._aws.pages("dynamodb", "query", TableName=self._name, ConsistentRead=True, **more):
+                yield from page["Items"]
+        except AWS_ERRORS as error:
+            raise TableError(f"cannot use table {self._name}: {error}") from error
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from ..aws import groups, refreshes
 from ..aws.clients import AWS_ERRORS
-from ..aws.coverage import Described, why_not_ours
+from ..aws.coverage import Described, is_like, why_not_ours
 from ..aws.groups import Members
 from ..clients import Clients
 from ..kube.cluster import path
@@ -65,6 +65,32 @@ def of_set_up(described: Described) -> Iterator[Caution]:
                 "hook fires, so a node in line gets no traffic from them, and a pause cannot keep it in. "
                 "Have a controller in the cluster register the targets instead.",
             }
+
+
+def of_choices(clients: Clients, described: Described) -> Iterator[Caution]:
+    settings = clients.installation
+    with suppress(*AWS_ERRORS):  # Another finding says so.
+        names = (
+            [each["AutoScalingGroupName"] for each in groups.tagged(clients.aws, settings.wanted_tags)]
+            if settings.skip_groups
+            else []
+        )
+        for pattern in (each for each in settings.skip_groups if not any(is_like(name, each) for name in names)):
+            yield {
+                "name": "skip_groups",
+                "message": f"{pattern} matches none of the groups that have our tags. Correct it, or remove it.",
+            }
+        for name in described:
+            for other in (
+                each
+                for each in groups.other_hooks(clients.aws, name, settings.hook)
+                if each.startswith("node-drainer-")
+            ):
+                yield {
+                    "name": f"two drainers {name}",
+                    "message": f"Another installation drains group {name} too, with hook {other}. "
+                    "An instance goes only when both let it. Remove one.",
+                }
 
 
 def of_spot(clients: Clients, described: Described) -> Iterator[Caution]:

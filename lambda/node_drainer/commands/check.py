@@ -61,7 +61,12 @@ def _the_rest(clients: Clients, warnings: list[audit.Caution], reachable: bool) 
     ]
     findings += [_group(clients, members, name) for name in installation.auto_scaling_groups or members]
     findings += _any_group(clients, members)
-    warnings += [*audit.of_alarms(clients), *audit.of_set_up(described), *audit.of_spot(clients, described)]
+    warnings += [
+        *audit.of_alarms(clients),
+        *audit.of_set_up(described),
+        *audit.of_spot(clients, described),
+        *audit.of_choices(clients, described),
+    ]
     if not reachable:
         return findings
     try:

@@ -19,6 +19,7 @@ from .targets import Refused
 
 # The hook outlasts the deadline by this much, so that the function lets the instance go, and not a timer.
 SLACK_SECONDS = 300
+MOST_NOTED = 20
 
 
 def extend(clients: Clients, command: Extend) -> Result:
@@ -35,7 +36,10 @@ def extend(clients: Clients, command: Extend) -> Result:
             _check(record, command.by, latest)  # A Spot notice may have come in between.
             due = record.due + command.by
             record.overdue, record.deadline = record.overdue and due, max(record.deadline, due)
-            record.extensions = [*record.extensions, {"at": to_text(clients.clock.now()), "seconds": command.by}]
+            record.extensions = [
+                *record.extensions[-MOST_NOTED:],
+                {"at": to_text(clients.clock.now()), "seconds": command.by, "by": command.caller or "someone"},
+            ]
         finally:
             lease.write(seconds=0)
     except Lost:
@@ -43,8 +47,8 @@ def extend(clients: Clients, command: Extend) -> Result:
     log.info("Extended", node=record.node, deadline=to_text(record.deadline))
     with suppress(*AWS_ERRORS):  # The next sweep would do the same.
         clients.dispatch(instance.id, instance.group, record.cause)
-    left = span(record.deadline - clients.clock.now())
-    return of_record(record, Outcome.EXTENDED, f"The deadline is now {to_text(record.deadline)}, in {left}.")
+    left = span(record.due - clients.clock.now())
+    return of_record(record, Outcome.EXTENDED, f"Its time now ends at {to_text(record.due)}, in {left}.")
 
 
 def _check(record: Record, seconds: int, latest: float) -> None:

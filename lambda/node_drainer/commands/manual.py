@@ -8,9 +8,12 @@ from ..action.finish import finish
 from ..action.kinds import TERMINATION_WAITS, new_record
 from ..action.lease import Lease, Lost, hook_of
 from ..action.run import Wiring
+from ..aws import groups
+from ..aws.clients import AWS_ERRORS
 from ..clients import Clients
-from ..events import Drain, Outgoing, Targeted
+from ..events import Complete, Drain, Outgoing, Targeted
 from ..kube import nodes
+from ..model import pages
 from ..model.mark import OUTGOING
 from ..model.result import Ending, Outcome, Result, Results, result
 from ..stale_marks import last_mark
@@ -63,7 +66,7 @@ def uncordon(clients: Clients, command: Targeted) -> Result:
     return result(Outcome.UNCORDONED, f"Our marks are off {node.name}.{still}", instance.id, node.name)
 
 
-def complete(clients: Clients, command: Targeted) -> Result:
+def complete(clients: Clients, command: Complete) -> Result:
     instance = targets.instance(clients, command)
     if not hook_of(clients, "termination", instance.group, instance.id).heartbeat():
         raise Refused(Outcome.NO_ACTION, f"Our hook does not hold {instance.id}, which is {instance.state}.")
@@ -71,9 +74,24 @@ def complete(clients: Clients, command: Targeted) -> Result:
     news = replace(new_record(clients.installation, "termination", instance.group, instance.id, now, now), hooked=True)
     try:
         lease = start.claim(clients, news, insist=True)
-        return finish(lease, Ending(Outcome.RELEASED, "A person let the instance go."), PATIENCE_SECONDS)
+        lease.record.released_by = caller = command.caller or "Someone"
+        left = [f"{pod['namespace']}/{pod['name']}" for pod in pages.holding(lease.record.pods)]
+        more = max(lease.record.remaining, len(left)) - len(left[:5])
+        pods = (
+            f" These pods were still on it: {', '.join(left[:5])}{f' and {more} more' if more else ''}." if left else ""
+        )
+        answer = finish(lease, Ending(Outcome.RELEASED, f"{caller} let the instance go.{pods}"), PATIENCE_SECONDS)
     except Lost as lost:
         return lost.answer
+    with suppress(*AWS_ERRORS):
+        now_is = groups.instance(clients.aws, instance.id)
+        if (
+            now_is
+            and now_is.state in TERMINATION_WAITS
+            and (others := groups.other_hooks(clients.aws, instance.group, clients.installation.hook))
+        ):
+            answer["message"] = f"Our hook has let go, but hook {' or '.join(others)} still holds the instance.{pods}"
+    return answer
 
 
 def outgoing(clients: Clients, command: Outgoing) -> Results:

@@ -1,6 +1,6 @@
 """What becomes of each pod of a node after its eviction: whether it comes back, and where. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -48,19 +48,22 @@ def is_left_to_finish(verdict: Verdict) -> bool:
 
 
 class Outlooks:
-    def __init__(self, census: Census, scale_in: bool) -> None:
+    def __init__(self, census: Census, scale_in: bool, without: Container[str] = ()) -> None:
         self._census = census
-        self._hosts = Hosts(census.hosts.values())
+        self._hosts = Hosts(host for name, host in census.hosts.items() if name not in without)
         self._scale_in = scale_in
         # Some judgement so far could change with nodes and pods that the census has not read.
         self.depend_on_all_nodes = False
 
-    def of(self, view: View, verdicts: Sequence[Verdict], demands: Sequence[Demand]) -> dict[str, Outlook]:
-        """By UID, for each pod that a drain would remove, as if this node alone left."""
-        names = {view.node.name, view.node.labels.get(HOSTNAME, view.node.name)}
+    def of(self, leaving: Sequence[tuple[View, Sequence[Verdict], Sequence[Demand]]]) -> dict[str, Outlook]:
+        """By UID, for each pod that a drain would remove, as if these nodes alone left."""
+        views = {view.node.name: view for view, _, _ in leaving}
+        names = {*views, *(view.node.labels.get(HOSTNAME, name) for name, view in views.items())}
         outlooks = {}
         movers = []
-        for verdict, demand in zip(verdicts, demands, strict=True):
+        for verdict, demand in (
+            pair for _, verdicts, demands in leaving for pair in zip(verdicts, demands, strict=True)
+        ):
             if verdict.state in (State.STAYS, State.TERMINATING):
                 continue
             pod = verdict.pod
@@ -70,7 +73,7 @@ class Outlooks:
             if _needs_a_place(verdict, outlook):
                 movers.append(Mover(pod, self._with_volumes(pod, demand)))
             outlooks[pod.uid] = outlook
-        room = Room(self._hosts, self._census.neighbours, view.node.name, movers)
+        room = Room(self._hosts, self._census.neighbours, views, movers)
         judged = room.judge()
         for mover in movers:
             pod = mover.pod
@@ -78,7 +81,7 @@ class Outlooks:
             outlook.place = self._place(mover, judged[pod.uid], names)
             outlook.why = judged[pod.uid].why
             self.depend_on_all_nodes |= _depends_on_all_nodes(mover.demand, judged[pod.uid])
-            if is_restarted(pod, view) and room.has_no_place_beside_itself(mover):
+            if is_restarted(pod, views[pod.node]) and room.has_no_place_beside_itself(mover):
                 own = [term for term in mover.demand.avoids if repels_its_successor(pod, term)]
                 outlook.no_spare = True
                 outlook.never_spare = any(term.topology != HOSTNAME for term in own)

@@ -11,13 +11,15 @@ from ..aws.groups import Instance
 from ..drain.decide import decide
 from ..events import Plan
 from ..kube.reader import Reader
+from ..model.demand import Demand
 from ..model.node import Node
 from ..model.result import Outcome, Result, result
 from ..model.verdict import PodEntry, Verdict
+from ..model.view import View
 from ..model.wire import fitting
 from . import preview, targets
 from .census import Census, Listed, list_nodes
-from .outlook import Outlook, Outlooks
+from .outlook import Outlook, Outlooks, Place
 from .problems import Problem, ProblemEntry, Problems, correction, entry_of
 from .short_lived import short_lived
 
@@ -84,7 +86,7 @@ def _read_and_judge(
 ) -> tuple[Summary, list[NodePlan]]:
     """A few nodes can show that there is room. Only all of them can show that there is none."""
     names = [node.name for node in joined.values()]
-    if len(names) <= SMALL_SHARE * len(listed):
+    if len(names) <= SMALL_SHARE * len(listed) and not command.whole:
         census = Census(wiring.cluster, listed, names)
         if names:
             census.read_sample()
@@ -94,7 +96,14 @@ def _read_and_judge(
             return answer
     census = Census(wiring.cluster, listed, names)
     census.read_all()
-    return _judge(wiring, command, census, Outlooks(census, command.scale_in), instances, joined)
+    return _judge(
+        wiring,
+        command,
+        census,
+        Outlooks(census, command.scale_in, set(names) if command.whole else ()),
+        instances,
+        joined,
+    )
 
 
 def _judge(
@@ -109,15 +118,23 @@ def _judge(
     problems = Problems(census.standings, wiring.installation.drain_timeout, command.scale_in)
     results: list[NodePlan] = []
     bytes_left = POD_BYTES
+
+    def look(instance: Instance, node: Node) -> tuple[View, list[Verdict], list[Demand]]:
+        view = preview.first_look(wiring, reader, instance, node, census.pods.pop(node.name))
+        return view, decide(view), census.demands.pop(node.name)
+
+    together = {each.id: look(each, joined[each.id]) for each in instances if command.whole and each.id in joined}
+    for_all = outlooks.of(list(together.values()))
     for instance in instances:
         node = joined.get(instance.id)
         if node is None:
             missing = result(Outcome.NODE_NOT_FOUND, "No node has this instance's id.", instance.id)
             results.append({**missing, "counts": {}, "room": {}, "pods_omitted": 0})
             continue
-        view = preview.first_look(wiring, reader, instance, node, census.pods.pop(node.name))
-        verdicts = decide(view)
-        foreseen = outlooks.of(view, verdicts, census.demands.pop(node.name))
+        view, verdicts, demands = together.get(instance.id) or look(instance, node)
+        foreseen = for_all if together else outlooks.of([(view, verdicts, demands)])
+        for each in foreseen.values() if command.replaced_first else ():
+            each.place = Place.ELSEWHERE if each.place in (Place.AFTER_REPLACEMENT, Place.NOT_ALL) else each.place
         problems.add(view, verdicts, foreseen)
         for problem, pod in short_lived(wiring, reader, [pod for pod in view.pods if pod.uid in foreseen]):
             problems.count(problem, str(pod))

@@ -172,7 +172,8 @@ def _of_budgets(pod: Pod, view: View) -> Iterator[Problem]:
         )
         yield Problem(blocked.reason, name, message)
     else:
-        yield Problem(blocked.reason, name, blocked.message, blocks=blocked.reason in BLOCKERS)
+        is_stuck = (culprit := view.culprits.get(str(budgets[0]))) is not None and culprit.is_stuck(view.now)
+        yield Problem(blocked.reason, name, blocked.message, blocks=blocked.reason in BLOCKERS or is_stuck)
 
 
 def _of_losses(verdict: Verdict, outlook: Outlook, workload: str) -> Iterator[Problem]:

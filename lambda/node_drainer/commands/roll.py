@@ -47,7 +47,8 @@ def pause(clients: Clients, command: Pause) -> Result:
 
     def change(look: Look) -> None:
         line = look.rollout.line
-        line.paused_by = (command.by or "someone") if wanted else ""
+        line.paused_by = (command.caller or "someone") if wanted else ""
+        look.note(command.caller, "paused it" if wanted else "let it go on")
         if not wanted and line.trouble:
             known = [*map(title, look.rollout.workloads), *(line.retreating.ways if line.retreating else ())]
             line.excused = sorted({*line.excused, *known, *([LATENESS] if line.lacking else [])})
@@ -84,7 +85,7 @@ def roll(clients: Clients, command: Roll) -> Mapping[str, object]:
     else:
         described = targets.described(clients, group)[group]
         if command.step == "preflight":
-            return preflight(clients, described)
+            return preflight(clients, described, command.skip_matching)
         if command.step == "cancel":
             return _cancel(clients, command)
         (_undo if command.step == "undo" else _queue)(clients, command)
@@ -111,6 +112,7 @@ def _undo(clients: Clients, command: Roll) -> None:
     """The caller is about to replace the nodes of these builds. They take turns, and need not wait for the pause."""
 
     def change(look: Look) -> None:
+        look.note(command.by, "undid it")
         _set(look, undone_by=command.by or "someone", queued_until=clients.clock.now() + UNDO_SECONDS)
         look.rollout.line.suspect = sorted({*look.rollout.line.suspect, *command.builds})
 
@@ -118,6 +120,10 @@ def _undo(clients: Clients, command: Roll) -> None:
 
 
 def _cancel(clients: Clients, command: Roll) -> Result:
+    def noted(look: Look) -> None:
+        look.note(command.by, "cancelled its refresh")
+        look.rollout.cancelled_by = command.by or "someone"
+
     group = command.group
     refresh = refreshes.active(clients.aws, group)
     if refresh and refresh["Status"] not in (*refreshes.ROLLING, "Cancelling"):
@@ -131,7 +137,7 @@ def _cancel(clients: Clients, command: Roll) -> Result:
     if refresh["Status"] in refreshes.ROLLING:
         refreshes.cancel(clients.aws, group)
     with suppress(Refused, *FAILURES):  # The sweep does the rest, and only the name is lost.
-        _change(clients, group, partial(_set, cancelled_by=command.by or "someone"))
+        _change(clients, group, noted)
     return result(
         Outcome.STOPPED,
         f"The refresh of {group} was cancelled. Instances that are leaving still go, unless you `pause` it.",

@@ -213,7 +213,7 @@ def _budget_obstacle(pod: Pod, view: View, spent: Spent) -> Verdict | None:
         return Verdict(pod, State.BLOCKED, Reason.BUDGET_OVERLAP, message)
     for budget in budgets:
         if budget.is_spent_by(pod) and (not budget.current or budget.allowed <= spent[str(budget)]):
-            return by_budget(pod, budget)
+            return by_budget(pod, budget, view.culprits.get(str(budget)))
     return None
 
 

@@ -13,7 +13,9 @@ from ..model.wire import fitting
 
 MAX_PODS = 250
 # A record may be 400 KB in all.
-POD_BYTES = 120_000
+POD_BYTES = 100_000
+MAX_REFUSED = 750
+_ENDS: dict[str, State] = {Reason.FORCED: State.DELETED, Reason.RESTARTING: State.RESTARTED}
 _URGENT = (State.BLOCKED, State.DELETE, State.DELETED)
 
 
@@ -76,7 +78,8 @@ class Fates:
             fate.retry_at = now - random.random()
 
     def refused(self, verdict: Verdict) -> None:
-        self._record.refused = self._record.refused | {verdict.pod.short_uid: verdict.reason.value}
+        known = self._record.refused | {verdict.pod.short_uid: verdict.reason.value}
+        self._record.refused = dict(list(known.items())[-MAX_REFUSED:])
         if verdict.request and verdict.request.method is Method.DELETE:
             self._record.without = self._record.without | {"deleting the pods that were left": verdict.message[:300]}
 
@@ -105,6 +108,7 @@ class Fates:
     def _write(self, fate: Fate, entry: PodEntry | None, now: float) -> None:
         if entry and fate.entry and entry["state"] != fate.entry["state"]:
             self._record.evicted += entry["state"] == State.EVICTED
+            self._record.restarted += entry["state"] == State.RESTARTED
             if entry["state"] in (State.TERMINATING, State.EVICTED):
                 self._record.moved = now
         fate.entry = entry
@@ -118,6 +122,8 @@ def _our_removal(fate: Fate) -> PodEntry | None:
             return fate.attempt.verdict.entry()
         if request.method is not Method.DRY_RUN:
             return Verdict(pod, State.TERMINATING, *request.why).entry()
+    if fate.entry and fate.entry["reason"] == Reason.RESTARTING:
+        return {**fate.entry, "message": "We restarted its Deployment, which has replaced it."}
     return fate.entry if fate.entry and fate.entry["reason"] in REMOVALS else None
 
 
@@ -126,7 +132,7 @@ def _departed(fate: Fate) -> PodEntry | None:
         return fate.entry
     removal = _our_removal(fate)
     if removal:
-        return {**removal, "state": (State.DELETED if removal["reason"] == Reason.FORCED else State.EVICTED).value}
+        return {**removal, "state": _ENDS.get(removal["reason"], State.EVICTED).value}
     message = "It left by other means."
     return {**fate.entry, "state": State.GONE.value, "reason": Reason.ALREADY_LEAVING.value, "message": message}
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..model.budget import Budget
 from ..model.pod import Pod
 from ..model.view import Terms, View
+from .culprits import culprit
 from .decide import stays
 from .fates import Fates
 from .safeguard import Guard, Site
@@ -25,6 +26,15 @@ def look(site: Site, terms: Terms, guards: Sequence[Guard], fates: Fates, pods: 
         view = replace(view, alone=nowhere or not site.has_another_node())
     if view.rushed:
         return view
+    short = {
+        budget
+        for pod in pods
+        if pod.serving
+        for budget in view.guarding(pod)
+        if not budget.allowed and budget.healthy < budget.expected
+    }
+    found = {str(budget): culprit(site, budget.namespace, budget.selector, now) for budget in short}
+    view = replace(view, culprits={name: pod for name, pod in found.items() if pod})
     # Each safeguard sees the advice of those before it.
     for guard in guards:
         advice = dict(view.advice)

@@ -1,5 +1,6 @@
 """Passes over one marked node. Each looks, decides and acts, and is safe to repeat."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from ..model.node import Node
 from ..model.pod import Pod
 from ..model.verdict import PENDING, State, Verdict
 from ..model.view import Terms, View
+from ..model.wire import fitting
 from .decide import decide, has_more_to_evict, is_empty, needed_until
 from .evictor import Evictor
 from .fates import Fates
@@ -20,6 +22,8 @@ from .safeguard import Safeguard, Site, guards_for
 
 # A pod that the scheduler chose just before the node was marked is bound within this time.
 SETTLE_SECONDS = 0.2
+# A record may be 400 KB in all, and has them twice.
+ORIGINAL_BYTES = 30_000
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,7 @@ class Drain:
         earlier = record.pods
         for verdict in self._fates.note(verdicts, view.now):
             self._herald.pod_blocked(verdict)
+        record.has_culprit = any(pod.is_stuck(view.now) for pod in view.culprits.values())
         record.empty = is_empty(verdicts)
         record.emptied = (record.emptied or view.now) if record.empty else None
         if record.pods != earlier and any(verdict.state is State.DELETE for verdict in verdicts):
@@ -108,6 +113,8 @@ class Drain:
         for pod in leaving:
             for family in set(pod.families) - view.originals.keys():
                 new.setdefault(family, []).append(pod.short_uid)
+        # A family that finds no room has its successors evicted too, until the deadline.
+        new = dict(fitting(list(new.items()), ORIGINAL_BYTES - len(json.dumps(view.originals))))
         if not new:
             return
         site.record.originals = site.record.originals | new

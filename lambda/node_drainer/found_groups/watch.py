@@ -16,6 +16,7 @@ class HookWatch:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
         self._shelf = ledger.shelf(clients.table)
+        self._asked_for: set[str] = set()
 
     def run(self, sweep: Round) -> None:
         clients = self._clients
@@ -27,9 +28,13 @@ class HookWatch:
         if suspects or unhooked or known.departed(sweep.groups):
             keeper, event = clients.installation.hook_keeper, json.dumps({"suspects": suspects})
             clients.aws.call("lambda", "invoke", FunctionName=keeper, InvocationType="Event", Payload=event)
-        # A keeper that cannot run leaves no problem in the ledger, so this one stands until its work is done.
-        if missing := [name for name in [*unhooked, *suspects] if name not in known.problems]:
-            sweep.problems.append(f"Group {missing[0]} lacks our hooks. The hook keeper was asked to put them on.")
+        # A keeper that cannot run leaves no problem in the ledger. One that can has done its work by the next sweep.
+        missing = {*unhooked, *suspects} - known.problems.keys()
+        if still := sorted(missing & self._asked_for):
+            sweep.problems.append(
+                f"Group {still[0]} lacks our hooks, and the hook keeper has not put them on. Read its log."
+            )
+        self._asked_for = missing
 
     def _is_hooked(self, name: str) -> bool:
         installation = self._clients.installation

@@ -101,8 +101,8 @@ def _describe(followed: Followed, ready: int, wanted: int, unsteady: Sequence[Po
     pods: list[PodTrouble] = [{"name": pod.name, "trouble": trouble(pod)} for pod in unsteady[:EXAMPLES]]
     kind, _, name = followed["known_as"].partition("/")
     message = f"Pod {pods[0]['name']}: {pods[0]['trouble']}" if pods else "Its controller has made no replacement."
-    if followed.get("restarted") and pods:
-        message += f" The old pod still serves. If two cannot be ready at once, annotate it {KEEP_AVAILABLE}=false."
+    if followed.get("restarted") and any(pod.main_runs for pod in unsteady):
+        message += f" If two cannot be ready at once, annotate it {KEEP_AVAILABLE}=false."
     workload = Workload(
         namespace=followed["namespace"],
         kind=kind,
@@ -112,6 +112,8 @@ def _describe(followed: Followed, ready: int, wanted: int, unsteady: Sequence[Po
         message=failure or message,
         pods=pods,
     )
+    if followed.get("restarted"):
+        workload["still_serves"] = True
     if unsteady and all(pod.unschedulable for pod in unsteady):
         workload["no_room"] = True
     return workload

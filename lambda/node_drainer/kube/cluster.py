@@ -18,7 +18,7 @@ from urllib3.exceptions import HTTPError
 
 from ..aws.clients import AWS_ERRORS, Aws, error_code
 from ..clock import Clock, within
-from ..model.wire import Json
+from ..model.wire import Json, plain
 
 # Evictions in flight at once. More only queue up in the API server.
 CONCURRENCY = 16
@@ -42,7 +42,7 @@ class ClusterError(Exception):
     """The cluster did not do what was asked. Status 0 means that it could not be asked."""
 
     def __init__(self, message: str, status: int = 0, details: Json | None = None, retry_after: int = 0) -> None:
-        super().__init__(message)
+        super().__init__(plain(message, 1000))
         self.status = status
         self.details = details or {}
         self.retry_after = retry_after

@@ -37,6 +37,10 @@ class Reader:
         self._failed_at: dict[str, float] = {}
         self._answers: dict[Hashable, tuple[float, Any]] = {}
 
+    @property
+    def watches(self) -> bool:
+        return self._wake is not None
+
     def mirror(self, url: str, parse: Callable[[Json], T | None], watch: bool = True, **query: str) -> Mirror[T]:
         key = (url, parse, watch, *query.items())
         if key not in self._mirrors:

@@ -7,7 +7,7 @@ from functools import partial
 from ..health.back import Controller
 from ..model.pod import Pod
 from ..model.selector import Selector
-from ..model.wire import Json
+from ..model.wire import Json, plain
 from ..model.workload import POD_NAME, Followed, known_as
 from .cluster import Cluster, ClusterError, path
 from .reader import Reader
@@ -64,7 +64,7 @@ def _controller(cluster: Cluster, reader: Reader, followed: Followed) -> Control
     selector = Selector.from_api(spec["selector"]).to_text()
     selected = reader.mirror(path("pods", followed["namespace"]), Pod.parse, labelSelector=selector).read()
     conditions = found.get("status", {}).get("conditions", ())
-    failure = next((str(each.get("message", ""))[:300] for each in conditions if each["type"] == "ReplicaFailure"), "")
+    failure = next((plain(each.get("message", ""), 300) for each in conditions if each["type"] == "ReplicaFailure"), "")
     return Controller(wants, [pod for pod in selected if known_as(pod) == (kind, name)], failure)
 
 

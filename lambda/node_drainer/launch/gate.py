@@ -36,16 +36,30 @@ class Gate:
             ending = self._judge(thorough=False)
         except _FAILURES as error:
             ending = _unverified(error)
+        self._make_up_for(blind=ending.outcome is Outcome.UNVERIFIED)
         if ending.outcome in (Outcome.ADMITTED, Outcome.CLUSTER_GONE):
             return Step(ending)
         self._lease.say(ending.message)
         return Step()
 
+    def _make_up_for(self, blind: bool) -> None:
+        """While the cluster is away no node can join it, so that time does not count."""
+        record, now = self._record, self._clients.clock.now()
+        if record.blind_since and not blind and now - record.blind_since > PATIENCE_SECONDS:
+            record.deadline += now - record.blind_since
+            self._lease.save()
+        record.blind_since = (record.blind_since or now) if blind else 0
+
     def conclude(self) -> Ending:
+        clock, blind_since = self._clients.clock, self._record.blind_since
+        was_away = blind_since and clock.now() - blind_since > PATIENCE_SECONDS
         try:
-            return persist(self._clients.clock, PATIENCE_SECONDS, _FAILURES, lambda: self._judge(thorough=True))
+            ending = persist(clock, PATIENCE_SECONDS, _FAILURES, lambda: self._judge(thorough=True))
         except _FAILURES as error:
             return _unverified(error)
+        if was_away and ending.outcome is Outcome.REJECTED:
+            return Ending(Outcome.UNVERIFIED, "The cluster was away, so the node has not had its time.")
+        return ending
 
     def _judge(self, thorough: bool) -> Ending:
         """How the launch would end if its time were up now."""

@@ -22,6 +22,8 @@ UNFIT = "node-drainer/unfit"
 UNFIT_SINCE = "node-drainer/unfit-since"
 # Long enough for a DaemonSet's own rolling update to pass over a node.
 GRACE_SECONDS = 110
+# A Node that is deleted registers again with the startup taint, and only a scan shows that.
+FORGET_SECONDS = 300
 
 
 class Stragglers:
@@ -31,9 +33,12 @@ class Stragglers:
         self._clients = clients
         # Instances whose nodes this process has seen without the startup taint.
         self._admitted: set[str] = set()
+        self._forgotten = clients.clock.now()
 
     def admit(self, sweep: Round) -> None:
         in_service = set(groups.in_service(sweep.members))
+        if (now := self._clients.clock.now()) >= self._forgotten + FORGET_SECONDS:
+            self._admitted, self._forgotten = set(), now
         self._admitted &= in_service
         for node in _nodes_of(self._clients, in_service - self._admitted):
             if node.has_taint(STARTUP["key"]):
@@ -46,7 +51,7 @@ class Stragglers:
 
 
 def _nodes_of(clients: Clients, instances: Collection[str]) -> list[Node]:
-    """Taints cannot be selected on, so this is a scan, and only for instances new to this process."""
+    """Taints cannot be selected on, so this is a scan."""
     return [node for node in nodes.scan(clients.cluster) if node.instance_id in instances] if instances else []
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .pod import Pod
 from .selector import Selector
-from .wire import Json
+from .wire import Json, plain
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ class Budget:
             expected=status.get("expectedPods", 0),
             always_allow_unhealthy=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
             current=bool(failures) or status.get("observedGeneration", 0) >= metadata.get("generation", 0),
-            error=failures[0][:200] if failures else "",
+            error=plain(failures[0], 200) if failures else "",
             relative="maxUnavailable" in spec or isinstance(spec.get("minAvailable"), str),
             operator=_operator(metadata),
         )
@@ -65,5 +65,5 @@ def _operator(metadata: Json) -> str:
     for owner in metadata.get("ownerReferences", ()):
         # The group of a custom resource has a dot. Those of the built-in workloads have none.
         if "." in owner["apiVersion"].rpartition("/")[0]:
-            return f"{owner['kind']} {owner['name']}"
+            return plain(f"{owner['kind']} {owner['name']}", 300)
     return ""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .pod import RESTARTED, Pod
 from .selector import Selector
-from .wire import Json
+from .wire import Json, plain
 
 # On a workload. "true" asks for a restart of its single replica, and "false" exempts it from keep_available.
 KEEP_AVAILABLE = "node-drainer/keep-available"
@@ -47,7 +47,7 @@ class Replicated:
                 each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each
             ),
             obstacle=_obstacle(metadata, spec, status),
-            failure=next(failures, "")[:300],
+            failure=plain(next(failures, ""), 300),
         )
 
 
@@ -67,7 +67,7 @@ def _obstacle(metadata: Json, spec: Json, status: Json) -> str:
         f"{owner and owner['kind']} {owner and owner['name']} owns it": owner,
         "it is in the middle of a rollout": releasing,
     }
-    return next((words for words, applies in obstacles.items() if applies), "")
+    return plain(next((words for words, applies in obstacles.items() if applies), ""), 300)
 
 
 def _allows_one(unavailable: int | str) -> bool:

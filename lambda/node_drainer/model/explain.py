@@ -30,7 +30,11 @@ def put_back(pod: Pod) -> str:
     return f"{who} put it back on this node, and it goes with the node. Narrow its tolerations, or drop its nodeName."
 
 
-def by_budget(pod: Pod, budget: Budget) -> Verdict:
+def waiting_for(culprit: Pod | None) -> str:
+    return f" Pod {culprit} is not ready: {culprit.trouble.rstrip('.')}." if culprit else ""
+
+
+def by_budget(pod: Pod, budget: Budget, culprit: Pod | None = None) -> Verdict:
     name = f"Budget {budget}"
     if not budget.current:
         return Verdict(pod, State.WAITING, Reason.BUDGET, f"{name} has changed, and is being worked out again.")
@@ -48,5 +52,7 @@ def by_budget(pod: Pod, budget: Budget) -> Verdict:
         message = f"{name} needs all of its pods, so it never allows an eviction. Add a replica, or relax it."
     else:
         reason = Reason.BUDGET
-        message = f"{name} allows no eviction until more of its pods are ready. If that lasts, see why they are not."
+        message = f"{name} needs {budget.needed} ready pods, and has none to spare."
+        if culprit:
+            message = f"{name} needs {budget.needed} ready pods, and has {budget.healthy}.{waiting_for(culprit)}"
     return Verdict(pod, State.BLOCKED, reason, message)

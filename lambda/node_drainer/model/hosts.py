@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -106,14 +106,14 @@ class Hosts:
         found = tuple(islice(fitting, ENOUGH))
         return Found(found, complete=count <= MOST_TRIED and len(found) < ENOUGH)
 
-    def what_is_short(self, rules: Rules, requests: Requests, priority: int, leaving: str) -> str:
+    def what_is_short(self, rules: Rules, requests: Requests, priority: int, leaving: Container[str]) -> str:
         """Why a search found no node but the one that leaves."""
-        if len(self._all) == 1:
+        if all(host.name in leaving for host in self._all):
             return "there is no other node"
         zones = ", ".join(value for choice in rules.volumes for value in named_values(choice))
         where = f" in {zones}" if zones else ""
         by_volumes, by_selectors, suitable = (
-            [host for host in hosts if host.name != leaving] for hosts in self._examples(rules)
+            [host for host in hosts if host.name not in leaving] for hosts in self._examples(rules)
         )
         if not by_volumes:
             return f"its volume is{where or ' tied to a place'}, which has no other node"

@@ -1,7 +1,7 @@
 """Where pods run, for the rules that are about other pods: required affinity and anti-affinity."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -25,12 +25,12 @@ class Area(NamedTuple):
     topology: str
     residents: Mapping[str, list[Resident]]
 
-    def covers(self, host: Host, priority: int, without: str) -> bool:
-        """Pods of a lower priority do not count, and neither do those on the node `without`."""
+    def covers(self, host: Host, priority: int, without: Container[str]) -> bool:
+        """Pods of a lower priority do not count, and neither do those on the nodes `without`."""
         if self.topology not in host.labels:
             return False
         near = self.residents.get(host.labels[self.topology], ())
-        return any(each.priority >= priority and each.host.name != without for each in near)
+        return any(each.priority >= priority and each.host.name not in without for each in near)
 
 
 class _Repellent(NamedTuple):

@@ -11,7 +11,7 @@ from ..clock import from_text
 from .demand import HOSTNAME
 from .mark import TAINT
 from .node import tolerates
-from .wire import Json
+from .wire import Json, plain
 
 # The priority of system-cluster-critical. system-node-critical is above it.
 CRITICAL_PRIORITY = 2_000_000_000
@@ -28,6 +28,7 @@ CRASH_LOOP_RESTARTS = 3
 STEADY_SECONDS = 15
 # After this long without a crash, the kubelet too forgets a container's earlier ones.
 HEALTHY_RUN_SECONDS = 600
+ROOM_SECONDS = 300
 # Other controllers that run one pod on each node say so with this annotation.
 _AGENT = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 _PROXIES = ("istio-proxy", "linkerd-proxy")
@@ -49,7 +50,9 @@ class Owner:
 
 # A plan keeps every pod of the cluster, so replicas share what they have in common. A list has them side by side,
 # which is why these caches can be small.
-_shared_owner = lru_cache(maxsize=256)(Owner)
+@lru_cache(maxsize=256)
+def _shared_owner(kind: str, name: str, uid: str, built_in: bool) -> Owner:
+    return Owner(plain(kind, 100), plain(name, 253), uid, built_in)
 
 
 @lru_cache(maxsize=256)
@@ -156,6 +159,12 @@ class Pod:
             (self.probed and not self.restarts) or now - self.since >= max(STEADY_SECONDS, outlived)
         )
 
+    def is_stuck(self, now: float) -> bool:
+        """It is unready, and not just starting. An autoscaler gets some time to make room for it."""
+        waited = now - max(self.since, self.created)
+        patience = ROOM_SECONDS if self.unschedulable else max(self.start_allowance, HEALTHY_RUN_SECONDS)
+        return not self.ready and (self.failing or self.crashed_often or waited >= patience)
+
     @property
     def has_just_crashed(self) -> bool:
         return self.restarts > 0 and (self.last_run or 0) < HEALTHY_RUN_SECONDS
@@ -213,7 +222,7 @@ class Pod:
             failing=any(state.get("waiting", {}).get("reason") not in (None, *_STARTING) for state in states),
             main_runs=bool(running) and _main_container(spec) in running,
             unschedulable=conditions.get("PodScheduled", {}).get("status") == "False",
-            trouble="" if ready else " ".join(_trouble(conditions, containers).split())[:400],
+            trouble="" if ready else plain(_trouble(conditions, containers), 400),
             since=from_text(changed),
             restarts=max((each.get("restartCount", 0) for each in containers), default=0),
             probed=all("readinessProbe" in each for each in spec.get("containers", ())),

@@ -1,7 +1,7 @@
 """What is known of one action. It is kept outside the cluster, so that deadlines hold while the cluster is down."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired
 
 from annotated_types import Interval
 from typing_extensions import TypedDict
@@ -27,6 +27,7 @@ def key_of(instance_id: str, cause: Cause) -> str:
 class Extension(TypedDict):
     at: str
     seconds: int
+    by: NotRequired[str]
 
 
 @dataclass
@@ -103,6 +104,15 @@ class Record:
     # The target groups and addresses of its pods, and the first target group that still has the node itself.
     pod_targets: list[tuple[str, str]] = field(default_factory=list)
     in_target_group: str = ""
+    # A budget holds a pod because another fails.
+    has_culprit: bool = False
+    # How many pods our restarts have moved, and by title whether each Job that lost a pod fails for it.
+    restarted: int = 0
+    jobs: dict[str, bool] = field(default_factory=dict)
+    # Who let the instance go.
+    released_by: str = ""
+    # Since when a launch has not been able to see the cluster.
+    blind_since: float = 0
     # What AWS has scheduled for the instance.
     maintenance: Maintenance | None = None
 
@@ -140,13 +150,9 @@ class Record:
         return min(self.overdue or self.deadline, self.deadline)
 
     @property
-    def why_kept(self) -> str:
-        if self.decided or self.deadline < self.kept_until or self.deadline <= self.due:
-            return ""
-        return (
-            f"While that protects a pod, the instance is kept, until {to_text(self.deadline)} at most. To end it "
-            f"sooner, mend the cause, delete the pod, or run `node-drainer complete {self.node}`."
-        )
+    def is_kept(self) -> bool:
+        """For the sake of a pod, beyond its drain_timeout."""
+        return not self.decided and self.due < self.deadline and self.deadline >= self.kept_until
 
     @property
     def lacks_room_by_request(self) -> bool:

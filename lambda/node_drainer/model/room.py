@@ -5,7 +5,7 @@ What is shown neither way is not judged.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -42,9 +42,9 @@ FITS = Judgement(Fit.FITS, placed=True)
 
 
 class Room:
-    """The cluster without one node."""
+    """The cluster without some nodes."""
 
-    def __init__(self, hosts: Hosts, neighbours: Neighbours, leaving: str, movers: Sequence[Mover]) -> None:
+    def __init__(self, hosts: Hosts, neighbours: Neighbours, leaving: Container[str], movers: Sequence[Mover]) -> None:
         self._hosts = hosts
         self._neighbours = neighbours
         self._leaving = leaving
@@ -74,7 +74,7 @@ class Room:
         if not own or mover.demand.unscheduled or not self._search(mover, reach).complete:
             return False
         areas = [self._neighbours.selected_by(term) for term in own]
-        return all(any(area.covers(host, reach, "") for area in areas) for host in self._places(mover, reach))
+        return all(any(area.covers(host, reach, ()) for area in areas) for host in self._places(mover, reach))
 
     def _placed(self, mover: Mover) -> Judgement:
         if mover.demand.unmodelled:
@@ -99,7 +99,7 @@ class Room:
         closed = self._neighbours.closed_to(mover.pod, demand)
         sought = [self._neighbours.selected_by(term) for term in demand.seeks if not self._follows_a_mover(term)]
         for host in self._search(mover, priority).hosts:
-            if host.name == self._leaving:
+            if host.name in self._leaving:
                 continue
             taken = [port for port in demand.ports if host.has_taken(port, priority)]
             if taken:

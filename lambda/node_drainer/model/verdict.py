@@ -18,6 +18,7 @@ class State(StrEnum):
     TERMINATING = "terminating"
     EVICTED = "evicted"
     DELETED = "deleted"
+    RESTARTED = "restarted"
     GONE = "gone"
     STAYS = "left"
 
@@ -60,9 +61,16 @@ PENDING = (State.EVICT, State.DELETE, State.WAITING, State.BLOCKED, State.TERMIN
 # The reasons that we give for a pod that we remove.
 REMOVALS = (Reason.EVICTABLE, Reason.NO_OWNER, Reason.LOCAL_DATA, Reason.NO_SPARE, Reason.FORCED)
 # Reasons that are not worth keeping once the pod is dealt with.
-ROUTINE = (Reason.EVICTABLE, Reason.ALREADY_LEAVING, Reason.DAEMON_SET, Reason.MIRROR, Reason.FINISHED)
+ROUTINE = (
+    Reason.EVICTABLE,
+    Reason.ALREADY_LEAVING,
+    Reason.DAEMON_SET,
+    Reason.MIRROR,
+    Reason.FINISHED,
+    Reason.RESTARTING,
+)
 # A pod that is blocked for one of these may only be waiting for its turn.
-TAKING_TURNS = (Reason.BUDGET, Reason.LOAD_BALANCER)
+TAKING_TURNS = (Reason.BUDGET, Reason.LOAD_BALANCER, Reason.LAST_REPLICA)
 
 
 class PodEntry(TypedDict):

@@ -124,6 +124,8 @@ class View:
     marked: bool = True
     # Its pods have no other node, so keeping this one would help none of them.
     alone: bool = False
+    # By the name of a budget that allows nothing, a pod that it is waiting for.
+    culprits: Mapping[str, Pod] = field(default_factory=dict)
 
     @property
     def unreachable(self) -> bool:

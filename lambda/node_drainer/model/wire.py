@@ -8,6 +8,11 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 
+def plain(text: object, most: int) -> str:
+    """Another's words, as one line that can neither steer a terminal nor turn its reader's text around."""
+    return "".join(each if each.isprintable() else "?" for each in " ".join(str(text).split())[:most])
+
+
 def fitting(items: Sequence[T], room: int) -> list[T]:
     """The first items, as many as fit into that many bytes of JSON."""
     if len(json.dumps(items)) <= room:  # Each pass asks this, and one call is several times quicker.

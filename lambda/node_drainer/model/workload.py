@@ -11,6 +11,8 @@ POD_NAME = "statefulset.kubernetes.io/pod-name"
 TEMPLATE_HASH = "pod-template-hash"
 REVISION = "controller-revision-hash"
 
+NAMED = 20
+
 # What must come back of a workload: so many ready pods, or a StatefulSet's pods of these names.
 Expected = int | list[str]
 
@@ -43,6 +45,9 @@ class Followed(TypedDict):
     doubt: NotRequired["Doubt"]
     # It has been seen back, so only a failure concerns this drain from now on.
     back: NotRequired[bool]
+    # It had no ready pod on another node, and when the last one here was evicted.
+    alone: NotRequired[bool]
+    left_at: NotRequired[float]
 
 
 class Doubt(TypedDict):
@@ -73,6 +78,8 @@ class Workload(TypedDict):
     pods: list[PodTrouble]
     # All that it lacks is a node with room.
     no_room: NotRequired[bool]
+    # Only the second pod of a restart is not ready.
+    still_serves: NotRequired[bool]
 
 
 def known_as(pod: Pod) -> tuple[str, str]:
@@ -92,7 +99,14 @@ def followed_title(followed: Followed) -> str:
 
 
 def not_back(workloads: list[Workload]) -> str:
+    def names(some: list[Workload]) -> str:
+        return ", ".join(map(title, some[:NAMED])) + (f" and {len(some) - NAMED} more" if len(some) > NAMED else "")
+
     if not workloads:
         return "a workload did not come back."
-    more = f" and {len(workloads) - 1} more" if len(workloads) > 1 else ""
-    return f"{title(workloads[0])}{more} did not come back. {workloads[0]['message']}".strip()
+    down, serving = (
+        [each for each in workloads if each.get("still_serves", False) is wanted] for wanted in (False, True)
+    )
+    words = [f"{names(down)} did not come back."] if down else []
+    words += [f"The new pods of {names(serving)} are not ready, and the old ones still serve."] if serving else []
+    return " ".join([*words, (down or serving)[0]["message"]]).strip()

@@ -61,7 +61,9 @@ class RolloutGuard:
         with suppress(Busy):
             if record.outcome == Outcome.REJECTED and self.notice(record.group):
                 self.look(record.group, reject, patience=PATIENCE_SECONDS)
-            elif record.place:
+            elif record.place or (
+                record.cause == "spot" and record.followed and self._clients.installation.guard_rollouts
+            ):
                 self.look(record.group, since=record.started if record.followed else 0, patience=PATIENCE_SECONDS)
 
     def run(self, sweep: Round) -> None:

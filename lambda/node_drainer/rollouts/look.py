@@ -9,18 +9,20 @@ from ..aws.coverage import tags_of
 from ..aws.table import KEEP_SECONDS
 from ..clients import FAILURES, Clients
 from ..health.back import Standing
-from ..kube.cluster import ClusterGone
+from ..kube.cluster import ClusterError, ClusterGone
 from ..model import timing
 from ..model.record import Record
 from ..model.wire import Json, fitting
 from ..model.workload import not_back
 from . import marks, refresh, telling
 from .pacing import WORKLOAD_BYTES, Pacing
-from .rollout import NO_REFRESH, QUEUED, Line, Rollout, Rollouts
+from .rollout import NO_REFRESH, QUEUED, Intervention, Line, Rollout, Rollouts
 from .survey import Survey
 
 # A node that was woken gets this long to start.
 WAKE_AGAIN_SECONDS = 10
+MOST_NOTED = 50
+RECHECK_SECONDS = 300
 
 
 class Busy(Exception):
@@ -37,7 +39,10 @@ class Look:
         self.rollout = rollout
         self._clients = clients
         self._rollouts = rollouts
-        self._now = rollout.line.looked_at = clients.clock.now()
+        self._now = clients.clock.now()
+        # A Node that is deleted registers again without our marks.
+        self._checks_marks = self._now // RECHECK_SECONDS > rollout.line.looked_at // RECHECK_SECONDS
+        rollout.line.looked_at = self._now
         self._errors: list[Exception] = []
         self._refresh: Json | None = None
         self._records: list[Record] = []
@@ -71,6 +76,8 @@ class Look:
             self.rollout.line, self.rollout.tainted = Line(), []
             self._is_over = self.rollout.ended
         except FAILURES as error:
+            if isinstance(error, ClusterError):
+                self.rollout.line.blind_at = self._now
             self._errors.append(error)
 
     def _follow_refresh(self) -> None:
@@ -109,8 +116,12 @@ class Look:
             and (rollout.stopped or self._now >= rollout.queued_until)
         ):
             rollout.status = NO_REFRESH
-        self._records = [each for each in clients.table.open() if each.group == rollout.group and each.hooked]
-        survey = Survey(clients, rollout.group, self._records)
+        self._records = [
+            each
+            for each in clients.table.open()
+            if each.group == rollout.group and (each.hooked or each.cause == "spot")
+        ]
+        survey = Survey(clients, rollout.group, self._records, rollout.reborn)
         self._stack = tags_of(survey.group).get("aws:cloudformation:stack-name")
         self._try(lambda: refresh.sort_instances(clients, rollout, survey, self._refresh or {}))
         pacing = Pacing(clients, rollout, survey, self._records)
@@ -126,7 +137,9 @@ class Look:
         doubted = (
             each
             for each in pacing.moves.verdicts
-            if self._now < each.move["at"] + timeout or each.judged.standing is Standing.STARTING
+            if self._now < each.move["at"] + timeout
+            or each.judged.standing is Standing.STARTING
+            or (each.move.get("spot") and each.move.get("dark_since"))
         )
         rollout.doubted = fitting(sorted({each.title for each in doubted}), WORKLOAD_BYTES)
         rollout.unproven = bool(
@@ -140,6 +153,8 @@ class Look:
             pacing.drains or line.turns or (leaving and rollout.refresh_id) or paused or rollout.unproven or awaited
         )
         marked = False
+        if self._checks_marks:
+            marks.forget_lost(line, survey)
         try:
             marked = marks.bring_up_to_date(
                 clients, rollout, survey, {} if over else self._marks(survey, pacing), self._save_ahead
@@ -176,6 +191,10 @@ class Look:
         wanted |= dict.fromkeys(line.waiting, marks.IN_LINE)
         closed = marks.AVOIDED if line.retreat and line.retreat.soft else marks.CLOSED
         return wanted | {key: f"{wanted.get(key, marks.OUTDATED)} {closed}" for key in pacing.retreats.suspects()}
+
+    def note(self, by: str, what: str) -> None:
+        noted = self.rollout.interventions
+        noted[:] = [*noted[-MOST_NOTED:], Intervention(at=self._now, by=by or "someone", what=what)]
 
     def condemn(self, image: str, trouble: str) -> None:
         rollout = self.rollout
@@ -238,5 +257,5 @@ class Look:
             or (not_back(rollout.workloads) if rollout.workloads else "")
         )
         done = replace(rollout, revision="", finished=self._now, trouble=trouble, line=Line())
-        if done.is_news:
+        if done.is_news or done.outages or done.interventions:
             self._rollouts.done.put(self._rollouts.history_key(done), done, done.started + KEEP_SECONDS)

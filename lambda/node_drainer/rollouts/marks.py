@@ -9,7 +9,7 @@ from ..kube import nodes
 from ..model.mark import NO_SCALE_DOWN, OUTGOING
 from ..model.node import Node
 from ..model.wire import Json
-from .rollout import Rollout
+from .rollout import Line, Rollout
 from .survey import Survey
 
 ROLE = "node-drainer/rollout"
@@ -50,6 +50,11 @@ def bring_up_to_date(
             rollout.tainted.remove(key)
     rollout.tainting_until = 0
     return True
+
+
+def forget_lost(line: Line, survey: Survey) -> None:
+    found = survey.nodes_of(line.marks)
+    line.marks = {key: role for key, role in line.marks.items() if (node := found[key]) and change(node, role) is None}
 
 
 def change(node: Node, role: str | None) -> Json | None:

@@ -61,6 +61,10 @@ class Moves:
                 # A node that was opened again moves the same workload a second time.
                 new["followed"] = known["followed"] | followed | {"back": followed.get("back", False)}
                 new["build"] = known["build"]
+                if "dark_since" in known and known["followed"].get("left_at") == followed.get("left_at"):
+                    new["dark_since"] = known["dark_since"]
+                if drain.cause == "spot":
+                    new["spot"] = True
                 if "doubt" in known["followed"]:
                     new["followed"]["doubt"] = known["followed"]["doubt"]
                 moves[key] = new
@@ -68,7 +72,9 @@ class Moves:
         self.verdicts = [
             Verdict(move, judge(*each, now, timeout)) for move, each in zip(moves.values(), read, strict=True)
         ]
-        line.moved = fitting(list(self._worth_keeping(now)), MOVED_BYTES)
+
+    def worth_keeping(self, now: float) -> list[Move]:
+        return fitting(list(self._worth_keeping(now)), MOVED_BYTES)
 
     def _worth_keeping(self, now: float) -> Iterator[Move]:
         seen = set()
@@ -77,12 +83,14 @@ class Moves:
         ):
             key = judged.followed["uid"], *judged.followed["values"]
             at_rest = judged.standing in (Standing.BACK, Standing.UNKNOWN)
+            if move.get("spot") and now >= move["at"] + FORGET_SECONDS:
+                continue
             if not at_rest or (key not in seen and now < move["at"] + FORGET_SECONDS):
                 yield move | {"followed": judged.followed}
             seen.add(key)
 
     def that_are(self, standing: Standing) -> list[Verdict]:
-        return [each for each in self.verdicts if each.judged.standing is standing]
+        return [each for each in self.verdicts if each.judged.standing is standing and not each.move.get("spot")]
 
     def host(self, pod: Pod) -> Node | None:
         return (

@@ -12,7 +12,7 @@ from ..model.place import Needs, is_cordoned
 from ..model.record import Record
 from ..model.wire import fitting
 from ..model.workload import not_back
-from . import rule
+from . import outages, rule
 from .moves import Moves
 from .retreat import Retreats
 from .rollout import Rollout, Turn
@@ -37,7 +37,11 @@ class Pacing:
         }
         history = clients.table.history(since=min(ended.values())) if ended else ()
         missed = [each for each in history if ended.get(each.instance_id) == each.started]
-        self.moves = Moves(clients, line, survey, [each for each in (*records, *missed) if each.place])
+        self.moves = Moves(
+            clients, line, survey, [each for each in (*records, *missed) if each.place or each.cause == "spot"]
+        )
+        rollout.outages = outages.noted(rollout.outages, self.moves.verdicts, self._now)
+        line.moved = self.moves.worth_keeping(self._now)
         self.down = [each for each in self.moves.that_are(Standing.DOWN) if not each.lacks_room_by_request]
         self.retreats = Retreats(clients, rollout, survey, self.moves, self.drains)
         self.spares: list[rule.Spare] = []

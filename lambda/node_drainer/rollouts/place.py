@@ -18,6 +18,8 @@ from ..model.record import Record
 from ..model.view import View
 from .marks import IN_LINE, ROLE
 
+MOST_FIRST = 100
+
 
 class Mover(NamedTuple):
     pod: Pod
@@ -51,7 +53,12 @@ def place_of(node: Node, movers: Sequence[Mover]) -> Place:
     )
     rank = max((each.cpu + 1 for each in movers if each.pod.claims), default=0)
     return Place(
-        state="waiting", round=0, since=0, needs=needs, first=[each.pod.short_uid for each in large], rank=rank
+        state="waiting",
+        round=0,
+        since=0,
+        needs=needs,
+        first=[each.pod.short_uid for each in large[:MOST_FIRST]],
+        rank=rank,
     )
 
 

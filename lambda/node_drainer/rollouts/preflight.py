@@ -24,22 +24,28 @@ class Preflight(TypedDict):
     template: str | None
     image: str | None
     nodes: int
-    matching: int
+    matching: int | None
     warnings: list[str]
     blockers: list[str]
 
 
-def preflight(clients: Clients, group: Json) -> Preflight:
+def preflight(clients: Clients, group: Json, skip_matching: bool) -> Preflight:
     target = refreshes.template_of(clients.aws, group)
     serving = [each for each in group.get("Instances", ()) if each["LifecycleState"] == "InService"]
+    unclear = f"{group['AutoScalingGroupName']} {target.unclear}" if target and target.unclear else ""
+    no_skipping = (
+        [f"{unclear}, so --skip-matching cannot tell which nodes to keep. Leave it out."]
+        if unclear and skip_matching
+        else []
+    )
     return {
         "group": group["AutoScalingGroupName"],
         "template": f"{target.name} version {target.version}" if target else None,
-        "image": target.image if target and target.image else None,
+        "image": target.image if target and target.image and "overrides" not in unclear else None,
         "nodes": len(serving),
-        "matching": sum(map(target.is_run_by, serving)) if target else 0,
+        "matching": sum(map(target.is_run_by, serving)) if target and not unclear else None,
         "warnings": list(_warnings(clients, group)),
-        "blockers": [*_obstacles(group), *_left_down(clients)],
+        "blockers": [*no_skipping, *_obstacles(group), *_left_down(clients)],
     }
 
 

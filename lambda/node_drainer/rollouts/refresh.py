@@ -28,8 +28,17 @@ def follow(rollout: Rollout, refresh: Json) -> None:
 
 
 def sort_instances(clients: Clients, rollout: Rollout, survey: Survey, refresh: Json) -> None:
+    for key, member in survey.members.items():
+        if member.state.startswith("ReplacingRootVolume"):
+            rollout.reborn[key] = clients.clock.now()
+        elif key in rollout.reborn and key in rollout.old and member.stays:
+            rollout.old.remove(key)  # It is a new node now.
     known = {*rollout.old, *rollout.skipped, *rollout.new}
-    unsorted = [each for key, each in survey.members.items() if key not in known and each.machine.image]
+    unsorted = [
+        each
+        for key, each in survey.members.items()
+        if key not in known and each.machine.image and not (key in rollout.reborn and not each.stays)
+    ]
     leaving = {each.build for each in survey.members.values() if not each.stays}
     target = None
     if unsorted and rollout.skip_matching:
@@ -72,7 +81,7 @@ def evidence(clients: Clients, rollout: Rollout, survey: Survey, pacing: Pacing)
         if not why and key not in rollout.joined:
             rollout.joined.append(key)
         since = node.ready_since if node and key in rollout.joined else survey[key].machine.launched
-        if why and now >= since + settings.launch_timeout and not survey[key].machine.gone:
+        if why and now >= max(since, rollout.line.blind_at) + settings.launch_timeout and not survey[key].machine.gone:
             yield key, f"New instance {key} has not been fit for {span(settings.launch_timeout)}: {why}."
     if (retreat := rollout.line.retreating) and retreat.image_is_at_fault:
         yield from ((key, rollout.diagnosis) for key in rollout.new if survey[key].build in retreat.builds)

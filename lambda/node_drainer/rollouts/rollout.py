@@ -1,7 +1,7 @@
 """What is stored of a group while its nodes are replaced. Their records tell the rest."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -35,6 +35,26 @@ class Move(TypedDict):
     build: str
     at: float
     scale_in: bool
+    # A Spot notice moved it, so it is watched only for the record.
+    spot: NotRequired[bool]
+    # Since when it has had no ready pod. It is 0 once it has one.
+    dark_since: NotRequired[float]
+
+
+class Outage(TypedDict):
+    workload: str
+    instance_id: str
+    since: float
+    seconds: int
+    # It counted as down, which an ordinary move does not, and whether it is over.
+    down: bool
+    over: bool
+
+
+class Intervention(TypedDict):
+    at: float
+    by: str
+    what: str
 
 
 class Build(TypedDict):
@@ -122,6 +142,8 @@ class Line:
     told_of_no_room: bool = False
     # By instance, the marks that its node is known to have.
     marks: dict[str, str] = field(default_factory=dict)
+    # When a look last failed to see the cluster.
+    blind_at: float = 0
     # One invocation looks at a time. Then, when the last look began, saw a change, and woke a node.
     locked_until: float = 0
     looked_at: float = 0
@@ -189,6 +211,10 @@ class Rollout(Document):
     image_at_fault: bool | None = None
     diagnosis: str = ""
     undone_by: str = ""
+    outages: list[Outage] = field(default_factory=list)
+    interventions: list[Intervention] = field(default_factory=list)
+    # By instance, when it came back with a new root volume.
+    reborn: dict[str, float] = field(default_factory=dict)
 
     @property
     def last_good(self) -> Build | None:
@@ -206,7 +232,9 @@ class Rollout(Document):
     @property
     def is_news(self) -> bool:
         """A scale-in, or the replacement of one broken node, is no rollout that people need to hear of."""
-        new_image = not set(self.new_images) <= set(self.old_images)
+        new_image = not set(self.new_images) <= set(self.old_images) or any(
+            each not in self.old_builds for each in self.new_builds
+        )
         return (
             bool(self.refresh_id or self.trouble or self.line.trouble or self.diagnosis or self.undone_by) or new_image
         )

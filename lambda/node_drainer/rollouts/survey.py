@@ -1,9 +1,9 @@
 """What one look reads of a group: its instances, their nodes, and why some of them leave."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ..aws import groups, refreshes
@@ -62,12 +62,16 @@ def _machines(aws: Aws, ids: tuple[str, ...], minute: float) -> dict[str, Machin
 
 
 class Survey:
-    def __init__(self, clients: Clients, name: str, records: Iterable[Record]) -> None:
+    def __init__(self, clients: Clients, name: str, records: Iterable[Record], reborn: Mapping[str, float]) -> None:
         self._clients = clients
         self._name = name
         self.group: Json = next(groups.describe(clients.aws, [name]), {"DesiredCapacity": 0})
         described = {each["InstanceId"]: each for each in self.group.get("Instances", ())}
         machines = self._describe(described)
+        # An instance keeps its id and its launch time when it gets a new root volume.
+        machines = machines | {
+            key: replace(machines[key], launched=at) for key, at in reborn.items() if key in machines
+        }
         self.members = {key: Member(machines.get(key, Machine(key)), each) for key, each in described.items()}
         staying = [each for each in self.members.values() if each.stays]
         # The build that the group launches now. That holds for an image behind an alias too.

@@ -54,12 +54,14 @@ def _pause(clients: Clients, rollout: Rollout, stack: str | None) -> str:
     words = [f"Group {rollout.group} is paused{f' by {line.paused_by}' if line.paused_by else ''}.", line.trouble]
     is_cleared = line.retreat is not None and line.retreat.image_is_at_fault is False
     if line.trouble and stack and not is_cleared:
-        command = f"aws cloudformation cancel-update-stack --stack-name {shlex.quote(stack)}"
+        command = (
+            f"aws cloudformation cancel-update-stack --stack-name {shlex.quote(stack)} --region {clients.aws.region}"
+        )
         words.append(f"To revert an update of its stack, run `{command}`, or deploy the last good version.")
     elif (line.suspect or line.lacking) and line.trouble and rollout.to_undo and not rollout.undone_by:
-        undo = shlex.join(["node-drainer", "roll", rollout.group, "--undo", "--cluster", clients.cluster.name])
+        undo = shlex.join(["node-drainer", "roll", rollout.group, "--undo"])
         words.append(f"To go back to the last good image, run `{undo}`.")
-    unpause = shlex.join(["node-drainer", "unpause", rollout.group, "--cluster", clients.cluster.name])
+    unpause = shlex.join(["node-drainer", "unpause", rollout.group])
     words.append(f"To go on{' regardless' if line.trouble else ''}, run `{unpause}`.")
     if line.waiting:
         words.append(f"Nodes in line: {len(line.waiting)}. They keep their pods until {to_text(line.until)}.")

@@ -11,7 +11,7 @@ from ..kube.reader import Reader
 from ..model.node import Node
 from ..model.pod import START_SECONDS, Pod
 from ..model.readiness import should_serve
-from ..model.verdict import Reason, Verdict
+from ..model.verdict import Method, Reason, State, Verdict
 from ..model.view import View, Wait
 from ..model.wire import fitting
 from ..model.workload import POD_NAME, REVISION, TEMPLATE_HASH, Expected, Followed, followed_title, known_as
@@ -19,9 +19,9 @@ from ..settings import Settings
 from ..telemetry import log
 
 # A record may be 400 KB in all.
-FOLLOWED_BYTES = 120_000
-WORKLOAD_BYTES = 40_000
-MOVED_BYTES = 30_000
+FOLLOWED_BYTES = 100_000
+WORKLOAD_BYTES = 25_000
+MOVED_BYTES = 15_000
 
 
 class Recovery(Safeguard):
@@ -45,7 +45,16 @@ class Recovery(Safeguard):
         moving = [each for each in verdicts if each.request or each.reason is Reason.RESTARTING]
         known = {each["uid"]: each for each in record.followed}
         followed = _following(known, (each for each in moving if _should_come_back(each.pod, view.now)), view.node)
-        if followed == known or view.rushed:
+        for each in moving:
+            entry = followed.get(each.pod.owner.uid) if each.pod.owner else None
+            if (
+                entry
+                and each.state in (State.EVICT, State.DELETE)
+                and each.request
+                and each.request.method is not Method.DRY_RUN
+            ):
+                followed[entry["uid"]] = entry | {"left_at": int(view.now)}
+        if followed == known or view.unreachable:
             return
         try:
             self._count([each for uid, each in followed.items() if uid not in known], view.now)
@@ -57,12 +66,24 @@ class Recovery(Safeguard):
         moved: dict[str, Expected] = {followed_title(each): each["ready"] for each in record.followed}
         record.workloads_moved = dict(fitting(list((record.workloads_moved | moved).items()), MOVED_BYTES))
         record.partly_followed |= len(record.followed) < len(followed)
-        self.site.save()
+        if followed.keys() != known.keys() or any(
+            followed[uid] | {"left_at": 0} != known[uid] | {"left_at": 0} for uid in known
+        ):
+            self.site.save()
 
     def _count(self, new: Sequence[Followed], now: float) -> None:
         """Add the pods on other nodes to what must come back. A restart may have made its second pod already."""
         shared = [each for each in new if each["label"] != POD_NAME and not each.get("restarted")]
-        pods = workloads.pods_of(Reader(self.site.clients.cluster, self.site.clients.clock), shared)
+        # A StatefulSet that has other members has one of its first two among them.
+        members = [
+            each | {"values": [f"{each['name']}-0", f"{each['name']}-1"]} for each in new if each["label"] == POD_NAME
+        ]
+        pods = workloads.pods_of(Reader(self.site.clients.cluster, self.site.clients.clock), [*shared, *members])
+        for followed in new:
+            theirs = pods.get(followed["uid"], [])
+            followed["alone"] = not any(pod.serving and pod.node != self.site.node.name for pod in theirs) and (
+                followed["label"] != POD_NAME or len(theirs) == 1
+            )
         for followed in shared:
             theirs = pods[followed["uid"]]
             followed["ready"] = max(followed["ready"], sum(_should_come_back(pod, now) for pod in theirs))

@@ -12,9 +12,11 @@ from ..kube.cluster import path
 from ..model.node import Node
 from ..model.verdict import PENDING, Verdict
 from ..model.view import View, Wait
-from ..model.wire import Json
+from ..model.wire import Json, fitting
 
 DETACH_SECONDS = 120
+# A record may be 400 KB in all. No instance can attach more volumes than fit into this.
+NAME_BYTES = 10_000
 _ATTACHMENTS = path("storage.k8s.io/volumeattachments")
 _CSI = "kubernetes.io/csi/"
 
@@ -40,6 +42,7 @@ class Volumes(Safeguard):
         leaving = [verdict.pod for verdict in verdicts if verdict.state in PENDING]
         claims = sorted({f"{pod.namespace}/{name}" for pod in leaving for name in pod.claims}.union(record.claims))
         attachments = sorted(_attachment_names(view.node).union(record.attachments))
+        claims, attachments = fitting(claims, NAME_BYTES), fitting(attachments, NAME_BYTES)
         if (claims, attachments) != (record.claims, record.attachments):
             record.claims = claims
             record.attachments = attachments

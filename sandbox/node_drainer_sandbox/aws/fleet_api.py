@@ -33,7 +33,11 @@ class AutoScaling(GroupOperations):
         return {"InstanceRefreshId": self._refreshes.cancel(AutoScalingGroupName, WaitForTransitioningInstances).id}
 
     def describe_instance_refreshes(
-        self, AutoScalingGroupName: str, InstanceRefreshIds: Sequence[str] = (), MaxRecords: int = 50
+        self,
+        AutoScalingGroupName: str,
+        InstanceRefreshIds: Sequence[str] = (),
+        MaxRecords: int = 50,
+        NextToken: str = "",
     ) -> Json:
         group = self._fleet.group(AutoScalingGroupName)
         described = [
@@ -50,7 +54,7 @@ class AutoScaling(GroupOperations):
             for each in reversed(self._refreshes.all)
             if each.group is group and (not InstanceRefreshIds or each.id in InstanceRefreshIds)
         ]
-        return {"InstanceRefreshes": described[:MaxRecords]}
+        return page("InstanceRefreshes", described, MaxRecords, NextToken)
 
     def _named(self, group: str, ids: Sequence[str], *states: str) -> list[Instance]:
         found = [each for each in self._fleet.members(group, *states) if each.id in ids]

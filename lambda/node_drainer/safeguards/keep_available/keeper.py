@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from ...drain.culprits import culprit
 from ...drain.decide import obstacle, stays
 from ...drain.safeguard import Safeguard, Site
 from ...kube import nodes, pods
 from ...kube.cluster import ClusterError, path
 from ...model.catalog import Catalog
 from ...model.deployment import Replicated
+from ...model.explain import waiting_for
 from ...model.pod import Pod
 from ...model.readiness import should_serve
 from ...model.verdict import Confirm, Reason, Verdict, Why
@@ -99,6 +101,7 @@ class KeepAvailable(Safeguard):
         if pod.uid in self._hopeless:
             return Advice(note=unprotected(title, "no other pod is ready or on its way"))
         self._counts_on_others = True
+        why = Why(why.reason, why.message + waiting_for(culprit(self.site, pod.namespace, workload.selector, view.now)))
 
         def may_go() -> bool:
             """Asked just before the eviction."""

@@ -7,15 +7,13 @@ from ...kube import nodes, scheduling
 from ...kube.cluster import ClusterError, path
 from ...model.deployment import KEEP_AVAILABLE, Replicated
 from ...model.mark import Mark
-from ...model.pod import RESTARTED, Pod
+from ...model.pod import RESTARTED, ROOM_SECONDS, Pod
 from ...model.verdict import Reason, Why
 from ...model.view import Advice, View
 from ...telemetry import log
 from .peers import peers_of
 
 SINGLE_NODE_MODES = {"ReadWriteOnce", "ReadWriteOncePod"}
-# An autoscaler gets this long to make room for the new pod.
-ROOM_SECONDS = 300
 LOOK_SECONDS = 5
 
 

@@ -1,0 +1,44 @@
+"""However many pods land on a node, its record fits into an item of the table."""
+
+import json
+from types import SimpleNamespace
+
+from node_drainer.drain.fates import Fates
+from node_drainer.drain.passes import Drain
+from node_drainer.model.node import Node
+from node_drainer.model.pod import Owner, Pod
+from node_drainer.model.record import Record
+from node_drainer.model.verdict import Reason, State, Verdict
+from node_drainer.model.view import Terms, View
+from node_drainer.safeguards.volumes import Volumes
+
+
+def test_4600_pods_that_tolerate_everything_and_are_refused():
+    record, name = Record("i-1", "workers", "termination", 0, 3600, 0), "n" * 60
+    pods = [
+        Pod(
+            name,
+            f"{name}-{n}",
+            f"{n:013}",
+            {},
+            owner=Owner("Job", name, f"{n:036}"),
+            sticky=True,
+            claims=(f"{name}-{n}",),
+        )
+        for n in range(4600)
+    ]
+    verdicts = [Verdict(pod, State.BLOCKED, Reason.BUDGET_NEVER_ALLOWS, "x" * 500) for pod in pods]
+    site, fates = SimpleNamespace(record=record, save=list, marked=False), Fates(record)
+    view = View(0, Terms(0, 3600), Node("n"), fates.meet(pods, 0))
+
+    fates.note(verdicts, 0)
+    for verdict in verdicts:
+        fates.refused(verdict)
+    Volumes(site).act(view, verdicts)
+    Drain._note_originals(SimpleNamespace(site=site), view, verdicts)
+
+    # The rest of the 400 KB is for the mark's copy, and for the lists that have bounds of their own.
+    assert (len(json.dumps(vars(record))) < 175_000, bool(record.originals and record.claims and record.refused)) == (
+        True,
+        True,
+    )
