@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 
 from ..model.node import Machine
 from ..model.wire import Json
@@ -16,9 +16,14 @@ ENDED = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccess
 
 def recent(aws: Aws, group: str) -> list[Json]:
     """The latest comes first. A group that does not exist has none."""
+    ask = partial(aws.call, "autoscaling", "describe_instance_refreshes", AutoScalingGroupName=group, MaxRecords=5)
     try:
-        pages = aws.pages("autoscaling", "describe_instance_refreshes", AutoScalingGroupName=group, MaxRecords=5)
-        return list(islice((each for page in pages for each in page["InstanceRefreshes"]), 5))
+        page = ask()
+        found = list(page["InstanceRefreshes"])
+        while len(found) < 5 and page.get("NextToken"):  # botocore has no paginator for this call.
+            page = ask(NextToken=page["NextToken"])
+            found += page["InstanceRefreshes"]
+        return found
     except AWS_ERRORS as error:
         if error_code(error) != "ValidationError":
             raise
