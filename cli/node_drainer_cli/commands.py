@@ -3,21 +3,16 @@
 import re
 import sys
 import time
-from dataclasses import dataclass
-from enum import StrEnum
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from node_drainer import __version__
 
 from .errors import Exit, Failure
+from .session import Output, Session, session_of
 from .terminal import Terminal
-
-if TYPE_CHECKING:
-    from .connection import Connection
 
 EXIT_CODES = """\b
 Exit codes:
@@ -41,36 +36,6 @@ app = typer.Typer(
 Node = Annotated[str, typer.Argument(metavar="NODE", help="A node's name, or its instance id.", show_default=False)]
 Group = Annotated[str, typer.Argument(metavar="GROUP", help="An Auto Scaling group's name or ARN.", show_default=False)]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    CSV = "csv"
-
-
-@dataclass
-class Session:
-    terminal: Terminal
-    output: Output
-    where: dict[str, str | None]
-
-    @cached_property
-    def connection(self) -> "Connection":
-        from .connection import Connection
-
-        return Connection(**self.where)
-
-    def end(self, answer: Any, view: str, ok: bool = True) -> NoReturn:
-        from . import views
-
-        self.terminal.show(answer, getattr(views, view))
-        raise typer.Exit(Exit.OK if ok else Exit.PROBLEM)
-
-
-def _session(context: typer.Context) -> Session:
-    assert isinstance(context.obj, Session)
-    return context.obj
 
 
 def _target(node: str) -> dict[str, str]:
@@ -112,7 +77,7 @@ def root(
 @app.command(epilog=SHARED)
 def check(context: typer.Context) -> None:
     """Test the set-up from inside the deployed function."""
-    session = _session(context)
+    session = session_of(context)
     answer = session.connection.command("check")
     deployed = session.connection.installation.version
     found = {"name": "version", "ok": True, "message": f"Version {deployed} is deployed in {session.connection.where}."}
@@ -136,7 +101,7 @@ def plan(
 
     from . import plan_view
 
-    session = _session(context)
+    session = session_of(context)
     if node and not group and session.connection.is_group(node):
         node, group = None, node
     fields: dict[str, Any] = _target(node) if node is not None else {}
@@ -158,7 +123,7 @@ def status(
     """Show the lines and drains under way, and what each waits for."""
     from . import follow
 
-    session = _session(context)
+    session = session_of(context)
     if watch:
         session.terminal.if_interrupted = "Drains and rollouts go on."
         follow.watch(session.connection, session.terminal)
@@ -175,7 +140,7 @@ def history(
     """Show finished drains, launches and rollouts. --output csv exports them."""
     from . import history
 
-    session = _session(context)
+    session = session_of(context)
     as_csv = session.output is Output.CSV
     start = history.moment(since) if since is not None else 0
     answer = history.read(session.connection, start, group, limit or (None if as_csv or since else 100))
@@ -193,7 +158,7 @@ def drain(context: typer.Context, node: Node) -> None:
     """
     from . import follow
 
-    session = _session(context)
+    session = session_of(context)
     session.terminal.if_interrupted = f"The drain goes on. {session.terminal.command('uncordon', node)} calls it off."
     answer = session.connection.command("drain", wait=False, **_target(node))
     if answer["outcome"] == "in-progress":
@@ -208,7 +173,7 @@ def drain(context: typer.Context, node: Node) -> None:
 @app.command(epilog=SHARED)
 def uncordon(context: typer.Context, node: Node) -> None:
     """Call off a manual drain, and take our marks off the node."""
-    session = _session(context)
+    session = session_of(context)
     session.terminal.about_to_send()
     answer = session.connection.command("uncordon", **_target(node))
     # A node that had no marks is as wanted. A refusal names no node.
@@ -220,7 +185,7 @@ def complete(context: typer.Context, node: Node, yes: Yes = False) -> None:
     """Let a waiting instance go now, with whatever is on it."""
     from . import follow, views
 
-    session = _session(context)
+    session = session_of(context)
     for each in [] if yes else follow.under_way(session.connection)["results"]:
         if node in (each["node"], each["instance_id"]):
             session.terminal.print(views.status({"results": [each]}, time.time()))
@@ -240,14 +205,14 @@ def extend(
     duration: Annotated[str, typer.Argument(metavar="DURATION", help="How much more time, such as 30m or 2h.")],
 ) -> None:
     """Move a drain's deadline later."""
-    session = _session(context)
+    session = session_of(context)
     session.terminal.about_to_send()
     answer = session.connection.command("extend", by=duration, caller=session.connection.caller, **_target(node))
     session.end(answer, "one", answer["outcome"] == "extended")
 
 
 def _steer(context: typer.Context, command: str, group: str, wanted: str) -> NoReturn:
-    session = _session(context)
+    session = session_of(context)
     name = session.connection.our_group(group)
     session.terminal.about_to_send()
     answer = session.connection.command(command, group=name, caller=session.connection.caller)
@@ -298,7 +263,7 @@ def roll(
     if undo and len(groups or ()) != 1:
         raise Failure("--undo takes one group.", Exit.INPUT)
     choices = Choices.parse(batch, soak, skip_matching=skip_matching, ignore_blockers=ignore_blockers, yes=yes)
-    session = _session(context)
+    session = session_of(context)
     if undo and groups:
         answer = Undo(session.connection, session.terminal, groups[0]).run(yes)
         session.terminal.show(answer, rollouts.ending)
@@ -322,7 +287,7 @@ def invoke(
     """Send a test event to the function."""
     from . import event_file
 
-    session, event = _session(context), event_file.read(file)
+    session, event = session_of(context), event_file.read(file)
     if instance is not None:
         if not re.fullmatch(INSTANCE_ID, instance := instance.strip()):
             raise Failure(f"--instance: {instance!r} is not an instance id like i-0123456789abcdef0.", Exit.INPUT)
@@ -342,7 +307,7 @@ def rbac(context: typer.Context) -> None:
 
     from node_drainer.rbac import aws_auth_entry, manifests
 
-    session = _session(context)
+    session = session_of(context)
     installation = session.connection.installation
     objects = manifests(installation, installation.name, by_installer=False)
     entry = aws_auth_entry(installation.name, installation.role_arn)
@@ -359,7 +324,7 @@ def settings(context: typer.Context) -> None:
     """Print the deployed settings, as a settings file."""
     from . import deployed_settings
 
-    session = _session(context)
+    session = session_of(context)
     deployed_settings.show(session.connection, session.terminal.as_json)
 
 
@@ -375,12 +340,12 @@ def package(
     """
     from .package import view, write
 
-    _session(context).terminal.if_interrupted = f"The files in {out} may be incomplete. Run this again."
-    _session(context).terminal.show(write(file, out), view)
+    session_of(context).terminal.if_interrupted = f"The files in {out} may be incomplete. Run this again."
+    session_of(context).terminal.show(write(file, out), view)
 
 
 def _in_sandbox(context: typer.Context, name: str) -> NoReturn:
-    _session(context).terminal.if_interrupted = "The sandbox has ended, and has left nothing behind."
+    session_of(context).terminal.if_interrupted = "The sandbox has ended, and has left nothing behind."
     try:
         from node_drainer_sandbox.processes import SandboxError
         from node_drainer_sandbox.scenarios import demo
