@@ -88,7 +88,9 @@ class World:
         if function.role.key not in _sessions:
             environment = self.box.functions.environment(function)
             with mock.patch.dict(os.environ, environment):
-                session = boto3.Session(function.role.key, function.role.secret, environment["AWS_SESSION_TOKEN"])
+                session = boto3.Session(
+                    function.role.key, function.role.secret, environment["AWS_SESSION_TOKEN"], environment["AWS_REGION"]
+                )
                 _sessions[function.role.key] = aws = Aws(session)
                 for service in (
                     "autoscaling",

@@ -8,12 +8,13 @@ from rich.console import Group, RenderableType
 from node_drainer.aws.refreshes import ROLLING
 from node_drainer.clock import span, to_text
 from node_drainer.model import pages
+from node_drainer.model.build import name_of
 from node_drainer.model.record import Record
 from node_drainer.model.result import Outcome
 from node_drainer.model.verdict import TAKING_TURNS
 from node_drainer.model.wire import Json
 from node_drainer.model.workload import title
-from node_drainer.rollouts.rollout import NO_REFRESH, QUEUED, Rollout, name_of
+from node_drainer.rollouts.rollout import NO_REFRESH, QUEUED, Rollout
 
 from . import views
 from .layout import text

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from node_drainer.aws import groups, refreshes
 from node_drainer.aws.clients import AWS_ERRORS, error_code
 from node_drainer.aws.coverage import tags_of
+from node_drainer.model.build import Build, name_of
 from node_drainer.model.wire import Json
-from node_drainer.rollouts.rollout import Build, Rollout, name_of
+from node_drainer.rollouts.rollout import Rollout
 
 from . import follow, roll, views
 from .connection import Connection
@@ -62,7 +63,7 @@ class Undo:
         if refresh:
             self._cancel()
         self._scaling.update_auto_scaling_group(AutoScalingGroupName=name, **_pointed_at(self._group(), good))
-        connection.command("roll", step="undo", group=name, by=connection.caller, builds=list(map(name_of, bad)))
+        connection.command("roll", step="undo", group=name, by=connection.caller, good=good, bad=bad)
         return self._replace(good, bad)
 
     def _group(self) -> Json:
@@ -144,7 +145,12 @@ class Undo:
         connection, settings, began = self._connection, self._connection.installation, time.time()
         with self._terminal.live() as update:
             while True:
-                for key in self._running(self._group(), bad):
+                group = self._group()
+                due = suspects = self._running(group, bad)
+                if groups.has_load_balancers(group):  # AWS takes an instance out of them before our hook holds it.
+                    is_busy = any(each["InstanceId"] in replaced for each in group.get("Instances", ()))
+                    due = [] if is_busy else suspects[:1]
+                for key in due:
                     self._scaling.terminate_instance_in_auto_scaling_group(
                         InstanceId=key, ShouldDecrementDesiredCapacity=False
                     )
@@ -159,7 +165,7 @@ class Undo:
                     or line.paused_at > began
                     or time.time() > began + settings.replacement_wait + settings.recovery_timeout
                 )
-                if (line.paused and is_stuck) or not (leaving or line.paused or line.turns):
+                if (line.paused and is_stuck) or not (suspects or leaving or line.paused or line.turns):
                     break
                 update(
                     views.status({"results": report["under_way"]}, time.time()),

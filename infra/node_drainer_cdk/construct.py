@@ -148,7 +148,15 @@ class NodeDrainer(Construct):
             arn = f"arn:{pinned.partition}:eks:{pinned.region}:{pinned.account}:cluster/{settings.cluster_name}"
             self._variables["cluster_arn"] = arn
         self.function = self._function(
-            self, "Function", "handler", role, log_group, Duration.minutes(15), **self._network
+            self,
+            "Function",
+            "handler",
+            role,
+            log_group,
+            Duration.minutes(15),
+            # Each drain wakes the next node in line, and Lambda would cut that chain off after 16.
+            recursive_loop=lambda_.RecursiveLoop.ALLOW,
+            **self._network,
         )
         self.function.configure_async_invoke(retry_attempts=0, max_event_age=Duration.minutes(2))
         # The sweep invokes the function. In the role's own policy, that right would make a cycle.
@@ -195,7 +203,7 @@ class NodeDrainer(Construct):
         role: iam.Role,
         log_group: logs.LogGroup,
         timeout: Duration,
-        **network: Any,
+        **more: Any,
     ) -> lambda_.Function:
         function = lambda_.Function(
             scope,
@@ -210,7 +218,7 @@ class NodeDrainer(Construct):
             # A drain needs a third of this. Lambda hands out CPU in proportion to memory.
             memory_size=512,
             environment={ENVIRONMENT_VARIABLE: Stack.of(self).to_json_string(dict(self._variables))},
-            **network,
+            **more,
         )
         reason = "The bundle is built and tested for this version, which Lambda supports until June 2029."
         permissions.waive(function, "L1", reason)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from .model.build import Build
 from .model.wire import plain
 from .settings import MAX_DRAIN_TIMEOUT, InvalidInput, duration, group_name, share, text, unknown, validated
 
@@ -154,7 +155,9 @@ class Roll(_Command):
     by: Caller = ""
     skip_matching: bool = False
     next_groups: tuple[Name, ...] = ()
-    builds: tuple[Name, ...] = ()
+    # What an undo goes back to, and what it replaces.
+    good: Build | None = None
+    bad: tuple[Build, ...] = ()
     # In place of max_draining.
     batch: Annotated[str, BeforeValidator(share)] | None = None
 

@@ -119,10 +119,12 @@ def test_each_event_has_a_message_that_can_be_posted_as_it_is(world, webhook):
 
     [blocked], [finished] = (published(world, instance, kind) for kind in ("Drain Blocked", "Drain Finished"))
 
-    assert blocked["message"].startswith(f"Cluster sandbox: The drain of {instance.node} is blocked")
+    assert blocked["message"].startswith(f"Cluster sandbox: The drain of {instance.node} of group workers is blocked")
     assert f"{world.namespace}/db" in blocked["message"]
     assert "Ask (!channel) about 'C:/db'" in blocked["message"]
-    assert finished["message"].startswith(f"Cluster sandbox: The drain of {instance.node} ended as timed-out.")
+    assert finished["message"].startswith(
+        f"Cluster sandbox: The drain of {instance.node} of group workers ended as timed-out."
+    )
 
 
 def test_a_drain_that_only_waits_is_announced_along_with_its_half_time_alarm(full):

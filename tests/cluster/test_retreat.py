@@ -25,10 +25,12 @@ from node_drainer.aws.shelf import Shelf
 from node_drainer_cli.rollouts import report
 from node_drainer_sandbox.cluster import pod_status, workloads
 from node_drainer_sandbox.cluster.kube import is_ready
+from node_drainer_sandbox.cluster.kubelet import START_SECONDS
 from node_drainer_sandbox.cluster.machine import XLARGE, ZONES
 from stand_ins import Killed
 
 HOUR = 3600
+ON_DELETE = {"type": "OnDelete", "rollingUpdate": None}
 
 
 @pytest.fixture
@@ -240,3 +242,40 @@ def test_a_kill_at_any_step_neither_loses_the_retreat_nor_leaves_a_taint(world, 
     world.box.updates.start(world.group, "v1")
     play(world, lambda: (gone([old]) and not marked(world)) or sweep_on())
     world.ready(1)
+
+
+def test_it_waits_a_while_for_a_moved_workload_that_the_crashing_one_may_need(world):
+    world.node()
+    world.workload("Deployment", "app", 1, **FRAGILE)
+    world.workload("StatefulSet", "db", 1)
+    world.ready(2)
+    slow = {"spec": {"template": {"metadata": {"annotations": {START_SECONDS: "600"}}}}}
+    world.kube.patch("StatefulSet", world.namespace, "db", {"spec": slow["spec"] | {"updateStrategy": ON_DELETE}})
+    world.box.updates.start(world.group, "bad")
+    until_swept(world, lambda: line(world).paused)
+    later(world, 120)
+    assert line(world).retreat is None
+
+    later(world, 120)
+    until_swept(world, lambda: line(world).retreat)
+
+
+def test_a_look_that_cannot_see_the_images_changes_nothing(world):
+    retreated(world)
+    world.fail("ec2:DescribeInstances")
+    world.jump(61)
+    world.sweep()
+    assert (line(world).retreat.over, len(closed(world)), bool(line(world).paused)) == (False, 2, True)
+
+
+def test_a_node_that_keeps_a_last_replica_and_has_asked_for_another_turn_is_opened_too(world, monkeypatch):
+    monkeypatch.setattr(pod_status, "back_off", lambda restarts: 300)
+    instance = world.node()
+    world.workload("Deployment", "web", 2, **FRAGILE)
+    world.ready(2)
+    world.box.updates.start(world.group, "bad")
+    play(world, lambda: "CrashLoopBackOff" in str(world.pods()))
+    for _ in range(3):
+        later(world, 400)
+
+    until_swept(world, lambda: sum(map(is_ready, world.pods(instance))) == 2)

@@ -58,3 +58,17 @@ def test_a_scale_in_waits_for_no_replacement(world, trouble):
     else:
         world.fleet.launch(world.group, image=DEAD_IMAGE)
     assert world.drain(instance)["outcome"] == "drained"
+
+
+def test_scaling_to_zero_ends_the_wait_for_a_replacement(world):
+    old = one_app_on_each(world, 2)
+    world.fleet.add("batch")
+    world.replace(old[0])
+    play(world, lambda: line(world).lacking)
+    later(world, 601)
+    play(world, lambda: line(world).paused)
+
+    world.fleet.scale(world.group, 0)
+
+    play(world, lambda: gone(old) or later(world, 5))
+    assert [each.killed for each in old] == [[], []]

@@ -1,11 +1,14 @@
 """The default at the deadline: an instance is kept while that protects a pod, and the rest ends gracefully."""
 
 import pytest
-from rolling import FRAGILE, later, prepare
+from rolling import FRAGILE, later, leave_no_way_back, play, prepare
 from steps import BRIEFLY, hurry_to_the_end, published
 
 from node_drainer.clock import from_text
+from node_drainer.kube.cluster import ClusterError
 from node_drainer.model import timing
+from node_drainer_sandbox.cluster import pod_status
+from node_drainer_sandbox.cluster.kubelet import timestamp
 from world import metrics, states
 
 HOUR = 3600
@@ -124,24 +127,70 @@ def test_an_outage_keeps_the_instance_only_if_a_protected_pod_was_seen(world, mo
     assert instance.state == state
 
 
-def test_the_last_replica_is_kept_while_its_replacement_fails_on_its_new_node(world):
+def an_hour_on(world):
+    world.jump(HOUR)
+    for event in world.sweep()[1]:
+        world.start(event)
+    settle(world)
+
+
+@pytest.mark.parametrize("then", ["nothing", "it exits", "it runs", "it is made again", "a request fails"])
+def test_the_last_replica_is_kept_while_its_replacement_fails_on_its_new_node(world, monkeypatch, then):
     instance = world.node()
     world.workload("Deployment", "web", 2, **FRAGILE)
     world.ready(2)
+    leave_no_way_back(world, [instance])
     event = world.replace(instance)
     world.fleet.launch(world.group, image="bad")
     world.start(event)
-    world.wait(lambda: "CrashLoopBackOff" in str(world.pods()))
-
+    [pod] = world.wait(lambda: [each for each in world.pods() if "'restartCount': 3" in str(each)])
     at(world, instance, HOUR / 2 + 60)
     settle(world)
-    for _ in range(2):
-        world.jump(HOUR)
-        for event in world.sweep()[1]:
-            world.start(event)
-        settle(world)
+    an_hour_on(world)
+
+    [container], name = pod["status"]["containerStatuses"], pod["metadata"]["name"]
+    if then == "it exits":
+        world.set_status(name, containerStatuses=[container | {"state": container["lastState"]}])
+    elif then == "it runs":
+        world.set_status(name, **pod_status.running(pod, timestamp(world.clock.now()), False, restarts=3))
+    elif then == "it is made again":
+        monkeypatch.setattr(world.box.kubelets, "_admit", lambda *_: None)
+        world.kube.delete("Pod", world.namespace, name)
+    elif then == "a request fails":
+        failures = [ClusterError("Service Unavailable", 503)]
+
+        def fail_once(method, target):
+            if "deployments" in target and failures:
+                raise failures.pop()
+
+        world.before_request(fail_once)
+    an_hour_on(world)
+    an_hour_on(world)
 
     assert (instance.state, len(world.pods(instance))) == ("Terminating:Wait", 1)
+    assert not world.terminating(world.pods(instance)[0]["metadata"]["name"])
+    [page] = published(world, instance, "Drain Blocked")
+    assert "The instance is kept" in page["message"]
+
+
+@pytest.mark.parametrize("comes", [True, False], ids=["a node comes", "the other nodes go"])
+def test_a_scale_in_keeps_the_instance_only_while_its_pods_have_somewhere_to_go(world, comes):
+    world.stuck(instance := world.node())
+    other = None if comes else world.fleet.add("batch")
+    world.fleet.scale(world.group, 0)
+    play(world, lambda: world.records() and world.records()[0].pods)
+    world.wait_marked(instance)
+    if other:
+        leave_no_way_back(world, [other])
+    else:
+        world.fleet.add("batch")
+    for seconds in (120, 600, HOUR - 20, HOUR + 60):
+        settle(world)
+        if instance.state == "Terminating:Wait":
+            at(world, instance, seconds)
+
+    world.wait(lambda: (instance.state == "Terminating:Wait") == comes)
+    assert (bool(world.requests("delete")), instance.killed) == (not comes, [])
 
 
 def test_without_the_right_to_delete_the_instance_goes_and_the_result_says_so(world, rights):

@@ -56,7 +56,22 @@ def test_it_points_the_group_back_and_replaces_only_the_suspect_nodes(world, cli
     assert {each.machine.image for each in world.fleet.members(world.group, "InService")} == {"v1"}
     assert [pod for each in world.fleet.instances.values() for pod in each.killed] == []
     world.ready(2)
-    assert "Nothing was changed" in cli("roll", world.group, "--undo", "--yes")[2]
+    assert "launches image v1 (template version 1), and no node" in cli("roll", world.group, "--undo", "--yes")[2]
+
+
+def test_with_load_balancers_on_the_group_it_lets_one_node_go_at_a_time(world, cli, monkeypatch):
+    roll_to_a_bad_image(world, cli)
+    world.fleet.add(world.group, image="bad")
+    monkeypatch.setattr(world.fleet.groups[world.group], "inert", {"TargetGroupARNs": ["arn:web"]})
+    bad = [each for each in world.fleet.members(world.group, "InService") if each.machine.image == "bad"]
+    terminate, leaving = world.fleet.terminate, []
+
+    def counted(*arguments, **named):
+        leaving.append(sum(each.state.startswith("Terminating") for each in bad))
+        return terminate(*arguments, **named)
+
+    monkeypatch.setattr(world.fleet, "terminate", counted)
+    assert (cli("roll", world.group, "--undo", "--yes")[0], leaving, len(bad) > 1) == (0, [0] * len(bad), True)
 
 
 def test_it_changes_nothing_without_a_rollout_with_a_deleted_version_or_in_a_stack(world, cli, monkeypatch):

@@ -57,6 +57,8 @@ CASES = {
     "it has outlived its crashes": (Standing.BACK, [pod(80, restarts=4, last_run=40)], {"doubt": {"down": True}}),
     "beside one that was broken before": (Standing.STARTING, [pod(9999, **CRASHING), pod(ready=False)], {}),
     "still stopping": (Standing.STARTING, [pod(deleted_at=NOW + 1)], {"doubted": 900, "controller": Controller(1)}),
+    "an operator's, down and then deleted": (Standing.UNKNOWN, [], {"doubted": 30, "doubt": {"down": True}}),
+    "an operator's, down and made again": (Standing.DOWN, [], {"doubted": 5, "doubt": {"down": True}}),
     "no pod from a known controller": (Standing.DOWN, [], {"doubted": 300, "controller": Controller(1)}),
     "no pod from an unknown one": (Standing.UNKNOWN, [], {"doubted": 300}),
     "behind a starting member": (
@@ -73,3 +75,9 @@ CASES = {
 def test_a_workload_is_down_only_on_evidence(case):
     expected, pods, options = CASES[case]
     assert standing(pods, **options) is expected
+
+
+def test_a_member_that_is_not_made_while_an_earlier_one_has_no_room_lacks_room_too():
+    followed = {"namespace": "ns", "known_as": "StatefulSet/web", "ready": 1}
+    earlier = Controller(1, [pod(ready=False, unschedulable=True)])
+    assert judge(followed, [], earlier, NOW, TIMEOUT).workload["no_room"] is True

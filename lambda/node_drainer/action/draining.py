@@ -68,7 +68,9 @@ class Draining:
             pause = min(2 ** min(self._failures, 10), MAX_BACKOFF_SECONDS)
             step = Step(pause=pause, backing_off=True, stalled=self._is_stalled())
             self._failures += 1
-        if step.ending is None and self._wiring.clock.now() < self._record.deadline:
+        # A node that waits for its turn is not blocked, whatever fails meanwhile.
+        waits = self._record.in_line and self._record.place is not None
+        if step.ending is None and not waits and self._wiring.clock.now() < self._record.deadline:
             self._herald.speak_up(failing=self._failures > 0 or self._setbacks > MAX_SETBACKS)
         if self._record.announced and self._drain and not self._lease.stored:
             with suppress(*FAILURES, nodes.Unmarked):
@@ -93,7 +95,9 @@ class Draining:
                 record.deadline = min(record.deadline, record.event_at - DRAIN_ENDS)
             self._machine_seen = wiring.clock.now()
             self._machine = groups.machine(wiring.aws, record.instance_id)
-            if record.is_kept and wiring.clock.now() >= record.deadline - RETENTION_SECONDS:
+            # No policy keeps an instance that AWS stops for maintenance.
+            outlives = record.is_kept and record.event_at > record.started + timing.HOLD
+            if outlives and wiring.clock.now() >= record.deadline - RETENTION_SECONDS:
                 with suppress(*FAILURES):
                     record.retains = groups.retains_abandoned(wiring.aws, record.group)
         if self._machine.gone:

@@ -92,6 +92,7 @@ def keep(record: Record, terms: Terms, needed_until: float, now: float) -> None:
     tail = min(TAIL_SECONDS, terms.deadline - terms.started)
     needed = needed_until + tail if needed_until > terms.deadline else 0
     record.deadline = min(terms.longest, max(terms.deadline, needed, min(record.deadline, now + tail)))
+    record.retains &= record.is_kept
 
 
 def learn_from(mark: Mark | None, record: Record) -> None:

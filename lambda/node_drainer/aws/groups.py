@@ -68,6 +68,10 @@ def tagged(aws: Aws, tags: Mapping[str, str | None]) -> Iterator[Json]:
         yield from page["AutoScalingGroups"]
 
 
+def has_load_balancers(group: Json) -> bool:
+    return any(group.get(key) for key in ("LoadBalancerNames", "TargetGroupARNs", "TrafficSources"))
+
+
 def retains_abandoned(aws: Aws, name: str) -> bool:
     policies = (each.get("InstanceLifecyclePolicy", {}) for each in describe(aws, [name]))
     return any(each.get("RetentionTriggers", {}).get("TerminateHookAbandon") == "retain" for each in policies)

@@ -58,7 +58,7 @@ def of_set_up(described: Described) -> Iterator[Caution]:
                 "message": f"Group {name} has suspended {_some(suspended)}, so it may not replace its instances. "
                 "`aws autoscaling resume-processes` undoes that.",
             }
-        if any(group.get(key) for key in ("LoadBalancerNames", "TargetGroupARNs", "TrafficSources")):
+        if groups.has_load_balancers(group):
             yield {
                 "name": f"load balancers {name}",
                 "message": f"Group {name} has load balancers attached. AWS takes an instance out of them before our "

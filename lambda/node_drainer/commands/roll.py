@@ -7,6 +7,7 @@ from functools import partial
 from ..aws import refreshes
 from ..clients import FAILURES, Clients
 from ..events import Pause, Roll, Unpause
+from ..model.build import name_of
 from ..model.result import Outcome, Result, result
 from ..model.workload import title
 from ..rollouts.guard import LOCK_SECONDS, RolloutGuard
@@ -114,7 +115,9 @@ def _undo(clients: Clients, command: Roll) -> None:
     def change(look: Look) -> None:
         look.note(command.by, "undid it")
         _set(look, undone_by=command.by or "someone", queued_until=clients.clock.now() + UNDO_SECONDS)
-        look.rollout.line.suspect = sorted({*look.rollout.line.suspect, *command.builds})
+        # The good build is about to be a new one too, and a second undo must lead to the same place.
+        _set(look, good_build=command.good, failed_builds=list(command.bad))
+        look.rollout.line.suspect = sorted({*look.rollout.line.suspect, *map(name_of, command.bad)})
 
     _change(clients, command.group, change, create=True)
 

@@ -84,7 +84,7 @@ class Guard:
         advice = self._try("advise", view, partial(self._safeguard.advise, view)) or {}
         if "advise" in self._failing:
             why = Why(Reason.RETRYING, f"Waiting for {self._trouble('advise')}.")
-            return {pod.uid: Advice(wait=why) for pod in view.pods}
+            return {pod.uid: Advice(wait=why, keeps=self._record.is_kept) for pod in view.pods}
         return {uid: self._guarded(each, view) for uid, each in advice.items()}
 
     def _guarded(self, advice: Advice, view: View) -> Advice:
@@ -108,6 +108,8 @@ class Guard:
 
     def _patience_ends(self, view: View) -> float:
         emptied = self._record.emptied
+        if self._record.is_kept and emptied is None:  # It may be all that protects the pod that the node is kept for.
+            return view.terms.longest
         return view.terms.half_time if emptied is None else min(view.terms.half_time, emptied + EMPTY_SECONDS)
 
     def _try(self, step: str, view: View, call: Callable[[], T]) -> T | None:

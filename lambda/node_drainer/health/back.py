@@ -15,6 +15,7 @@ from ..model.workload import Doubt, Followed, PodTrouble, Workload
 EXAMPLES = 3
 # Each pod has its own clock, so pods that are made again and again would never be late without this.
 CHURN_SECONDS = 3600
+VANISHED_SECONDS = 30
 
 
 class Standing(Enum):
@@ -73,6 +74,9 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
     followed["doubt"] = doubt = Doubt(since=before["since"])
     if len(live) < wanted and not (stopping or starting):
         doubt["short_since"] = before.get("short_since", now)
+    # Nothing can be asked whether an operator still wants a workload that was down and has lost its pods.
+    if before.get("down") and not (controller or live) and now >= doubt.get("short_since", now) + VANISHED_SECONDS:
+        before, doubt["short_since"] = Doubt(since=before["since"]), now - timeout
     stays_short = now >= doubt.get("short_since", float("inf")) + timeout
     churns = now >= doubt["since"] + allowance + CHURN_SECONDS and any(pod.created > doubt["since"] for pod in unsteady)
     too_few_left = bool(failed) and len(live) - len(failed) < wanted and not stopping
@@ -85,9 +89,12 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
         doubt["down"] = True
     failure = controller.failure if controller else ""
     stuck = bool(failure) or any(pod.failing or pod.unschedulable for pod in unsteady)
-    return Judged(
-        followed, standing, steady, unsteady, _describe(followed, len(steady), wanted, unsteady, failure), stuck, failed
-    )
+    workload = _describe(followed, len(steady), wanted, unsteady, failure)
+    # A StatefulSet makes no pod while an earlier member has no room.
+    unplaced = unsteady or [pod for pod in family if pod.deleted_at is None and not pod.ready]
+    if unplaced and all(pod.unschedulable for pod in unplaced):
+        workload["no_room"] = True
+    return Judged(followed, standing, steady, unsteady, workload, stuck, failed)
 
 
 def _describe(followed: Followed, ready: int, wanted: int, unsteady: Sequence[Pod], failure: str) -> Workload:
@@ -114,6 +121,4 @@ def _describe(followed: Followed, ready: int, wanted: int, unsteady: Sequence[Po
     )
     if followed.get("restarted"):
         workload["still_serves"] = True
-    if unsteady and all(pod.unschedulable for pod in unsteady):
-        workload["no_room"] = True
     return workload

@@ -110,6 +110,8 @@ class Pod:
     # How long its probes let it take to start, and the shortest last run of a container that has crashed.
     start_allowance: int = 0
     last_run: float | None = None
+    # When the latest run that has ended began.
+    last_start: float = 0
     address: str = ""
     # Only while it is not ready.
     version: str = ""
@@ -219,7 +221,12 @@ class Pod:
             restarted=annotations.get(RESTARTED, ""),
             generate_name="" if owner else metadata.get("generateName", ""),
             idle_since=from_text(status.get("startTime") or metadata["creationTimestamp"]) if idle else None,
-            failing=any(state.get("waiting", {}).get("reason") not in (None, *_STARTING) for state in states),
+            failing=any(state.get("waiting", {}).get("reason") not in (None, *_STARTING) for state in states)
+            # After each crash, the kubelet reports the exit before it reports the back-off.
+            or (
+                "deletionTimestamp" not in metadata
+                and any(each.get("terminated", {}).get("exitCode") for each in states)
+            ),
             main_runs=bool(running) and _main_container(spec) in running,
             unschedulable=conditions.get("PodScheduled", {}).get("status") == "False",
             trouble="" if ready else plain(_trouble(conditions, containers), 400),
@@ -233,6 +240,7 @@ class Pod:
             address=status.get("podIP", ""),
             version="" if ready else metadata["resourceVersion"],
             start_allowance=max(map(_start_allowance, spec["containers"])),
+            last_start=max((_last_start(each) for each in containers), default=0),
             last_run=min((_lasted(each) for each in containers if each.get("restartCount")), default=None),
         )
 
@@ -256,6 +264,11 @@ def _start_allowance(container: Json) -> int:
     tries = startup.get("failureThreshold", 0) * startup.get("periodSeconds", 0)
     delays = (probe.get("initialDelaySeconds", 0) for probe in (startup, container.get("readinessProbe", {})))
     return int(tries + sum(delays))
+
+
+def _last_start(container: Json) -> float:
+    run = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated", {})
+    return from_text(run["startedAt"]) if run.get("startedAt") else 0
 
 
 def _lasted(container: Json) -> float:

@@ -121,7 +121,7 @@ class Look:
             for each in clients.table.open()
             if each.group == rollout.group and (each.hooked or each.cause == "spot")
         ]
-        survey = Survey(clients, rollout.group, self._records, rollout.reborn)
+        survey = Survey(clients, rollout.group, self._records, rollout.reborn, bool(line.suspect or line.retreating))
         self._stack = tags_of(survey.group).get("aws:cloudformation:stack-name")
         self._try(lambda: refresh.sort_instances(clients, rollout, survey, self._refresh or {}))
         pacing = Pacing(clients, rollout, survey, self._records)

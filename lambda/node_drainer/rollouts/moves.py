@@ -55,12 +55,12 @@ class Moves:
         for drain in drains:
             for followed in drain.followed or ():
                 scale_in = bool(drain.place and drain.place.get("scale_in"))
-                build = survey[drain.instance_id].build
+                build = survey[drain.instance_id].build if survey[drain.instance_id].machine.image else ""
                 new = Move(followed=followed, by=drain.instance_id, build=build, at=now, scale_in=scale_in)
                 known = moves.get(key := (drain.instance_id, followed["uid"]), new)
                 # A node that was opened again moves the same workload a second time.
                 new["followed"] = known["followed"] | followed | {"back": followed.get("back", False)}
-                new["build"] = known["build"]
+                new["build"] = known["build"] or build
                 if "dark_since" in known and known["followed"].get("left_at") == followed.get("left_at"):
                     new["dark_since"] = known["dark_since"]
                 if drain.cause == "spot":
@@ -121,5 +121,5 @@ class Moves:
             for pod in filter(verdict.is_moved_pod, verdict.judged.unsteady):
                 host = self.host(pod)
                 member = self._survey.members.get(host.instance_id) if host else None
-                if member and member.build != verdict.move["build"]:
+                if member and member.machine.image and verdict.move["build"] not in ("", member.build):
                     yield pod, member.machine.instance_id

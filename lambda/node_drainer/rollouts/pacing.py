@@ -105,6 +105,8 @@ class Pacing:
                 del line.turns[key]
                 if line.proven != self._survey.newest and self.moves.prove_the_newest(key, self.drains):
                     line.proven = self._survey.newest
+                    if not (self.down or line.retreating):
+                        line.suspect = [each for each in line.suspect if each != line.proven]
 
     def _weigh_trouble(self) -> str:
         line, down = self._line, {each.title: each.judged.workload for each in self.down if each.judged.workload}
@@ -134,6 +136,9 @@ class Pacing:
         departures = line.waiting | survey.departures(
             [each.instance_id for each in asking if each.instance_id not in line.waiting]
         )
+        # cluster-autoscaler also lowers a capacity to zero, but only an owner sends old nodes away with it.
+        if not survey.group["DesiredCapacity"] and "scale-in" in departures.values():
+            departures = dict.fromkeys(departures, "scale-in")
         line.claimed = {key: each for key, each in line.claimed.items() if survey[each].stays and not self.is_bad(each)}
         waiters = []
         for drain in asking:

@@ -7,10 +7,11 @@ from ..clients import Clients
 from ..clock import span
 from ..health.back import crash_loops
 from ..health.fit import why_unfit
+from ..model.build import Build
 from ..model.wire import Json
 from ..model.workload import not_back
 from .pacing import Pacing
-from .rollout import NO_REFRESH, QUEUED, Build, Rollout
+from .rollout import NO_REFRESH, QUEUED, Rollout
 from .survey import Survey
 
 # A group that scales all day never comes to rest, and its item must not grow for ever.

@@ -48,7 +48,7 @@ class Reopening(Safeguard):
         """The record is stored first. Whichever invocation reads it then takes the marks off."""
         record, line = self.site.record, rollout.line if rollout else Line()
         place, retreat = record.place, line.retreating
-        if not (place and retreat and self.site.marked) or retreat.reopen.get(record.instance_id) != place["round"]:
+        if not (place and retreat and self.site.marked and retreat.has_yet_to_open(record)):
             return line
         record.place = place | {"state": "waiting", "round": place["round"] + 1, "reopened": True, "scale_in": False}
         rules.back_in_line(record)

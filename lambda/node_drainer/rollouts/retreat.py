@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ..aws import refreshes
 from ..clients import Clients
-from ..health.back import Standing
+from ..health.back import Standing, crash_loops
 from ..kube import pods
 from ..kube.cluster import ClusterError, path
+from ..model.build import Build, name_of
 from ..model.mark import TAINT
 from ..model.pod import CORDON, Pod
 from ..model.record import Record
@@ -17,13 +18,15 @@ from ..telemetry import log
 from .homes import Homes
 from .marks import MARKING_SECONDS, SUSPECT
 from .moves import Moves, Verdict
-from .rollout import Build, Retreat, Rollout, Way, name_of
+from .rollout import Retreat, Rollout, Way
 from .rule import PAUSE_ENDS
 from .survey import Survey
 
 # A node that was just opened takes a moment to get pods.
 PENDING_SECONDS = 30
 MOST_PENDING = 50
+# From a pod's eviction, the longest that its retreat waits for the other workloads that were moved.
+NEIGHBOUR_SECONDS = 240
 # An item may be 400 KB in all.
 MOST_WAYS = 200
 
@@ -67,11 +70,12 @@ class Retreats:
             for verdict in down
             for pod, key in self._moves.failing_on_other_builds([verdict])
             if pod in verdict.judged.failed and f"{verdict.title} on {self._survey[key].build}" not in line.retreated
+            if not self._may_lack_a_neighbour(verdict, pod)
         ]
         builds = {build for _, _, build in fresh}.union(retreat.builds if retreat else ())
         unsettled = {each.move["by"] for each in self._moves.verdicts if each.judged.standing is not Standing.BACK}
         reopen = {
-            key: drain.place["round"]
+            key: drain.place["since"]
             for key, drain in self._drains.items()
             if drain.place and not drain.in_line and self._survey[key].build not in builds
             if (key in unsettled or not drain.empty) and not drain.maintenance
@@ -85,6 +89,18 @@ class Retreats:
         for verdict, _, build in fresh[: MOST_WAYS - len(retreat.ways)]:
             retreat.ways[verdict.title] = Way(build, verdict.move["build"])
             line.retreated = sorted({*line.retreated, f"{verdict.title} on {build}"})
+
+    def _may_lack_a_neighbour(self, verdict: Verdict, pod: Pod) -> bool:
+        """An application may exit while its database moves too. Its recovery would then be blamed on the image."""
+        if not crash_loops(pod) or self._now >= verdict.judged.followed["doubt"]["since"] + NEIGHBOUR_SECONDS:
+            return False
+        return any(
+            min(each.since for each in other.steady) > pod.last_start
+            if other.steady
+            else other.standing is Standing.STARTING
+            and not any(each.failing or each.restarts for each in other.unsteady)
+            for other in (each.judged for each in self._moves.verdicts if each.title != verdict.title)
+        )
 
     def _homes(self, suspect: set[str], opening: Sequence[str]) -> Homes:
         """The nodes that were emptied come first, since they have the room."""
@@ -202,8 +218,7 @@ class Retreats:
                 )
             save()
         due = list({pod.uid: (way, verdict, pod) for way, verdict, pod in self._due(retreat)}.values())
-        rounds = {key: drain.place["round"] for key, drain in self._drains.items() if drain.place}
-        is_opening = bool(rounds.items() & retreat.reopen.items())
+        is_opening = any(map(retreat.has_yet_to_open, self._drains.values()))
         homes = self._homes(set(retreat.builds), []) if due else None
         # Those that a volume ties down get the room first.
         for way, verdict, pod in sorted(due, key=lambda each: not each[2].claims):

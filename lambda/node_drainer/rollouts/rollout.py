@@ -9,6 +9,7 @@ from ..aws.refreshes import ENDED, ROLLING
 from ..aws.shelf import Document, Shelf
 from ..aws.table import Table
 from ..clock import to_text
+from ..model.build import Build
 from ..model.record import Moment, Record
 from ..model.result import Outcome
 from ..model.workload import Followed, Workload
@@ -57,18 +58,6 @@ class Intervention(TypedDict):
     what: str
 
 
-class Build(TypedDict):
-    """What an instance was launched from. With a launch configuration, `version` is its name."""
-
-    template: str
-    version: str
-    image: str
-
-
-def name_of(build: Build) -> str:
-    return f"image {build['image']} (template version {build['version']})"
-
-
 @dataclass
 class Way:
     """One workload's way back, from the build on which it fails to the one on which it was ready."""
@@ -88,8 +77,8 @@ class Retreat:
     builds: list[str]
     # By title.
     ways: dict[str, Way] = field(default_factory=dict)
-    # By instance, the round of a drain that is to open its node again.
-    reopen: dict[str, int] = field(default_factory=dict)
+    # The drains that are to open their nodes again: by instance, when the turn began.
+    reopen: dict[str, float] = field(default_factory=dict)
     # A pod has no other place, so the suspects are only avoided.
     soft: bool = False
     # The group still launches a build that is at fault.
@@ -97,6 +86,10 @@ class Retreat:
     # The last of its news that people have heard.
     told: str = ""
     over: bool = False
+
+    def has_yet_to_open(self, drain: Record) -> bool:
+        place = drain.place
+        return place is not None and not place.get("reopened") and self.reopen.get(drain.instance_id) == place["since"]
 
     @property
     def news(self) -> str:

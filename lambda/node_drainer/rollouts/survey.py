@@ -10,10 +10,11 @@ from ..aws import groups, refreshes
 from ..aws.clients import AWS_ERRORS, Aws
 from ..clients import Clients
 from ..kube import nodes
+from ..model.build import Build, name_of
 from ..model.node import Machine, Node
 from ..model.record import Record
 from ..model.wire import Json
-from .rollout import Build, Departure, name_of
+from .rollout import Departure
 
 # For more nodes than this, one list is cheaper than asking for each.
 MOST_BY_NAME = 20
@@ -62,12 +63,15 @@ def _machines(aws: Aws, ids: tuple[str, ...], minute: float) -> dict[str, Machin
 
 
 class Survey:
-    def __init__(self, clients: Clients, name: str, records: Iterable[Record], reborn: Mapping[str, float]) -> None:
+    def __init__(
+        self, clients: Clients, name: str, records: Iterable[Record], reborn: Mapping[str, float], needs_images: bool
+    ) -> None:
         self._clients = clients
         self._name = name
         self.group: Json = next(groups.describe(clients.aws, [name]), {"DesiredCapacity": 0})
         described = {each["InstanceId"]: each for each in self.group.get("Instances", ())}
-        machines = self._describe(described)
+        # Without its image, a build would seem to be one that no suspect has.
+        machines = self._ask(described) if needs_images else self._describe(described)
         # An instance keeps its id and its launch time when it gets a new root volume.
         machines = machines | {
             key: replace(machines[key], launched=at) for key, at in reborn.items() if key in machines
@@ -85,9 +89,12 @@ class Survey:
     def __getitem__(self, instance_id: str) -> Member:
         return self.members.get(instance_id) or Member(Machine(instance_id), {})
 
+    def _ask(self, ids: Iterable[str]) -> dict[str, Machine]:
+        return _machines(self._clients.aws, tuple(sorted(ids)), self._clients.clock.now() // 60)
+
     def _describe(self, ids: Iterable[str]) -> dict[str, Machine]:
         with suppress(*AWS_ERRORS):  # Then each instance counts as just launched, and its node is scanned for.
-            return _machines(self._clients.aws, tuple(sorted(ids)), self._clients.clock.now() // 60)
+            return self._ask(ids)
         return {}
 
     @property

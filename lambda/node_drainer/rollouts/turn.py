@@ -187,6 +187,8 @@ class TurnKeeper(Safeguard):
             return
         pending = [each for each in verdicts if each.state in PENDING]
         still = record.still_for(view.now) >= PARK_SECONDS and view.now >= place["since"] + PARK_SECONDS
+        if place.get("scale_in") and pending and still:  # Other nodes come and go while a drain is blocked.
+            record.place = place = place | {"nowhere": not site.reader.once("way out", self._has_a_way_out, 60)}
         if place["state"] == "evicting" and pending and still and all(map(_may_wait_for_long, pending)):
             record.place = place | {"state": "parked"}
             self._has_passed_on = False
@@ -205,6 +207,11 @@ class TurnKeeper(Safeguard):
             site.save()
         with suppress(Busy, *FAILURES):  # The next pass tries again.
             self._use_the_line(view)
+
+    def _has_a_way_out(self) -> bool:
+        site = self.site
+        movers = movers_on(site.clients, site.record, site.node)
+        return not movers or has_a_way_out(site.clients, site.node, movers, ())
 
     def _use_the_line(self, view: View) -> None:
         site, record = self.site, self.site.record

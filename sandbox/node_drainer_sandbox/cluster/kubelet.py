@@ -227,7 +227,8 @@ class Kubelets:
                 self._crash(host, pod, placed, unready_since, restarts + 1)
 
         if host.runs(pod) and host.responsive:
-            self._report(host, pod, placed | pod_status.crashed(pod, timestamp(unready_since), restarts))
+            status = pod_status.crashed(pod, timestamp(unready_since), restarts, ended=timestamp(time.time()))
+            self._report(host, pod, placed | status)
             self._persist(pod_status.back_off(restarts), restart)
 
     def _report(self, host: _Host, pod: Json, status: Json) -> None:

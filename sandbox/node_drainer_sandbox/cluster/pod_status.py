@@ -28,10 +28,11 @@ def running(pod: Json, now: str, ready: bool, restarts: int = 0, last_run: tuple
     return _started(pod, now, containers)
 
 
-def crashed(pod: Json, now: str, restarts: int, started: str = "") -> Json:
+def crashed(pod: Json, now: str, restarts: int, started: str = "", ended: str = "") -> Json:
     """Its first container has exited with an error, and the pod has been unready since `now`. Any others run on."""
     first, *others = pod["spec"]["containers"]
-    exited = {"terminated": {"exitCode": 1, "reason": "Error", "startedAt": started or now, "finishedAt": now}}
+    run = {"startedAt": started or ended or now, "finishedAt": ended or now}
+    exited = {"terminated": {"exitCode": 1, "reason": "Error"} | run}
     if pod["spec"].get("restartPolicy") == "Never":
         containers = [_container(each, exited) for each in (first, *others)]
         return _started(pod, now, containers) | {"phase": "Failed"}

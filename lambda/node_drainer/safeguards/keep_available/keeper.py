@@ -23,6 +23,7 @@ from .restart import Restarts, unprotected
 
 KINDS = {"Deployment": "apps/deployments", "StatefulSet": "apps/statefulsets"}
 LOOK_SECONDS = 15
+QUIET_SECONDS = 30
 
 
 class KeepAvailable(Safeguard):
@@ -118,13 +119,14 @@ class KeepAvailable(Safeguard):
         )
 
     def _keeps(self, view: View, workload: Replicated, pod: Pod, one_is_enough: bool) -> bool:
-        """It matters only near the deadline, and most drains are long over by then."""
-        if not view.terms.longest or view.now < view.terms.half_time:
+        """It matters only near the deadline and for what a page says, and most drains are over before either."""
+        is_early = view.now < view.terms.half_time and self.site.record.still_for(view.now) < QUIET_SECONDS
+        if not view.terms.longest or is_early:
             return False
         peers: Peers = self.site.reader.once(
             ("peers", pod.uid), partial(peers_of, self.site, workload, pod, one_is_enough), LOOK_SECONDS
         )
-        return bool(peers.failing) and not (one_is_enough and peers.ready_elsewhere)
+        return peers.keeps and not (one_is_enough and peers.ready_elsewhere)
 
     def _is_last(self, pod: Pod) -> bool:
         def owners_elsewhere() -> set[str]:

@@ -18,9 +18,10 @@ class Peers:
     ready_elsewhere: bool = False
     # One is missing, stopping, starting or failing, or an earlier drain is about to move it.
     unsettled: bool = False
-    # The pods that stand for one which we moved and are not ready, and of those the ones that fail on their node.
+    # The pods that stand for one which we moved and are not ready.
     replacements: list[Pod] = field(default_factory=list)
-    failing: list[Pod] = field(default_factory=list)
+    # One of those fails on its node, so ours is worth keeping the instance for.
+    keeps: bool = False
 
 
 def peers_of(site: Site, workload: Replicated, pod: Pod, one_is_enough: bool = True) -> Peers:
@@ -32,11 +33,12 @@ def peers_of(site: Site, workload: Replicated, pod: Pod, one_is_enough: bool = T
         if peer.uid == pod.uid or peer.finished or subject(peer) != subject(pod):
             continue
         count += 1
-        if peer.serving and peer.node not in ahead:
+        steady = peer.is_steady(now)
+        if steady and peer.node not in ahead:
             # The node is read after the pod. If it is not ahead of us now, its drain has not taken that pod.
             home = nodes.get(cluster, peer.node)
             ahead[peer.node] = home is None or home.is_ahead_of(site.node)
-        if peer.serving and not ahead[peer.node]:
+        if steady and not ahead[peer.node]:
             peers.ready_elsewhere = True
             if one_is_enough:
                 break
@@ -47,6 +49,10 @@ def peers_of(site: Site, workload: Replicated, pod: Pod, one_is_enough: bool = T
             is_replacement = had_more and peer.created >= int(site.record.started)
             peers.unsettled |= is_replacement or peer.failing or not late
             peers.replacements += [peer] if is_replacement else []
-            peers.failing += [peer] if is_replacement and (peer.failing or late) else []
+            peers.keeps |= is_replacement and (peer.failing or peer.has_just_crashed or late)
     peers.unsettled |= count < workload.replicas
+    # A failing pod also turns ready between crashes, and is deleted and made again. None of that is a cure.
+    peers.keeps |= (
+        site.record.is_kept and peers.unsettled and not any(each.unschedulable for each in peers.replacements)
+    )
     return peers

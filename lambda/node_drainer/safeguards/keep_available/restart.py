@@ -50,7 +50,8 @@ class Restarts:
                 message = f"{name} is restarted, and its new pod is not ready: {new.trouble.rstrip('.')}."
             if deployment.failure:
                 self._given_up[pod.short_uid] = f"no second pod can be made: {deployment.failure}"
-            if keeps := bool(peers.failing):
+            keeps = peers.keeps or (site.record.is_kept and peers.ready_elsewhere)
+            if peers.keeps and peers.replacements:
                 message += (
                     f" This one still serves. If two cannot be ready at once, annotate it {KEEP_AVAILABLE}=false."
                 )
