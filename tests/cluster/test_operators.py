@@ -261,7 +261,7 @@ def test_a_forced_deletion_sets_no_disruption_target_as_the_docs_say(full):
 
     assert (is_target("evicted"), is_target("forced")) == (True, False)
     lines = [line for page in (ROOT / "docs").glob("*.md") for line in page.read_text().split("\n\n")]
-    assert any("DisruptionTarget" in line and "force" in line for line in lines)
+    assert any("DisruptionTarget" in line and "deleted" in line for line in lines)
 
 
 @pytest.mark.parametrize("verb", ["terminate", "launch"])

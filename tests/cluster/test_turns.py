@@ -45,13 +45,17 @@ def test_a_rolling_update_moves_each_pod_once_and_one_node_goes_first(world):
     assert (marked(world), rollout.old_images, rollout.new_images, rollout.trouble) == (set(), ["v1"], ["v2"], "")
 
 
-@pytest.mark.parametrize("by", ["a refresh", "a loop of terminations"])
+@pytest.mark.parametrize("by", ["a refresh", "a loop of terminations", "a maximum lifetime"])
 def test_other_ways_of_replacing_nodes_get_the_same_turns(world, monkeypatch, by):
     old = one_app_on_each(world, 4, start=0.3)
     with watching(world) as seen:
         if by == "a refresh":
             start(world, monkeypatch, "v2", AS_TERRAFORM_DOES)
-        for instance in old if by != "a refresh" else ():
+        for instance in old if by == "a maximum lifetime" else ():
+            cause = "an instance was taken out of service in response to a maximum instance lifetime"
+            world.fleet.terminate(instance, replace=True, cause=cause)
+            world.fleet.launch(world.group)
+        for instance in old if by == "a loop of terminations" else ():
             world.box.client("autoscaling").terminate_instance_in_auto_scaling_group(
                 InstanceId=instance.id, ShouldDecrementDesiredCapacity=False
             )

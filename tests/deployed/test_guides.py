@@ -116,7 +116,8 @@ class Reader:
     def quiet(self):
         def is_quiet():
             self.box.deployed("NodeDrainer-prod").invoke({"command": "sweep"})
-            return self.run("node-drainer status --cluster prod")[1].count("\n") == 1
+            print(shown := self.run("node-drainer status --cluster prod")[1])
+            return shown.count("\n") == 1
 
         until(is_quiet, "the last drains", 120)
 

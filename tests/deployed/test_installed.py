@@ -131,7 +131,7 @@ def test_every_command_works_through_a_running_sandbox(installed, tmp_path):
         assert "uncordoned" in shell(f"node-drainer uncordon {node}")
         assert "manual" in shell("node-drainer history")
         assert "does not hold" in shell(f"node-drainer complete {instance} --yes; test $? = 1")
-        assert shell("timeout 3 node-drainer status --watch; test $? = 124") == "No drain is under way.\n"
+        assert shell("timeout 10 node-drainer status --watch; test $? = 124") == "No drain is under way.\n"
         assert "bootstrapped" in shell("cdk bootstrap --no-notices aws://123456789012/us-east-1 2>&1")
         assert shell("aws autoscaling describe-auto-scaling-groups --query 'length(AutoScalingGroups)'") == "2\n"
         folder = Path(shell("echo $KUBECONFIG").strip()).parent
