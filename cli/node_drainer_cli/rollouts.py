@@ -96,9 +96,9 @@ def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
     if rollout.trouble:
         how = "was cancelled" if rollout.status.startswith("Cancel") else "had ended" if rollout.ended else "goes on"
         refresh = f", and its refresh {how}" if rollout.refresh_id else ""
-        return (
-            f"The rollout of {rollout.group} failed{refresh}. {'' if rollout.line.trouble else rollout.trouble}".strip()
-        )
+        undone = f" It was undone by {rollout.undone_by}." if rollout.undone_by else ""
+        why = "" if rollout.line.trouble else f" {rollout.trouble}"
+        return f"The rollout of {rollout.group} failed{refresh}.{why}{undone}"
     if rollout.line.paused:
         return ""
     if rollout.status == NO_REFRESH:

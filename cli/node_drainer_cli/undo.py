@@ -57,7 +57,8 @@ class Undo:
         steps += [f"Point the group at {name_of(good)}."]
         steps += [f"Replace the nodes of {' and '.join(map(name_of, bad))}, in turn: {' '.join(suspects) or 'none'}."]
         self._terminal.print(text(f"To undo the rollout of {name} in {connection.where}:", "bold"))
-        self._terminal.print(text("\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1))))
+        for number, step in enumerate(steps, 1):
+            self._terminal.print(text(f"{number}. {step}"))
         self._terminal.confirm("Go on?", yes)
         self._terminal.if_interrupted = f"{self._terminal.command('roll', name, '--undo')} does what is left to do."
         if refresh:
@@ -172,6 +173,7 @@ class Undo:
                     follow.changes({"results": report["under_way"]}),
                 )
                 time.sleep(roll.POLL_SECONDS)
+        connection.invoke({"command": "roll", "step": "withdraw", "group": self._name})
         done = f"{self._name} is back on {name_of(good)}. It keeps to that version until you point it at another."
         return {"ok": not line.paused, "message": line.paused or done, "replaced": replaced, "rollouts": [report]}
 

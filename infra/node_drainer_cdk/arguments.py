@@ -50,7 +50,11 @@ def to_settings(
             f"invalid settings: they take {size} bytes, and a function's environment has room for "
             f"{MAX_SETTINGS_BYTES}; split auto_scaling_groups between two installations, or leave it out"
         )
-    if sum(len(name) + GROUP_ARN_BYTES for name in settings.auto_scaling_groups) > MAX_ARNS_BYTES:
+    # The policy's other ARNs grow with the cluster's name.
+    if (
+        sum(len(name) + GROUP_ARN_BYTES for name in settings.auto_scaling_groups) + len(settings.cluster_name)
+        > MAX_ARNS_BYTES
+    ):
         raise InvalidInput(
             "invalid settings: the groups' ARNs do not fit into one IAM policy; split auto_scaling_groups "
             "between two installations, or leave it out to find groups by tag"

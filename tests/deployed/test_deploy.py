@@ -127,7 +127,7 @@ def test_an_access_entry_alone_holds_instances_until_the_user_applies_the_rbac(b
     roles = rbac_names(box)
     world = world_of(install("entry", cluster_access="access-entry"))
     assert rbac_names(box) == roles
-    assert "Apply the output of `node-drainer rbac`" in cli("check", stack="entry")[1]
+    assert "`node-drainer rbac --region us-east-1 --stack entry`" in cli("check", stack="entry")[1]
     world.pod("app", instance := world.node())
     drain = world.start(world.terminate(instance))
     world.wait(lambda: any("forbidden" in each.message for each in world.records()) or world.jump(1))

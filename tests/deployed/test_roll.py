@@ -199,14 +199,15 @@ def test_all_groups_roll_in_turn_and_their_report_outlives_the_terminal(two_grou
 
 
 def test_a_soak_pauses_after_the_first_batch_and_cancel_ends_it_with_the_groups_to_come(two_groups, cli, monkeypatch):
-    world = two_groups
+    world, polls_in_the_pause = two_groups, []
 
     def cancel_in_the_pause():
         [refresh] = world.box.refreshes.all
-        if refresh.paused_until and any(
-            each.status_reason == refresh.reason for each in Rollouts(world.runtime.table).open.all(print)
-        ):
+        if polls_in_the_pause:  # The terminal has had a poll to show it.
             world.handle({"command": "roll", "step": "cancel", "group": "workers", "by": "ann"})
+        elif refresh.paused_until:
+            stored = Rollouts(world.runtime.table).open.all(print)
+            polls_in_the_pause.extend(each for each in stored if each.status_reason == refresh.reason)
 
     at_each_poll(monkeypatch, cancel_in_the_pause)
 

@@ -47,7 +47,12 @@ def test_it_points_the_group_back_and_replaces_only_the_suspect_nodes(world, cli
     good = world.fleet.add(world.group, image="v1")
     bad = [each.id for each in world.fleet.members(world.group, "InService") if each.machine.image == "bad"]
     code, out, _ = cli("roll", world.group, "--undo")
-    assert (code, group.image, "image v1 (template version 1)" in out, bad[0] in out) == (2, "bad", True, True)
+    assert (code, group.image, "\n2. " in out and "image v1 (template version 1)" in out, bad[0] in out) == (
+        2,
+        "bad",
+        True,
+        True,
+    )
 
     code, out, _ = cli("roll", world.group, "--undo", "--yes", "-o", "json")
 
