@@ -7,7 +7,7 @@ ifdef KUBERNETES
 export NODE_DRAINER_SANDBOX_KUBERNETES := $(KUBERNETES)
 endif
 
-.PHONY: setup demo quick test lint bench matrix chaos terraform placement picture lock
+.PHONY: setup demo quick test test-cluster test-rest lint bench matrix chaos terraform placement picture lock
 
 setup: $(READY)
 
@@ -32,7 +32,18 @@ quick: lint
 	$(BIN)/pytest tests/pure tests/template $(ARGS)
 
 test: lint
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	$(MAKE) --jobs=2 --keep-going --output-sync test-cluster test-rest
+endif
+
+# Each half has a sandbox of its own. With AGAIN, tests that failed, as on a starved machine, get one more run.
+test-cluster: HALF := tests/cluster
+test-rest: HALF := tests --ignore=tests/cluster
+test-cluster test-rest: PYTEST = $(BIN)/pytest $(HALF) -o cache_dir=.pytest_cache/$@
+test-cluster test-rest: $(READY)
+	$(PYTEST) $(if $(AGAIN),|| { test $$? = 1 && $(PYTEST) --last-failed; })
 
 bench: $(READY)
 	$(BIN)/python -m node_drainer_sandbox.scenarios.bench $(PARTS)

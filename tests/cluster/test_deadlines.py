@@ -30,10 +30,10 @@ def test_force_deletes_in_time_for_the_grace_period_but_not_in_the_first_half(fu
     full.stuck(instance := full.node(), stop=1, terminationGracePeriodSeconds=grace)
     drain = full.start(full.terminate(instance))
     full.wait_blocked("stuck")
-    full.jump(deleted_at - 5)
+    full.jump(deleted_at - 20)
     full.passes()
     assert not full.terminating("stuck")
-    full.jump(5)
+    full.jump(full.action(instance).started + deleted_at - full.clock.now())
     full.wait(lambda: full.terminating("stuck"))
     assert given[0] <= full.get("stuck")["metadata"]["deletionGracePeriodSeconds"] <= given[1]
 

@@ -34,7 +34,7 @@ def refuse_the_label(world):
 
     yield refuse
     for collection in (bindings, policies):
-        world.kube.call("DELETE", collection)
+        world.kube.call("DELETE", collection, fieldSelector=f"metadata.name={world.namespace}")
     world.wait(lambda: not is_refused(), "the policy to go")
 
 

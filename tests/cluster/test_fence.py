@@ -48,7 +48,8 @@ def test_it_may_delete_only_a_pod_on_a_node_that_we_have_marked(world):
     world.pod("there", other)
     world.workload("StatefulSet", "nowhere", 1, nodeSelector={"no": "node"})
     world.wait(lambda: world.get("nowhere-0"))
-    world.handle({"command": "drain", "node": marked.node}, 61)
+    world.start({"command": "drain", "node": marked.node})
+    world.wait_marked(marked)
     urls = {name: path("pods", world.namespace, name) for name in ("here", "there", "nowhere-0")}
 
     for url in urls.values():
@@ -57,8 +58,12 @@ def test_it_may_delete_only_a_pod_on_a_node_that_we_have_marked(world):
             assert "may change only" in refusal(world, "PATCH", url, patch)
         assert refusal(world, "PATCH", url, {"metadata": {"labels": {OVERDUE: "true"}}}) == ""
 
-    answers = {name: refusal(world, "DELETE", url)[:3] for name, url in urls.items()}
-    assert answers == {"here": "", "there": "403", "nowhere-0": "403"}
+    def answers(query):
+        return {name: refusal(world, "DELETE", url + query)[:3] for name, url in urls.items()}
+
+    wanted = {"here": "", "there": "403", "nowhere-0": "403"}
+    world.wait(lambda: answers("?dryRun=All") == wanted, "the API server's cache of nodes")
+    assert answers("") == wanted
     world.kube.delete("Pod", world.namespace, "there")
     world.wait(lambda: world.get("there") is None)
 

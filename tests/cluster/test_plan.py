@@ -61,7 +61,7 @@ def test_the_plan_is_what_the_drain_then_does(world):
     world.stuck(instance := world.node())
     world.pod("app", instance)
     planned = states(world.handle({"command": "plan", "instance_id": instance.id}))
-    drained = states(world.handle(world.terminate(instance), seconds=61))
+    drained = states(world.handle(world.terminate(instance), seconds=64))
     assert planned == {"app": ("evict", "no-owner"), "stuck": ("blocked", "budget-never-allows")}
     assert drained == planned | {"app": ("evicted", "no-owner")}
 

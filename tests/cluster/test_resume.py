@@ -308,7 +308,7 @@ def test_an_idle_sweep_makes_a_handful_of_calls(world, capsys):
 
     assert world.sweep() == ({"ok": True, "problems": [], "results": []}, [])
 
-    assert (len(world.calls()), len(world.requests())) == (5, 3)
+    assert (len(world.calls()), len(world.requests())) == (6, 3)
     assert metrics(capsys)[-1] == ("SweepProblems", 0)
 
 

@@ -244,20 +244,22 @@ def test_a_kill_at_any_step_neither_loses_the_retreat_nor_leaves_a_taint(world, 
     world.ready(1)
 
 
-def test_it_waits_a_while_for_a_moved_workload_that_the_crashing_one_may_need(world):
-    world.node()
+@pytest.mark.parametrize("seconds", [3, 600], ids=["ready after its last crash", "still starting"])
+def test_it_waits_a_while_for_a_moved_workload_that_the_crashing_one_may_need(world, seconds):
+    instance = world.node()
     world.workload("Deployment", "app", 1, **FRAGILE)
     world.workload("StatefulSet", "db", 1)
     world.ready(2)
-    slow = {"spec": {"template": {"metadata": {"annotations": {START_SECONDS: "600"}}}}}
-    world.kube.patch("StatefulSet", world.namespace, "db", {"spec": slow["spec"] | {"updateStrategy": ON_DELETE}})
+    slow = {"template": {"metadata": {"annotations": {START_SECONDS: str(seconds)}}}, "updateStrategy": ON_DELETE}
+    world.kube.patch("StatefulSet", world.namespace, "db", {"spec": slow})
     world.box.updates.start(world.group, "bad")
-    until_swept(world, lambda: line(world).paused)
-    later(world, 120)
-    assert line(world).retreat is None
+    play(world, lambda: line(world).paused and (seconds == 600 or is_ready(world.get("db-0"))))
+    for _ in range(3):
+        later(world, 30)
+    assert (line(world).retreat, instance.state) == (None, "Terminating:Wait")
 
-    later(world, 120)
-    until_swept(world, lambda: line(world).retreat)
+    later(world, 150)
+    assert diagnosed(world)["image_at_fault"] is True
 
 
 def test_a_look_that_cannot_see_the_images_changes_nothing(world):

@@ -20,6 +20,11 @@ def asked(world):
 def leaving(world, instance, group):
     """Start its drain. Returns once ELB has begun to drain it."""
     world.handle(world.terminate(instance), BRIEFLY)
+
+    def is_excluded():  # One brief invocation may not get that far on slow cores.
+        return EXCLUDE in world.node_of(instance)["metadata"]["labels"] or not world.resume(BRIEFLY).result(20)
+
+    world.wait(is_excluded)
     world.wait(lambda: group.targets[instance.id].unwanted)
     world.jump(3)
 

@@ -100,6 +100,8 @@ class Pacing:
             if not (each.judged.followed.get("back") or each.title in line.excused)
             if not (each.lacks_room_by_request and line.told_of_no_room)
         }
+        # With its turn, a node would go, and a retreat would have lost its way back.
+        starting |= {each.move["by"] for each in self.down if self.retreats.is_put_off(each)}
         for key in [key for key in line.turns if key not in starting]:
             if self._state(key) != "evicting" and not self._is_granted(key):
                 del line.turns[key]

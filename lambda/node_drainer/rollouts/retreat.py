@@ -90,6 +90,10 @@ class Retreats:
             retreat.ways[verdict.title] = Way(build, verdict.move["build"])
             line.retreated = sorted({*line.retreated, f"{verdict.title} on {build}"})
 
+    def is_put_off(self, verdict: Verdict) -> bool:
+        failing = (pod for pod, _ in self._moves.failing_on_other_builds([verdict]))
+        return any(self._may_lack_a_neighbour(verdict, pod) for pod in failing)
+
     def _may_lack_a_neighbour(self, verdict: Verdict, pod: Pod) -> bool:
         """An application may exit while its database moves too. Its recovery would then be blamed on the image."""
         if not crash_loops(pod) or self._now >= verdict.judged.followed["doubt"]["since"] + NEIGHBOUR_SECONDS:
