@@ -5,7 +5,7 @@ For the bad ones, AWS and the function run at ten times real speed, so that our 
 
 import copy
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -37,6 +37,8 @@ WAYS = ("Rolling update", "66% refresh")
 class Seen:
     """From the pods' own changes."""
 
+    # A retreat also evicts, but only failing pods and only from new nodes.
+    old_nodes: Container[str]
     first_eviction: dict[str, float] = field(default_factory=dict)
     first_crash: float = float("inf")
     # The longest time between two nodes' evictions in which every pod was ready.
@@ -49,8 +51,8 @@ class Seen:
     def pod_changed(self, pod: Json, deleted: bool) -> None:
         metadata, now = pod["metadata"], time.time()
         app = metadata["labels"]["app"]
-        if "deletionTimestamp" in metadata:
-            self.first_eviction.setdefault(pod["spec"].get("nodeName", ""), now)
+        if "deletionTimestamp" in metadata and (node := pod["spec"].get("nodeName", "")) in self.old_nodes:
+            self.first_eviction.setdefault(node, now)
         if "CrashLoopBackOff" in str(pod["status"]):
             self.first_crash = min(self.first_crash, now)
         if is_ready(pod) and not deleted:
@@ -81,7 +83,7 @@ def _cluster(bench: Bench) -> Iterator[tuple[str, list[Instance], Seen]]:
             )
         )
     workloads.wait_until_ready(box.kube, namespace, PODS)
-    seen = Seen()
+    seen = Seen({each.node for each in old})
     follower = Follower(box.kube, "Pod", seen.pod_changed)
     yield namespace, old, seen
     follower.close()
