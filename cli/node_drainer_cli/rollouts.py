@@ -55,6 +55,7 @@ def report(rollout: Rollout, records: Sequence[Record], cluster: str = "") -> Js
         "paused_until": to_text(rollout.line.until) if rollout.line.paused and rollout.line.until else None,
         "refresh_id": rollout.refresh_id,
         "status": rollout.status,
+        "status_reason": rollout.status_reason,
         "results": finished,
         "under_way": under_way,
         "group": rollout.group,
@@ -140,7 +141,8 @@ def lines(each: Json) -> dict[str, str]:
         doing = "joining" if one["cause"] == "launch" else "in line" if one["in_line"] else "draining"
         why = "".join(f" Pod {views.pod_name(pod)}: {pod['message']}" for pod in blocked[:1])
         nodes[f"{one['instance_id']} {one['cause']}"] = f"{views.name(one)}: {doing}.{why}"
-    done = "" if each["status"] not in ROLLING else f"The instance refresh of {each['group']} is {each['status']}."
+    refresh = f"The instance refresh of {each['group']} is {each['status']}. {each['status_reason']}".strip()
+    done = refresh if each["status"] in ROLLING else ""
     return nodes | {
         "": each["paused"] or done or each["message"].partition(" Nodes in line")[0].partition(" It is the turn")[0]
     }

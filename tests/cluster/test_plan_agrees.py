@@ -43,9 +43,9 @@ def test_the_plan_and_the_drain_agree_with_every_feature_on(full):
     full.node(ready_after=None)
 
     planned = full.handle(command("plan", instance))
-    drain = full.start(full.terminate(instance))
+    drain = full.start(full.terminate(instance), seconds=260)
     full.wait(lambda: full.get("web") is None and full.get("db") is None, "the evictions")
-    full.jump(840)
+    full.jump(200)  # To the end of the invocation, which is too soon for the restart to be taken back.
     seen = reasons(drain.result(20))
 
     assert set(seen.values()) == {"daemon-set", "restarting", "no-owner", "skipped", "budget-never-allows"}

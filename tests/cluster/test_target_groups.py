@@ -104,7 +104,8 @@ def test_if_elb_does_not_help_the_fixed_hold_remains_and_the_result_says_so(worl
         world.fail("elasticloadbalancing", code=fault)
     assert world.handle(world.terminate(instance), BRIEFLY)["outcome"] == "in-progress"
     assert EXCLUDE in world.node_of(instance)["metadata"]["labels"]
-    result = after(world, seconds)
+    world.jump(seconds)
+    result = world.resume(BRIEFLY + 15).result(40)  # A call that is throttled takes some seconds.
     assert (result["outcome"], "went without" in result["message"]) == ("drained", True)
 
 
