@@ -1,6 +1,6 @@
 """Shared by the tests of the ways to install."""
 
-from node_drainer import rbac
+from node_drainer.kube import rbac
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.processes import until
 

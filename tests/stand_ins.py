@@ -3,7 +3,7 @@
 from threading import Event
 
 from node_drainer.action.draining import Draining
-from node_drainer.clock import Clock
+from node_drainer.model.clock import Clock
 
 
 class Killed(BaseException):

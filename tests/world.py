@@ -20,6 +20,7 @@ import boto3
 from node_drainer.action.draining import Draining
 from node_drainer.aws.clients import Aws
 from node_drainer.handler import handle
+from node_drainer.rollouts.place import Place
 from node_drainer.runtime import Runtime
 from node_drainer.settings import Installation
 from node_drainer_sandbox.aws.iam import AwsError, listed
@@ -121,7 +122,7 @@ class World:
     def _dispatch(self, send, instance_id, group, cause):
         """A node whose turn has come is woken in this process, so that it has the test's clock and settings."""
         record = None if self._sweeping else self.runtime.table.get(instance_id)
-        if record and record.place and record.place["state"] == "waiting":
+        if record and record.notes(Place).state == "waiting":
             self.start({"command": "resume", "instance_id": instance_id, "group": group})
         else:
             send(instance_id, group, cause)

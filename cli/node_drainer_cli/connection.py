@@ -11,16 +11,17 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from node_drainer import __version__, events
+from node_drainer import __version__
 from node_drainer.aws.clients import Aws, error_code, is_denial
 from node_drainer.aws.coverage import Coverage
-from node_drainer.aws.table import Table
+from node_drainer.commands import events
+from node_drainer.commands.stored import Stored
 from node_drainer.model.result import Outcome
 from node_drainer.model.wire import Json
-from node_drainer.rollouts.rollout import Rollouts
 from node_drainer.settings import OUTPUT_DESCRIPTION, Installation, InvalidInput, group_name, not_our_group, unknown
 
 from .errors import Exit, Failure
+from .terminal.output import warn
 
 # An invocation may take 15 minutes, and must not be sent twice.
 _INVOKE = Config(connect_timeout=5, read_timeout=910, tcp_keepalive=True, retries={"total_max_attempts": 1})
@@ -112,12 +113,8 @@ class Connection:
         return Installation.model_validate(stored)
 
     @cached_property
-    def table(self) -> Table:
-        return Table(self.aws, self.installation.table)
-
-    @cached_property
-    def rollouts(self) -> Rollouts:
-        return Rollouts(self.table)
+    def stored(self) -> Stored:
+        return Stored(self.aws, self.installation.table, warn)
 
     @cached_property
     def caller(self) -> str:

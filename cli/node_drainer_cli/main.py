@@ -3,9 +3,9 @@
 import io
 import sys
 
-from .commands import app
+from .commands.app import app
 from .errors import Exit, Failure
-from .terminal import Terminal, complain
+from .terminal.output import Terminal, complain
 
 GLOBAL_OPTIONS = ("--cluster", "--profile", "--region", "--stack", "--construct", "--output", "-o")
 
@@ -29,7 +29,7 @@ def _options_first(arguments: list[str]) -> list[str]:
 
 def _failure(error: Exception) -> Failure:
     from node_drainer.aws.clients import AWS_ERRORS
-    from node_drainer.aws.table import TableError
+    from node_drainer.commands.stored import TableError
     from node_drainer.settings import InvalidInput
 
     from .connection import explain

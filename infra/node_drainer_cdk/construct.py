@@ -18,8 +18,10 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
-from node_drainer import __version__, hooks, rbac
-from node_drainer.events import LAUNCH, REFRESH, SPOT, TERMINATE
+from node_drainer import __version__
+from node_drainer.commands.events import LAUNCH, REFRESH, SPOT, TERMINATE
+from node_drainer.groups import hooks
+from node_drainer.kube import rbac
 from node_drainer.settings import (
     ENVIRONMENT_VARIABLE,
     OUTPUT_DESCRIPTION,

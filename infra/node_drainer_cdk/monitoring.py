@@ -8,8 +8,8 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
+from node_drainer.aws.telemetry import NAMESPACE
 from node_drainer.settings import Settings
-from node_drainer.telemetry import NAMESPACE
 
 from .permissions import waive
 

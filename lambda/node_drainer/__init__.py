@@ -1,3 +1,3 @@
-"""What runs in Lambda. The entry points are `handler.handler` and `installer.handler`."""
+"""What runs in Lambda. The loose files are the entry points, their wiring, and the settings."""
 
-__version__ = "0.3.0.dev1"
+__version__ = "0.3.0"

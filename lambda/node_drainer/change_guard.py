@@ -9,15 +9,14 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from . import custom_resource
 from .action.kinds import TERMINATION_WAITS
-from .aws import groups
+from .aws import custom_resource, groups
 from .aws.clients import AWS_ERRORS, Aws
 from .aws.coverage import why_not_ours
-from .clock import Clock, persist
+from .aws.telemetry import log
+from .model.clock import Clock, persist
 from .model.wire import Json
 from .settings import ENVIRONMENT_VARIABLE, InvalidInput, Stack
-from .telemetry import log
 
 # CloudFormation gives a custom resource an hour, and Lambda an invocation a quarter of that.
 PATIENCE_SECONDS = 55 * 60

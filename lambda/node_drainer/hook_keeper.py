@@ -7,12 +7,12 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from . import custom_resource
+from .aws import custom_resource
 from .aws.clients import Aws
-from .clients import Clients
-from .clock import Clock
-from .found_groups.keeper import Busy, Keeper
+from .groups.keeper import Busy, Keeper
+from .model.clock import Clock
 from .model.wire import Json
+from .outside.clients import Clients
 from .settings import Installation
 
 

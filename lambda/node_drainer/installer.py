@@ -8,15 +8,16 @@ import os
 from functools import partial
 from typing import Any
 
-from . import custom_resource, fence, rbac
+from .aws import custom_resource
 from .aws.clients import AWS_ERRORS, Aws
-from .clients import Clients
-from .clock import Clock, persist
-from .commands.access import remedy
+from .aws.telemetry import log
+from .commands.check.access import remedy
+from .kube import fence, rbac
 from .kube.cluster import Cluster, ClusterError, ClusterGone, path
+from .model.clock import Clock, persist
 from .model.wire import Json
+from .outside.clients import Clients
 from .settings import Installation
-from .telemetry import log
 
 # Access entries and IAM policies take some seconds to apply.
 PATIENCE_SECONDS = 120

@@ -5,9 +5,8 @@ from functools import cached_property, partial
 from .action.draining import Draining
 from .action.run import Wiring
 from .aws.clients import Aws
-from .chore import Chore
-from .clock import Clock
 from .launch.gate import Gate
+from .model.clock import Clock
 from .rollouts.guard import RolloutGuard
 from .rollouts.reopening import Reopening
 from .rollouts.turn import TurnKeeper, Turnstile
@@ -19,6 +18,7 @@ from .safeguards.load_balancer_hold.targets import TargetGroups
 from .safeguards.recovery_timeout import Recovery
 from .safeguards.volumes import Volumes
 from .settings import Installation
+from .sweep.chore import Chore
 
 
 class Runtime(Wiring):
@@ -38,19 +38,19 @@ class Runtime(Wiring):
             Reopening,
         )
         self.turnstile = Turnstile
-        self.rollouts = RolloutGuard(self)
-        self.listeners = [self.rollouts.hear]
+        self.listeners = [RolloutGuard(self).hear]
 
     @cached_property
     def chores(self) -> list[Chore]:
         # A drain's cold start need not load these.
-        from .commands.check import QuickCheck
-        from .found_groups.watch import HookWatch
-        from .launch.health import Stragglers, mind_daemon_sets
-        from .maintenance import replace_ahead
-        from .stale_marks import remove_stale_marks
+        from .commands.check.checks import QuickCheck
+        from .sweep.hook_watch import HookWatch
+        from .sweep.launches import Stragglers, mind_daemon_sets
+        from .sweep.maintenance import replace_ahead
+        from .sweep.rollouts import guard_rollouts
+        from .sweep.stale_marks import remove_stale_marks
 
-        chores: list[Chore] = [self.rollouts.run]
+        chores: list[Chore] = [partial(guard_rollouts, self)]
         if self.installation.hook_keeper:
             chores.append(HookWatch(self).run)
         chores.append(partial(remove_stale_marks, self))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError, model_validator
 
-from .clock import span
+from .model.clock import span
 from .model.selector import Selector
 
 ENVIRONMENT_VARIABLE = "NODE_DRAINER_SETTINGS"

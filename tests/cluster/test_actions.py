@@ -19,8 +19,8 @@ from steps import (
     sweep,
 )
 
-from node_drainer.clock import from_text, to_text
 from node_drainer.kube.cluster import ClusterError
+from node_drainer.model.clock import from_text, to_text
 from stand_ins import Killed
 from world import metrics, sample
 

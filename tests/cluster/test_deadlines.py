@@ -2,7 +2,7 @@
 
 import pytest
 
-from node_drainer.clock import from_text
+from node_drainer.model.clock import from_text
 from node_drainer_sandbox.cluster import workloads
 from world import TAINT, by_name, sample, states
 

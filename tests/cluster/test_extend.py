@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from node_drainer.clock import from_text
+from node_drainer.model.clock import from_text
 from node_drainer.settings import InvalidInput
 
 

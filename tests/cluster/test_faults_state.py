@@ -5,7 +5,7 @@ import json
 import pytest
 from steps import ANNOTATION, ONE_LOOK, command, hurry_to_the_end, jump_to, marks, published, serve, stored
 
-from node_drainer.clock import from_text, to_text
+from node_drainer.model.clock import from_text, to_text
 from node_drainer_sandbox.cluster import workloads
 from world import TAINT, states
 

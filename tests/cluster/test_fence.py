@@ -2,7 +2,8 @@
 
 import pytest
 
-from node_drainer import fence, installer, rbac
+from node_drainer import installer
+from node_drainer.kube import fence, rbac
 from node_drainer.kube.cluster import ClusterError, path
 from node_drainer.model.pod import OVERDUE, RESTARTED
 

@@ -5,8 +5,8 @@ from unittest import mock
 
 import pytest
 
-from node_drainer.clients import Clients
-from node_drainer.found_groups import keeper as keeping
+from node_drainer.groups import keeper as keeping
+from node_drainer.outside.clients import Clients
 from node_drainer.settings import Installation
 from node_drainer_sandbox.aws.groups import Hook
 from stand_ins import Killed

@@ -4,8 +4,8 @@ import pytest
 from servers import admission, eviction_webhook
 from steps import LOCAL, ONE_LOOK, command, jump_to, marks, outcomes, serve, stored
 
-from node_drainer.clock import from_text
 from node_drainer.kube import cluster as cluster_module
+from node_drainer.model.clock import from_text
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kube import KubeError, url
 from node_drainer_sandbox.processes import free_ports

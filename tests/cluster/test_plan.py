@@ -3,7 +3,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from node_drainer.commands import plan
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import node_manifest
 from node_drainer_sandbox.cluster.machine import Machine
@@ -76,8 +75,8 @@ def test_a_plan_of_500_nodes_lists_pods_once_and_keeps_to_its_size(world, monkey
             )
         )
     # The same cut as at 6 MB, with fewer pods.
-    monkeypatch.setattr(plan, "POD_BYTES", 10_000)
-    monkeypatch.setattr(plan, "PROBLEM_BYTES", 10_000)
+    monkeypatch.setattr("node_drainer.commands.plan.answer.POD_BYTES", 10_000)
+    monkeypatch.setattr("node_drainer.commands.plan.answer.PROBLEM_BYTES", 10_000)
 
     answer = world.handle({"command": "plan", "group": world.group})
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from node_drainer.clock import from_text, to_text
+from node_drainer.model.clock import from_text, to_text
 from released import data, differences, key_form, load, scenarios
 from released.scenarios import ANNOTATION, BRIEFLY, mark
 

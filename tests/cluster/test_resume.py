@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import pytest
 
-from node_drainer.clock import from_text
+from node_drainer.model.clock import from_text
 from node_drainer.model.record import Record
 from node_drainer_sandbox.aws.groups import Hook
 from node_drainer_sandbox.cluster.kubelet import timestamp

@@ -22,7 +22,7 @@ from rolling import (
 )
 
 from node_drainer.aws.shelf import Shelf
-from node_drainer_cli.rollouts import report
+from node_drainer_cli.reports import report
 from node_drainer_sandbox.cluster import pod_status, workloads
 from node_drainer_sandbox.cluster.kube import is_ready
 from node_drainer_sandbox.cluster.kubelet import START_SECONDS

@@ -26,7 +26,7 @@ from rolling import (
 )
 
 from node_drainer.launch.fitness import STARTUP
-from node_drainer_cli.rollouts import report
+from node_drainer_cli.reports import report
 from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE
 from node_drainer_sandbox.cluster.machine import DEAD_IMAGE
 from world import metrics

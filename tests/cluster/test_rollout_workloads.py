@@ -7,7 +7,7 @@ from rolling import later, line, one_app_on_each, prepare, stored, sweep, told
 
 from node_drainer.rollouts.guard import RolloutGuard
 from node_drainer.rollouts.rollout import Rollouts
-from node_drainer_cli.rollouts import report
+from node_drainer_cli.reports import report
 from node_drainer_sandbox.cluster import pod_status
 from node_drainer_sandbox.cluster.kubelet import timestamp
 from world import states

@@ -3,6 +3,7 @@
 import pytest
 from steps import BRIEFLY, EXCLUDE, LOCAL, command, hurry_to_the_end
 
+from node_drainer.safeguards.load_balancer_hold.targets import Targets
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.scenarios.traffic import SERVED, Client
 
@@ -124,4 +125,7 @@ def test_fifty_drains_share_their_answers(world):
     seconds = world.clock.now() - began
 
     assert 1 <= len(asked(world)) <= len(groups) * (1 + seconds / 10)
-    assert (world.box.balancers.throttled, {each.in_target_group != "" for each in world.records()}) == (0, {True})
+    assert (world.box.balancers.throttled, {each.notes(Targets).holder != "" for each in world.records()}) == (
+        0,
+        {True},
+    )

@@ -4,9 +4,9 @@ import pytest
 from rolling import FRAGILE, later, leave_no_way_back, play, prepare
 from steps import BRIEFLY, hurry_to_the_end, published
 
-from node_drainer.clock import from_text
 from node_drainer.kube.cluster import ClusterError
 from node_drainer.model import timing
+from node_drainer.model.clock import from_text
 from node_drainer_sandbox.cluster import pod_status
 from node_drainer_sandbox.cluster.kubelet import timestamp
 from world import metrics, states

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from node_drainer.settings import Settings
-from node_drainer_cli import follow
+from node_drainer_cli.tasks import follow
 from node_drainer_sandbox.sandbox import STACK
 from released import load
 from world import ROOT, sample

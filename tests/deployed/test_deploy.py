@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from installing import inventory, rbac_names
-from node_drainer import installer, rbac
+from node_drainer import installer
+from node_drainer.kube import rbac
 from node_drainer.launch.fitness import STARTUP
 from node_drainer.settings import Installation
 from node_drainer_sandbox.processes import SandboxError, until

@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 
 from installing import drain_a_node, inventory, rbac_names
 from node_drainer_cdk.stack import build
-from node_drainer_cli import package
+from node_drainer_cli.tasks import package
 from node_drainer_sandbox.processes import SandboxError
 from node_drainer_sandbox.sandbox import APP
 

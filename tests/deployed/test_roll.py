@@ -9,7 +9,7 @@ import pytest
 
 from node_drainer.launch.fitness import STARTUP
 from node_drainer.rollouts.rollout import Rollouts
-from node_drainer_cli import roll
+from node_drainer_cli.tasks import roll
 from node_drainer_sandbox.scenarios.bench import rollout
 
 OUTGOING = "node-drainer/outgoing"

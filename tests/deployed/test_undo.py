@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from node_drainer_cli import roll
+from node_drainer_cli.tasks import roll
 from node_drainer_sandbox.aws.rolling_update import STACK_TAG
 from node_drainer_sandbox.cluster import pod_status
 from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE

@@ -6,8 +6,8 @@ from functools import partial
 from threading import Event, Thread, current_thread
 from types import SimpleNamespace
 
-from node_drainer.clock import Clock
 from node_drainer.handler import handle
+from node_drainer.model.clock import Clock
 from node_drainer.runtime import Runtime
 from stand_ins import Killed
 

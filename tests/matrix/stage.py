@@ -10,10 +10,10 @@ import traceback
 from collections import Counter
 
 from node_drainer.action import lease
-from node_drainer.clock import from_text
+from node_drainer.aws.telemetry import log
 from node_drainer.kube import cluster
 from node_drainer.model import pod
-from node_drainer.telemetry import log
+from node_drainer.model.clock import from_text
 from node_drainer_sandbox.cluster.kube import is_ready
 from node_drainer_sandbox.processes import until
 

@@ -16,13 +16,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from node_drainer import announce, sweep
 from node_drainer.action import lease, rules
 from node_drainer.action.run import Step, Wiring
-from node_drainer.clock import Clock, to_text
 from node_drainer.commands import manual
 from node_drainer.handler import handle
+from node_drainer.model.clock import Clock, to_text
 from node_drainer.model.node import Node
+from node_drainer.outside import announce
 from node_drainer.settings import Installation
 
 ID = "i-0123456789abcdef0"
@@ -318,9 +318,9 @@ def no_cluster_and_no_noise():
     with (
         mock.patch.object(manual.targets, "node", return_value=Node("n")),
         mock.patch.object(manual.nodes, "fence", lambda _, node: node),
-        mock.patch("node_drainer.handler.preview.no_action", return_value={}),
+        mock.patch("node_drainer.commands.plan.preview.no_action", return_value={}),
         mock.patch.object(lease, "TICK_SECONDS", 60),
-        mock.patch.object(sweep, "metrics"),
+        mock.patch("node_drainer.sweep.run.metrics"),
         mock.patch.object(announce, "metrics"),
         mock.patch.multiple(announce.log, info=lambda *_, **__: None, warning=lambda *_, **__: None),
     ):

@@ -6,11 +6,11 @@ import re
 import pytest
 
 from manual import REQUIRED, ROOT, codes, rows
-from node_drainer import rbac
+from node_drainer.kube import rbac
 from node_drainer.model.result import Outcome
 from node_drainer.model.verdict import Reason, State
 from node_drainer.settings import Settings
-from node_drainer_cli.commands import app
+from node_drainer_cli.commands.app import app
 
 
 @pytest.mark.parametrize(("heading", "names"), [("Outcomes", Outcome), ("Pod states", State), ("Reasons", Reason)])

@@ -2,10 +2,11 @@
 
 import pytest
 
-from node_drainer.health.back import Controller, Standing, judge
+from node_drainer.health.back import Standing, judge
 from node_drainer.health.fit import why_unfit
 from node_drainer.model.node import Node
 from node_drainer.model.pod import Pod
+from node_drainer.model.workload import Controller
 
 NOW, TIMEOUT = 100_000, 300
 NEEDS = {"taints": ["dedicated"], "tolerations": [{"key": "arch", "operator": "Exists"}], "devices": ["nvidia.com/gpu"]}

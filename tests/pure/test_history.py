@@ -6,7 +6,8 @@ import io
 import pytest
 
 from node_drainer.model.record import Record
-from node_drainer_cli import history, views
+from node_drainer_cli import reports
+from node_drainer_cli.tasks import history
 
 
 @pytest.mark.parametrize(
@@ -14,7 +15,7 @@ from node_drainer_cli import history, views
 )
 def test_the_clusters_text_stays_text_in_a_spreadsheet(capsys, hostile):
     record = Record("i-1", hostile, "termination", 0, 60, 0, message=hostile, finished=5)
-    history.write_csv({"results": [views.entry(record, 0)], "rollouts": []})
+    history.write_csv({"results": [reports.entry(record, 0)], "rollouts": []})
     [row] = csv.DictReader(io.StringIO(capsys.readouterr().out))
     cells = [part for cell in row.values() for part in cell.split(";")]
     assert [cell for cell in cells if cell.lstrip()[:1] in tuple("=+-@") or not cell.isprintable()] == []

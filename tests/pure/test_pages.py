@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import pytest
 from typer.main import get_command
 
-from node_drainer import announce
 from node_drainer.model import pages
 from node_drainer.model.budget import Budget
 from node_drainer.model.commands import addressed
@@ -18,9 +17,10 @@ from node_drainer.model.pod import Pod
 from node_drainer.model.record import Record
 from node_drainer.model.selector import Selector
 from node_drainer.model.workload import not_back
+from node_drainer.outside import announce
 from node_drainer.rollouts import telling
 from node_drainer.rollouts.rollout import Line, Rollout
-from node_drainer_cli.commands import app
+from node_drainer_cli.commands.app import app
 from node_drainer_cli.main import _options_first
 
 HOUR = 3600

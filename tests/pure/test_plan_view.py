@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from node_drainer_cli.plan_view import plan
+from node_drainer_cli.views.plans import plan
 
 
 def problem(reason, subject, message="It is so.", severity="warning", routine=False):

@@ -10,7 +10,7 @@ from node_drainer.model.pod import Owner, Pod
 from node_drainer.model.record import Record
 from node_drainer.model.verdict import Reason, State, Verdict
 from node_drainer.model.view import Terms, View
-from node_drainer.safeguards.volumes import Volumes
+from node_drainer.safeguards.volumes import Attached, Volumes
 
 
 def test_4600_pods_that_tolerate_everything_and_are_refused():
@@ -38,7 +38,5 @@ def test_4600_pods_that_tolerate_everything_and_are_refused():
     Drain._note_originals(SimpleNamespace(site=site), view, verdicts)
 
     # The rest of the 400 KB is for the mark's copy, and for the lists that have bounds of their own.
-    assert (len(json.dumps(vars(record))) < 175_000, bool(record.originals and record.claims and record.refused)) == (
-        True,
-        True,
-    )
+    assert len(json.dumps(record, default=vars)) < 175_000
+    assert all((record.originals, record.notes(Attached).claims, record.refused))

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 from pydantic_core import to_jsonable_python
 
-from node_drainer import events
 from node_drainer.aws.table import Table
-from node_drainer.found_groups import ledger
+from node_drainer.commands import events
+from node_drainer.groups import ledger
 from node_drainer.rollouts.rollout import Rollouts
 from node_drainer.settings import InvalidInput
 from released import data, differences, load

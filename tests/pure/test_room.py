@@ -5,12 +5,13 @@ import sys
 
 import pytest
 
+from node_drainer.commands.plan.hosts import Hosts
+from node_drainer.commands.plan.neighbours import Neighbours
+from node_drainer.commands.plan.room import Fit, Mover, Room
 from node_drainer.kube import scheduling
-from node_drainer.model.hosts import Host, Hosts
-from node_drainer.model.neighbours import Neighbours
+from node_drainer.model.host import Host
 from node_drainer.model.node import Node
 from node_drainer.model.pod import Pod
-from node_drainer.model.room import Fit, Mover, Room
 
 
 def container(cpu, **more):
@@ -107,5 +108,5 @@ def test_the_work_grows_linearly_with_the_nodes(used, monkeypatch):
 
 
 def test_a_drain_does_not_load_the_model_of_the_scheduler():
-    script = "import sys, node_drainer.handler; sys.exit('node_drainer.model.room' in sys.modules)"
+    script = "import sys, node_drainer.handler; sys.exit('node_drainer.commands.plan.room' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

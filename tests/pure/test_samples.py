@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from node_drainer import events
+from node_drainer.commands import events
 
 ROOT = Path(__file__).parents[2]
 

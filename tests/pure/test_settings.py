@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from node_drainer.aws.coverage import why_not_ours
-from node_drainer.clock import span
+from node_drainer.model.clock import span
 from node_drainer.model.selector import Selector
 from node_drainer.settings import InvalidInput, Settings, validated
 

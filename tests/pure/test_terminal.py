@@ -8,9 +8,10 @@ from rich.console import Console
 
 from node_drainer import __version__
 from node_drainer.model.record import Record
-from node_drainer_cli import views
+from node_drainer_cli import reports
 from node_drainer_cli.main import main
-from node_drainer_cli.terminal import Terminal
+from node_drainer_cli.terminal.output import Terminal
+from node_drainer_cli.views import answers, drains
 
 
 def test_a_clusters_message_is_shown_as_text(capsys):
@@ -21,7 +22,7 @@ def test_a_clusters_message_is_shown_as_text(capsys):
         "reason": "webhook",
         "message": "[red]x[/]\x1b[2J\n:smile:",
     }
-    Terminal(as_json=False).print(views.pods([pod])[0])
+    Terminal(as_json=False).print(drains.pods([pod])[0])
     assert capsys.readouterr().out.splitlines()[1].endswith("[red]x[/]?[2J :smile:")
 
 
@@ -51,26 +52,26 @@ def shown(view, width):
 
 def answer(*pods, **fields):
     record = Record("i-1", "workers", "termination", 0, 3600, 0, node=NODE, pods=list(pods), **fields)
-    return {"results": [views.entry(record, 60)]}
+    return {"results": [reports.entry(record, 60)]}
 
 
 @pytest.mark.parametrize("width", [40, 80, 120])
 def test_no_name_is_broken_across_lines_and_nothing_else_overflows(width):
     stuck = answer(POD, outcome="timed-out")
-    for view in (views.status(stuck, 60), views.history(stuck), views.anything(stuck)):
+    for view in (drains.status(stuck, 60), drains.history(stuck), answers.anything(stuck)):
         out = shown(view, width)
-        assert {NODE, views.pod_name(POD), "terminating"} <= {word.rstrip(":") for word in out.split()}
+        assert {NODE, drains.pod_name(POD), "terminating"} <= {word.rstrip(":") for word in out.split()}
         assert [line for line in out.splitlines() if len(line) > width and len(line.split()) > 1] == []
         assert len(out.splitlines()) <= {40: 18, 80: 12, 120: 9}[width]
 
 
 def test_a_pod_that_is_left_alone_is_said_to_stay():
-    assert "stays" in shown(views.anything(answer(POD | {"state": "left"})), 200).split()
+    assert "stays" in shown(answers.anything(answer(POD | {"state": "left"})), 200).split()
 
 
 def test_an_empty_dir_does_not_make_an_eviction_unclean():
     def history(reason):
-        return shown(views.history(answer(POD | {"state": "evicted", "reason": reason}, outcome="drained")), 200)
+        return shown(drains.history(answer(POD | {"state": "evicted", "reason": reason}, outcome="drained")), 200)
 
     assert (POD["name"] in history("local-data"), POD["name"] in history("no-owner")) == (False, True)
 

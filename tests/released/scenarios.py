@@ -2,7 +2,7 @@
 
 import json
 
-from node_drainer.clock import to_text
+from node_drainer.model.clock import to_text
 from world import ROOT, sample
 
 ANNOTATION = "node-drainer/drain"

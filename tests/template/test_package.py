@@ -16,9 +16,9 @@ from cfnlint.api import lint
 
 from manual import ROOT
 from node_drainer_cdk.stack import build
-from node_drainer_cli import package
 from node_drainer_cli.errors import Failure
-from node_drainer_cli.terminal import Terminal
+from node_drainer_cli.tasks import package
+from node_drainer_cli.terminal.output import Terminal
 
 EXAMPLE = str(ROOT / "examples/prod.yaml")
 

@@ -7,7 +7,7 @@ import pytest
 
 from installing import drain_a_node, inventory, rbac_names
 from manual import ROOT
-from node_drainer_cli import package
+from node_drainer_cli.tasks import package
 from node_drainer_sandbox import tools
 from node_drainer_sandbox.processes import SandboxError
 

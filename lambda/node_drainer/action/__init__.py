@@ -1,1 +1,1 @@
-"""One action, over many invocations. With drain/, this is the core."""
+"""The core, with drain/: one action over many invocations, and the end of its hook. It names no feature."""

@@ -2,9 +2,7 @@
 
 from contextlib import suppress
 
-from ..announce import Herald
 from ..aws import groups
-from ..clients import FAILURES
 from ..drain.fates import Fates
 from ..drain.passes import Drain, Progress
 from ..drain.safeguard import Site
@@ -17,6 +15,8 @@ from ..model.node import Machine, Node
 from ..model.result import Ending, Outcome, Result
 from ..model.verdict import State, Verdict
 from ..model.wire import Json
+from ..outside.announce import Herald
+from ..outside.clients import FAILURES
 from . import rules
 from .kinds import KINDS, terms_of
 from .lease import Lease
@@ -69,7 +69,7 @@ class Draining:
             step = Step(pause=pause, backing_off=True, stalled=self._is_stalled())
             self._failures += 1
         # A node that waits for its turn is not blocked, whatever fails meanwhile.
-        waits = self._record.in_line and self._record.place is not None
+        waits = self._record.in_line and self._record.node
         if step.ending is None and not waits and self._wiring.clock.now() < self._record.deadline:
             self._herald.speak_up(failing=self._failures > 0 or self._setbacks > MAX_SETBACKS)
         if self._record.announced and self._drain and not self._lease.stored:

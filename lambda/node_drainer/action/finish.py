@@ -6,16 +6,16 @@ In that order, whoever finds the record after a kill at any step can do the rest
 from contextlib import suppress
 from dataclasses import replace
 
-from .. import announce
 from ..aws import groups
 from ..aws.clients import AWS_ERRORS
-from ..aws.table import TableError
-from ..clients import Clients
-from ..clock import persist
+from ..aws.partition import TableError
+from ..aws.telemetry import log
 from ..model import timing
+from ..model.clock import persist
 from ..model.record import Record
 from ..model.result import Ending, Outcome, Result, of_record
-from ..telemetry import log
+from ..outside import announce
+from ..outside.clients import Clients
 from . import rules
 from .lease import Lease
 

@@ -13,12 +13,12 @@ from threading import Event, RLock
 
 from ..aws import groups
 from ..aws.clients import AWS_ERRORS
-from ..aws.table import TableError
-from ..clients import Clients
+from ..aws.partition import TableError
+from ..aws.telemetry import log
 from ..model import timing
 from ..model.record import Cause, Record
 from ..model.result import Outcome, Result, of_record
-from ..telemetry import log
+from ..outside.clients import Clients
 from .kinds import KINDS
 
 # In real time, between two looks at the clock.

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from enum import Enum, auto
 
-from ..clock import from_text
 from ..model import timing
+from ..model.clock import from_text
 from ..model.maintenance import DRAIN_ENDS
 from ..model.mark import Mark
 from ..model.record import Record
@@ -69,7 +69,7 @@ def back_in_line(record: Record) -> None:
     """Its next turn starts afresh."""
     stay_in_line(record)
     record.empty, record.emptied, record.recovered, record.mark = False, None, None, None
-    record.followed, record.workloads, record.originals, record.refused = [], [], {}, {}
+    record.workloads, record.originals, record.refused = [], {}, {}
     record.turn_at = record.overdue = 0
 
 

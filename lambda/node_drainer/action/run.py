@@ -5,8 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..aws.table import TableError
-from ..clients import Clients
+from ..aws.partition import TableError
 from ..drain.safeguard import Safeguard
 from ..model import timing
 from ..model.node import Node
@@ -14,6 +13,7 @@ from ..model.pod import Pod
 from ..model.record import Cause
 from ..model.result import Ending, Result
 from ..model.verdict import Why
+from ..outside.clients import Clients
 from .finish import finish, in_hindsight
 from .kinds import KINDS
 from .lease import Lease

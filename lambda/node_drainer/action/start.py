@@ -11,13 +11,13 @@ from typing import TypeVar
 
 from ..aws import groups
 from ..aws.clients import AWS_ERRORS, is_denial
-from ..aws.table import TableError
-from ..clients import Clients
-from ..clock import persist
+from ..aws.partition import TableError
+from ..aws.telemetry import log
 from ..model import timing
+from ..model.clock import persist
 from ..model.record import Cause, Record, key_of
 from ..model.result import Outcome, Result, of_record, result
-from ..telemetry import log
+from ..outside.clients import Clients
 from . import rules
 from .finish import close
 from .kinds import KINDS, new_record

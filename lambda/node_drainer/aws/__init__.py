@@ -1,1 +1,1 @@
-"""Auto Scaling, EC2 and the table. No policy."""
+"""Auto Scaling, EC2, load balancers, the table and the logs. It has no policy, and knows nothing of Kubernetes."""

@@ -9,7 +9,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from ..clock import within
+from ..model.clock import within
 from ..model.wire import Json
 
 AWS_ERRORS = (BotoCoreError, ClientError)

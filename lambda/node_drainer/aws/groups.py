@@ -7,8 +7,8 @@ from itertools import islice, takewhile
 from ..model.maintenance import Maintenance
 from ..model.node import Machine
 from ..model.wire import Json
-from ..telemetry import log
 from .clients import AWS_ERRORS, Aws, error_code
+from .telemetry import log
 
 # A group keeps six weeks of activities, and the one that we look for is recent.
 ACTIVITIES_SEARCHED = 300

@@ -2,28 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 
-from .. import events, sweep
 from ..action.run import Wiring
-from ..chore import Chore
-from ..clients import FAILURES
 from ..model.result import Outcome, result
-from . import check, extend, manual, roll, tidy
+from ..outside.clients import FAILURES
+from ..sweep.chore import Chore
+from ..sweep.run import sweep
+from . import events, extend, manual, roll, tidy
+from .check.checks import check
 from .targets import Refused
 
 
 def dispatch(wiring: Wiring, chores: Sequence[Chore], command: events.Command, stop_at: float) -> Mapping[str, object]:
     match command:
         case events.Sweep():
-            return sweep.sweep(wiring, chores)
+            return sweep(wiring, chores)
         case events.Check():
-            return check.check(wiring, command)
+            return check(wiring, command)
     subject = getattr(command, "instance_id", None)
     try:
         match command:
             case events.Plan():
-                from . import plan  # A sweep need not load the model of the scheduler.
+                from .plan.answer import plan  # A sweep need not load the model of the scheduler.
 
-                return plan.plan(wiring, command)
+                return plan(wiring, command)
             case events.Drain():
                 return manual.drain(wiring, command, stop_at)
             case events.Uncordon():

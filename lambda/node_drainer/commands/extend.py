@@ -6,15 +6,15 @@ from ..action.kinds import KINDS
 from ..action.lease import Lease, Lost, hook_of
 from ..aws import groups
 from ..aws.clients import AWS_ERRORS
-from ..clients import Clients
-from ..clock import span, to_text
-from ..events import Extend
+from ..aws.telemetry import log
+from ..model.clock import span, to_text
 from ..model.maintenance import DRAIN_ENDS
 from ..model.record import Record
 from ..model.result import Outcome, Result, of_record
+from ..outside.clients import Clients
 from ..settings import MAX_DRAIN_TIMEOUT
-from ..telemetry import log
 from . import targets
+from .events import Extend
 from .targets import Refused
 
 # The hook outlasts the deadline by this much, so that the function lets the instance go, and not a timer.

@@ -10,14 +10,14 @@ from ..action.lease import Lease, Lost, hook_of
 from ..action.run import Wiring
 from ..aws import groups
 from ..aws.clients import AWS_ERRORS
-from ..clients import Clients
-from ..events import Complete, Drain, Outgoing, Targeted
 from ..kube import nodes
 from ..model import pages
 from ..model.mark import OUTGOING
 from ..model.result import Ending, Outcome, Result, Results, result
-from ..stale_marks import last_mark
+from ..outside.clients import Clients
+from ..sweep.stale_marks import last_mark
 from . import targets
+from .events import Complete, Drain, Outgoing, Targeted
 from .targets import Refused
 
 PATIENCE_SECONDS = 20

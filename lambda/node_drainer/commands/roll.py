@@ -5,17 +5,17 @@ from contextlib import suppress
 from functools import partial
 
 from ..aws import refreshes
-from ..clients import FAILURES, Clients
-from ..events import Pause, Roll, Unpause
 from ..model.build import name_of
 from ..model.result import Outcome, Result, result
 from ..model.workload import title
+from ..outside.clients import FAILURES, Clients
 from ..rollouts.guard import LOCK_SECONDS, RolloutGuard
 from ..rollouts.look import Busy, Look
 from ..rollouts.pacing import LATENESS
 from ..rollouts.preflight import preflight
 from ..rollouts.rollout import QUEUED, Rollout
 from . import targets
+from .events import Pause, Roll, Unpause
 from .targets import Refused
 
 # A queued group's taints go this long after its terminal fell silent.

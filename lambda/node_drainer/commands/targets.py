@@ -5,13 +5,13 @@ from contextlib import suppress
 from ..aws import groups
 from ..aws.coverage import Described
 from ..aws.groups import Instance, Members
-from ..aws.table import TableError
-from ..clients import Clients
-from ..events import Targeted
+from ..aws.partition import TableError
 from ..kube import nodes
 from ..model.node import Node
 from ..model.result import Outcome
+from ..outside.clients import Clients
 from ..settings import not_our_group
+from .events import Targeted
 
 
 class Refused(Exception):

@@ -4,16 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from ..clients import Clients
-from ..events import Tidy
 from ..kube import nodes
 from ..kube.cluster import CONCURRENCY
-from ..launch import health
 from ..launch.fitness import STARTUP
 from ..model.node import Node
 from ..model.result import Outcome, Result, result
+from ..outside.clients import Clients
 from ..rollouts import marks
 from ..rollouts.rollout import Rollouts
+from ..sweep import launches
+from .events import Tidy
 
 
 def tidy(clients: Clients, command: Tidy) -> Result:
@@ -30,7 +30,7 @@ def tidy(clients: Clients, command: Tidy) -> Result:
                 node = nodes.unmark(cluster, node)
             if node.instance_id in ours:
                 node = nodes.set_taint(cluster, node, STARTUP, wanted=False)
-                node = nodes.update(cluster, node, partial(health.change, since=None, taint=False))
+                node = nodes.update(cluster, node, partial(launches.change, since=None, taint=False))
                 if stopped:
                     nodes.update(cluster, node, partial(marks.change, role=None))
 

@@ -1,1 +1,1 @@
-"""One node: look at it, decide on each pod, and send the requests. With action/, this is the core."""
+"""The core, with action/: look at one node, decide on each pod, and send the requests. It names no feature."""

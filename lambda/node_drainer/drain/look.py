@@ -21,9 +21,8 @@ def look(site: Site, terms: Terms, guards: Sequence[Guard], fates: Fates, pods: 
     # The API server enforces budgets. We read them only to ask at the right moment, and to explain a refusal.
     budgets = site.reader.catalog_or_none("policy/poddisruptionbudgets", Budget.parse, namespaces)
     view = replace(view, budgets=budgets, attempts=fates.attempts(), marked=site.marked)
-    nowhere = bool(site.record.place and site.record.place.get("nowhere"))
-    if terms.longest and (nowhere or site.record.overdue or now >= terms.half_time):
-        view = replace(view, alone=nowhere or not site.has_another_node())
+    if terms.longest and (site.record.nowhere or site.record.overdue or now >= terms.half_time):
+        view = replace(view, alone=site.record.nowhere or not site.has_another_node())
     if view.rushed:
         return view
     short = {

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from threading import Event
 
-from ..announce import Herald
 from ..kube import nodes
 from ..kube.cluster import ClusterError, path
 from ..model.node import Node
@@ -14,6 +13,7 @@ from ..model.pod import Pod
 from ..model.verdict import PENDING, State, Verdict
 from ..model.view import Terms, View
 from ..model.wire import fitting
+from ..outside.announce import Herald
 from .decide import decide, has_more_to_evict, is_empty, needed_until
 from .evictor import Evictor
 from .fates import Fates

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TypeVar
 
 from ..aws.clients import is_denial
-from ..clients import FAILURES, Clients
+from ..aws.telemetry import log
 from ..kube import nodes
 from ..kube.cluster import ClusterError, ClusterGone
 from ..kube.nodes import NodeGone, Unmarked
@@ -16,8 +16,8 @@ from ..model.node import Node
 from ..model.record import Record
 from ..model.verdict import Reason, Verdict, Why
 from ..model.view import Advice, View, Wait
+from ..outside.clients import FAILURES, Clients
 from ..settings import Settings
-from ..telemetry import log
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..model import timing
 from ..model.deployment import KEEP_AVAILABLE
 from ..model.pod import Pod
-from ..model.workload import Doubt, Followed, PodTrouble, Workload
+from ..model.workload import Controller, Doubt, Followed, PodTrouble, Workload
 
 EXAMPLES = 3
 # Each pod has its own clock, so pods that are made again and again would never be late without this.
@@ -23,13 +23,6 @@ class Standing(Enum):
     STARTING = auto()
     DOWN = auto()
     UNKNOWN = auto()
-
-
-class Controller(NamedTuple):
-    # How many of the followed pods it wants, all that it has, and why it cannot make one.
-    wants: int
-    pods: Sequence[Pod] = ()
-    failure: str = ""
 
 
 class Judged(NamedTuple):

@@ -1,7 +1,9 @@
 """Whether a node is fit to take pods."""
 
+from typing_extensions import TypedDict
+
 from ..model.node import Node, is_passing, tolerates
-from ..model.place import Needs
+from ..model.wire import Json
 
 # These say that someone is emptying the node, and nothing about whether it works.
 _EMPTYING = (
@@ -10,6 +12,15 @@ _EMPTYING = (
     "node-drainer/suspect",
     "ToBeDeletedByClusterAutoscaler",
 )
+
+
+class Needs(TypedDict):
+    """What the pods of a leaving node ask of its replacement."""
+
+    # The keys of the leaving node's own taints, and the tolerations that all its pods have.
+    taints: list[str]
+    tolerations: list[Json]
+    devices: list[str]
 
 
 def why_unfit(node: Node | None, needs: Needs | None = None) -> str:

@@ -1,1 +1,1 @@
-"""The Kubernetes API. No policy."""
+"""The Kubernetes API, and our rights in it. It has no policy, and uses aws/ only to sign in."""

@@ -17,7 +17,7 @@ from kubernetes.client.exceptions import ApiException
 from urllib3.exceptions import HTTPError
 
 from ..aws.clients import AWS_ERRORS, Aws, error_code
-from ..clock import Clock, within
+from ..model.clock import Clock, within
 from ..model.wire import Json, plain
 
 # Evictions in flight at once. More only queue up in the API server.

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..clock import from_text, to_text
+from ..model.clock import from_text, to_text
 from ..model.mark import ANNOTATION, EXCLUDE, FORMAT_VERSION, MARKED, SOFT_TAINT, TAINT, Before, Mark
 from ..model.node import Machine, Node, Taint
 from ..model.record import Record

@@ -3,10 +3,10 @@
 import hashlib
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from ..clock import to_text
+from ..aws.telemetry import log
+from ..model.clock import to_text
 from ..model.node import Node
 from ..model.pod import Pod
-from ..telemetry import log
 from .cluster import Cluster, ClusterError, ClusterGone, path
 
 # Lambda freezes the process on return, so unsent events get this long.

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Hashable
 from threading import Event
 from typing import Any, TypeVar
 
-from ..clock import Clock
+from ..aws.telemetry import log
 from ..model.catalog import Catalog, Selecting
+from ..model.clock import Clock
 from ..model.wire import Json
-from ..telemetry import log
 from .cluster import Cluster, ClusterError, path
 from .watch import Mirror
 

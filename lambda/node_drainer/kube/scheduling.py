@@ -13,7 +13,6 @@ from ..model.wire import Json
 from .cluster import Cluster, path
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-COMPARISONS = ("Gt", "Lt")
 
 
 @lru_cache(4096)
@@ -40,7 +39,7 @@ def demand(pod: Json) -> Demand:
     scheduler = spec.get("schedulerName", "default-scheduler")
     return Demand(
         requests=_requests(spec),
-        rules=Rules(_selectors(spec), tuple(tuple(each.items()) for each in spec.get("tolerations", ()))),
+        rules=Rules(node_selectors(spec), tuple(tuple(each.items()) for each in spec.get("tolerations", ()))),
         ports=_ports(spec),
         seeks=tuple(_term(each, namespace) for each in seeks if _is_plain(each)),
         avoids=tuple(_term(each, namespace) for each in avoids if _is_plain(each)),
@@ -128,7 +127,7 @@ def _node_affinity(spec: Json) -> Json:
     return dict(spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {}))
 
 
-def _selectors(spec: Json) -> tuple[Choice, ...]:
+def node_selectors(spec: Json) -> tuple[Choice, ...]:
     choices: list[Choice] = []
     if spec.get("nodeSelector"):
         choices.append((Selector.from_api({"matchLabels": spec["nodeSelector"]}),))
@@ -148,8 +147,6 @@ def _choice(raw: Json) -> Choice:
 
 
 def _requirement(key: str, raw: Json) -> Requirement:
-    if raw["operator"] in COMPARISONS:  # Looser than the truth, so a lack of room stays certain.
-        return Requirement(key, "Exists")
     return Requirement(key, raw["operator"], tuple(raw.get("values", ())))
 
 
@@ -170,7 +167,4 @@ def _unmodelled(spec: Json, terms: list[Json]) -> str:
         return "it has resource claims"
     if not all(map(_is_plain, terms)):
         return "its affinity to pods has a namespace selector, or no label selector"
-    node_terms = _node_affinity(spec).get("nodeSelectorTerms") or ()
-    if any(each["operator"] in COMPARISONS for term in node_terms for each in term.get("matchExpressions", ())):
-        return "its node affinity compares numbers"
     return ""

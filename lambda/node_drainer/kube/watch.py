@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from urllib3.exceptions import HTTPError
 
-from ..clock import Clock
+from ..model.clock import Clock
 from ..model.wire import Json
 from .cluster import Cluster, ClusterError
 

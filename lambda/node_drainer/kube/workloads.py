@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from ..health.back import Controller
 from ..model.pod import Pod
 from ..model.selector import Selector
 from ..model.wire import Json, plain
-from ..model.workload import POD_NAME, Followed, known_as
+from ..model.workload import POD_NAME, Controller, Followed, known_as
 from .cluster import Cluster, ClusterError, path
 from .reader import Reader
 

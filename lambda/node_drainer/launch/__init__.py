@@ -1,1 +1,1 @@
-"""The launch gate: new nodes take pods only once they are fit."""
+"""A feature: new nodes take pods only once they are fit. It knows no other feature."""

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..health.fit import why_unfit
+from ..kube import scheduling
 from ..kube.cluster import Cluster, path
+from ..model.host import Host
 from ..model.node import Node, Taint, is_passing, tolerates
 from ..model.pod import Pod
-from ..model.selector import Requirement, Selector
+from ..model.selector import Selector
 from ..model.wire import Json
 
 STARTUP = {"key": "startup-taint.cluster-autoscaler.kubernetes.io/node-drainer", "effect": "NoSchedule"}
@@ -35,29 +37,8 @@ class DaemonSet:
         if self.template is None:
             return True
         spec = self.template["spec"]
-        lasting = filter(_lasts, node.taints)
-        affinity = spec.get("affinity", {}).get("nodeAffinity", {})
-        terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms")
-        return (
-            Selector.from_api({"matchLabels": spec.get("nodeSelector", {})}).matches(node.labels)
-            and all(tolerates(spec.get("tolerations", ()), taint) for taint in lasting)
-            and (terms is None or any(_term_holds(term, node) for term in terms))
-        )
-
-
-def _term_holds(term: Json, node: Node) -> bool:
-    def holds(expression: Json, values: Mapping[str, str]) -> bool:
-        key, operator, wanted = expression["key"], expression["operator"], tuple(expression.get("values", ()))
-        if operator not in ("Gt", "Lt"):
-            return Requirement(key, operator, wanted).holds(values)
-        try:
-            return int(values[key]) > int(wanted[0]) if operator == "Gt" else int(values[key]) < int(wanted[0])
-        except (KeyError, ValueError):
-            return False
-
-    results = [holds(each, node.labels) for each in term.get("matchExpressions", ())]
-    results += [holds(each, {"metadata.name": node.name}) for each in term.get("matchFields", ())]
-    return bool(results) and all(results)
+        tolerated = all(tolerates(spec.get("tolerations", ()), taint) for taint in filter(_lasts, node.taints))
+        return tolerated and Host.of(node, {}).matches(scheduling.node_selectors(spec))
 
 
 def required(cluster: Cluster, names: Iterable[str]) -> list[DaemonSet]:

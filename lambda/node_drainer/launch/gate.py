@@ -1,16 +1,19 @@
 """Holding a new instance until its node is fit, and then taking the startup taint off."""
 
+from dataclasses import dataclass
+
 from ..action.lease import Lease
 from ..action.run import Step
 from ..aws import groups
 from ..aws.clients import AWS_ERRORS
-from ..clients import Clients
-from ..clock import persist
 from ..health.fit import why_unfit
 from ..kube import nodes, pods
 from ..kube.cluster import ClusterError, ClusterGone
+from ..model.clock import persist
 from ..model.node import Machine, Node
+from ..model.notes import Notes
 from ..model.result import Ending, Outcome, Result
+from ..outside.clients import Clients
 from . import fitness
 
 # Most nodes are found by name. The scan for those that are not is too heavy for every look.
@@ -18,6 +21,13 @@ SCAN_SECONDS = 30
 # One request that fails at the deadline must not let in a node that was unfit all along.
 PATIENCE_SECONDS = 20
 _FAILURES = (ClusterError, nodes.NodeGone, *AWS_ERRORS)
+
+
+@dataclass(frozen=True)
+class Blind(Notes):
+    key = "launch_gate"
+    # Since when the cluster could not be seen.
+    since: float = 0
 
 
 class Gate:
@@ -45,13 +55,14 @@ class Gate:
     def _make_up_for(self, blind: bool) -> None:
         """While the cluster is away no node can join it, so that time does not count."""
         record, now = self._record, self._clients.clock.now()
-        if record.blind_since and not blind and now - record.blind_since > PATIENCE_SECONDS:
-            record.deadline += now - record.blind_since
+        since = record.notes(Blind).since
+        if since and not blind and now - since > PATIENCE_SECONDS:
+            record.deadline += now - since
             self._lease.save()
-        record.blind_since = (record.blind_since or now) if blind else 0
+        record.note(Blind((since or now) if blind else 0))
 
     def conclude(self) -> Ending:
-        clock, blind_since = self._clients.clock, self._record.blind_since
+        clock, blind_since = self._clients.clock, self._record.notes(Blind).since
         was_away = blind_since and clock.now() - blind_since > PATIENCE_SECONDS
         try:
             ending = persist(clock, PATIENCE_SECONDS, _FAILURES, lambda: self._judge(thorough=True))

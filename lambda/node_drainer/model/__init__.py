@@ -1,1 +1,1 @@
-"""Plain data and pure rules about it. Nothing here imports an SDK or does I/O."""
+"""What more than one part speaks of: plain data, pure rules, and time. It imports no SDK and no other folder."""

@@ -1,6 +1,16 @@
 """What an eviction does to a Job."""
 
+from dataclasses import dataclass, field
+
+from .notes import Notes
 from .wire import Json
+
+
+@dataclass(frozen=True)
+class LostJobs(Notes):
+    key = "jobs"
+    # By the title of each Job that lost a pod, whether it fails for that.
+    fails: dict[str, bool] = field(default_factory=dict)
 
 
 def fails_on_eviction(job: Json) -> bool:

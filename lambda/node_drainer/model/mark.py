@@ -7,7 +7,7 @@ from annotated_types import Interval
 from pydantic import AfterValidator, ConfigDict, OnErrorOmit, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from ..clock import from_text
+from .clock import from_text
 
 FORMAT_VERSION = 1
 TAINT = {"key": "node-drainer/terminating", "effect": "NoSchedule"}

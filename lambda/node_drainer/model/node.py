@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ..clock import from_text
 from . import mark as marks
+from .clock import from_text
 from .mark import ANNOTATION, MARKED, NO_SCALE_DOWN, TAINT, Mark
 from .wire import Json
 

@@ -2,7 +2,7 @@
 
 import shlex
 
-from ..clock import to_text
+from .clock import to_text
 from .record import Record
 from .verdict import TAKING_TURNS, PodEntry, Reason, State
 from .workload import not_back

@@ -7,7 +7,7 @@ from functools import lru_cache
 from sys import intern
 from zlib import crc32
 
-from ..clock import from_text
+from .clock import from_text
 from .demand import HOSTNAME
 from .mark import TAINT
 from .node import tolerates

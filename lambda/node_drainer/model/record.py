@@ -1,19 +1,20 @@
 """What is known of one action. It is kept outside the cluster, so that deadlines hold while the cluster is down."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, TypeVar
 
 from annotated_types import Interval
 from typing_extensions import TypedDict
 
-from ..clock import to_text
 from . import timing
+from .clock import to_text
 from .maintenance import DRAIN_ENDS, Maintenance
 from .mark import Mark
-from .place import Place
+from .notes import Notes
 from .verdict import PodEntry
-from .workload import Expected, Followed, Workload, title
+from .workload import Workload, title
 
+N = TypeVar("N", bound=Notes)
 Cause = Literal["termination", "spot", "manual", "launch"]
 # Seconds since 1970. The bounds keep a damaged record from holding a time that cannot be printed.
 Moment = Annotated[float, Interval(ge=0, lt=2**33)]
@@ -74,47 +75,49 @@ class Record:
     originals: dict[str, list[str]] = field(default_factory=dict)
     # The reason for each pod whose eviction was refused, however many there are.
     refused: dict[str, str] = field(default_factory=dict)
-    # The names of the node's volume attachments.
-    attachments: list[str] = field(default_factory=list)
     # The safeguards that failed, and why.
     without: dict[str, str] = field(default_factory=dict)
-    # The claims of the pods that leave, as namespace/name.
-    claims: list[str] = field(default_factory=list)
-    # The group was seen to have the nodes that it wants. Only stored records have it.
-    replaced: bool = False
-    # The workloads that were moved, and whether there may be others that we know nothing of.
-    followed: list[Followed] | None = None
-    partly_followed: bool = False
-    # The last judgement on them, and those that it found down.
+    # Whether the workloads that it moved came back, and those that did not.
     recovered: bool | None = None
     workloads: list[Workload] = field(default_factory=list)
     extensions: list[Extension] = field(default_factory=list)
-    # Every workload that was followed, by its title.
-    workloads_moved: dict[str, Expected] = field(default_factory=dict)
     # It waits for its first turn, and its deadline is AWS's limit meanwhile. Then, when that turn came.
     in_line: bool = False
     turn_at: float = 0
     # Until then it needs no invocation, unless its turn comes.
     rests_until: float = 0
-    place: Place | None = None
+    # No replacement is owed. If it is `hasty`, no room is going to come either, so none is waited for.
+    scale_in: bool = False
+    hasty: bool = False
+    # No node that stays could take any of its pods.
+    nowhere: bool = False
     # Once its deadline has been moved for a pod's sake, when its drain_timeout ends.
     overdue: float = 0
     # Its group keeps an instance whose hook is abandoned.
     retains: bool = False
-    # The target groups and addresses of its pods, and the first target group that still has the node itself.
-    pod_targets: list[tuple[str, str]] = field(default_factory=list)
-    in_target_group: str = ""
     # A budget holds a pod because another fails.
     has_culprit: bool = False
-    # How many pods our restarts have moved, and by title whether each Job that lost a pod fails for it.
+    # How many pods left by a restart of their Deployment.
     restarted: int = 0
-    jobs: dict[str, bool] = field(default_factory=dict)
     # Who let the instance go.
     released_by: str = ""
-    # Since when a launch has not been able to see the cluster.
-    blind_since: float = 0
     # What AWS has scheduled for the instance.
     maintenance: Maintenance | None = None
+    # By key, what the features keep. Each is parsed when its feature first asks.
+    features: dict[str, Any] = field(default_factory=dict)
+
+    def notes(self, kind: type[N]) -> N:
+        features = self.features
+        found = features.get(kind.key)
+        if found is None:
+            return kind()
+        if not isinstance(found, kind):
+            found = features[kind.key] = kind.parse(found)
+        return found
+
+    def note(self, notes: Notes) -> None:
+        if notes != self.notes(type(notes)):
+            self.features = self.features | {notes.key: notes}
 
     @property
     def key(self) -> str:
@@ -157,7 +160,7 @@ class Record:
     @property
     def lacks_room_by_request(self) -> bool:
         """A scale-in took the room away. That is reported once for the group, and not by each drain."""
-        return bool(self.place and self.place.get("scale_in")) and all(each.get("no_room") for each in self.workloads)
+        return self.scale_in and all(each.get("no_room") for each in self.workloads)
 
     @property
     def caveats(self) -> str:

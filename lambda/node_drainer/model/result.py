@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple, TypedDict
 
-from ..clock import to_text
+from .clock import to_text
 from .record import Record
 from .verdict import PodEntry
 from .workload import Workload

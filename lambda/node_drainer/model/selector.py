@@ -23,6 +23,12 @@ class Requirement:
     def holds(self, labels: Mapping[str, str]) -> bool:
         if self.operator in ("In", "NotIn"):
             return (labels.get(self.key) in self.values) == (self.operator == "In")
+        if self.operator in ("Gt", "Lt"):  # Only node affinity has these.
+            try:
+                excess = int(labels[self.key]) - int(self.values[0])
+            except (KeyError, ValueError):
+                return False
+            return excess > 0 if self.operator == "Gt" else excess < 0
         return (self.key in labels) == (self.operator == "Exists")
 
 

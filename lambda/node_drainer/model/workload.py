@@ -1,10 +1,13 @@
 """The workloads that a drain moves, as its record and its result have them."""
 
-from typing import NotRequired
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
 from .deployment import name_of
+from .notes import Notes
 from .pod import Pod
 
 POD_NAME = "statefulset.kubernetes.io/pod-name"
@@ -59,6 +62,18 @@ class Doubt(TypedDict):
     down: NotRequired[bool]
 
 
+@dataclass(frozen=True)
+class Moved(Notes):
+    """The workloads that a drain has moved."""
+
+    key = "recovery"
+    # None until the first pass. With `partly`, there may be others that we know nothing of.
+    followed: list[Followed] | None = None
+    partly: bool = False
+    # Each that was ever followed, by its title.
+    expected: dict[str, Expected] = field(default_factory=dict)
+
+
 class PodTrouble(TypedDict):
     name: str
     trouble: str
@@ -80,6 +95,25 @@ class Workload(TypedDict):
     no_room: NotRequired[bool]
     # Only the second pod of a restart is not ready.
     still_serves: NotRequired[bool]
+
+
+class Controller(NamedTuple):
+    # How many of the followed pods it wants, all that it has, and why it cannot make one.
+    wants: int
+    pods: Sequence[Pod] = ()
+    failure: str = ""
+
+
+def subject(pod: Pod) -> str:
+    kind, name = known_as(pod)
+    return f"{kind} {pod.namespace}/{name}"
+
+
+def should_serve(pod: Pod) -> bool:
+    """It is one of a workload's pods that a drain would move, and that should be ready."""
+    if pod.owner is None or pod.agent or pod.mirror:
+        return False
+    return pod.runs_forever and not pod.finished and pod.deleted_at is None
 
 
 def known_as(pod: Pod) -> tuple[str, str]:

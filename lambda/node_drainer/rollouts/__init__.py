@@ -1,1 +1,4 @@
-"""A group's nodes take turns, and trouble pauses the group. rule.py decides, and look.py acts on that."""
+"""A feature: a group's nodes take turns, and trouble pauses the group. It knows no other feature.
+
+rule.py decides, and look.py acts on that.
+"""

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from ..aws import refreshes
-from ..chore import Round
-from ..clients import FAILURES, Clients
 from ..model.record import Record
 from ..model.result import Outcome
-from ..model.wire import Json
+from ..model.workload import Moved
+from ..outside.clients import Clients
 from .look import Busy, Look
+from .place import Place
 from .rollout import NO_REFRESH, Rollout, Rollouts
 
 # A look takes a second or so. The lock of one that was killed lapses after this long.
@@ -58,32 +57,10 @@ class RolloutGuard:
                     f"{record.node or record.instance_id} ended as rejected. {record.message}",
                 )
 
+        has_moved = bool(record.notes(Moved).followed)
+        is_spot = record.cause == "spot" and has_moved and self._clients.installation.guard_rollouts
         with suppress(Busy):
             if record.outcome == Outcome.REJECTED and self.notice(record.group):
                 self.look(record.group, reject, patience=PATIENCE_SECONDS)
-            elif record.place or (
-                record.cause == "spot" and record.followed and self._clients.installation.guard_rollouts
-            ):
-                self.look(record.group, since=record.started if record.followed else 0, patience=PATIENCE_SECONDS)
-
-    def run(self, sweep: Round) -> None:
-        steps: dict[str, Callable[[], object]] = {}
-        if self._clients.installation.guard_rollouts:
-            steps = {name: partial(self.notice, name) for name, group in sweep.groups.items() if _has_spares(group)}
-        steps |= {each.group: partial(self.look, each.group) for each in self.rollouts.open.all(sweep.problems.append)}
-        for name, step in steps.items():
-            try:
-                with suppress(Busy):
-                    step()
-            except FAILURES as error:
-                sweep.problems.append(f"Cannot guard the rollout of {name}: {error}")
-
-
-def _has_spares(group: Json) -> bool:
-    """A refresh that launches first has spare instances. One that terminates first is noticed by its drains."""
-    weights = [
-        int(each.get("WeightedCapacity") or 1)
-        for each in group.get("Instances", ())
-        if not each["LifecycleState"].startswith("Terminating")
-    ]
-    return sum(weights) > int(group["DesiredCapacity"])
+            elif record.notes(Place) or is_spot:
+                self.look(record.group, since=record.started if has_moved else 0, patience=PATIENCE_SECONDS)

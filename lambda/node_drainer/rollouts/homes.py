@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable
 from itertools import islice
 
-from ..clients import Clients
 from ..kube import scheduling
 from ..kube.cluster import path
 from ..model.demand import LOWEST
-from ..model.hosts import Host
+from ..model.host import Host
 from ..model.node import Node
 from ..model.wire import Json
+from ..outside.clients import Clients
 
 # Each costs a list of its pods.
 MOST_TRIED = 10

@@ -7,15 +7,16 @@ from dataclasses import replace
 from ..aws import refreshes
 from ..aws.coverage import tags_of
 from ..aws.table import KEEP_SECONDS
-from ..clients import FAILURES, Clients
 from ..health.back import Standing
 from ..kube.cluster import ClusterError, ClusterGone
 from ..model import timing
 from ..model.record import Record
 from ..model.wire import Json, fitting
 from ..model.workload import not_back
+from ..outside.clients import FAILURES, Clients
 from . import marks, refresh, telling
 from .pacing import WORKLOAD_BYTES, Pacing
+from .place import Place
 from .rollout import NO_REFRESH, QUEUED, Intervention, Line, Rollout, Rollouts
 from .survey import Survey
 
@@ -212,11 +213,7 @@ class Look:
     def _to_wake(self, known: set[str]) -> list[Record]:
         line = self.rollout.line
         again = self._now >= line.woke_at + WAKE_AGAIN_SECONDS
-        asleep = [
-            each
-            for each in self._records
-            if each.place and each.place["state"] == "waiting" and not each.held(self._now)
-        ]
+        asleep = [each for each in self._records if each.notes(Place).state == "waiting" and not each.held(self._now)]
         wanted = [
             each for each in asleep if each.instance_id in line.turns or is_on_watch(line, each.instance_id, self._now)
         ]

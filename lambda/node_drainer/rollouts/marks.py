@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from ..clients import Clients
 from ..kube import nodes
 from ..model.mark import NO_SCALE_DOWN, OUTGOING
 from ..model.node import Node
 from ..model.wire import Json
+from ..outside.clients import Clients
 from .rollout import Line, Rollout
 from .survey import Survey
 

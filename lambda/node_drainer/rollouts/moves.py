@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from ..clients import Clients
 from ..health.back import Judged, Standing, judge
 from ..kube import nodes, workloads
 from ..kube.reader import Reader
@@ -12,7 +11,8 @@ from ..model.node import Node
 from ..model.pod import Pod
 from ..model.record import Record
 from ..model.wire import fitting
-from ..model.workload import REVISION, followed_title
+from ..model.workload import REVISION, Moved, followed_title
+from ..outside.clients import Clients
 from .rollout import Line, Move
 from .survey import Survey
 
@@ -53,10 +53,9 @@ class Moves:
         now, timeout = clients.clock.now(), clients.installation.recovery_timeout
         moves = {(each["by"], each["followed"]["uid"]): each for each in line.moved}
         for drain in drains:
-            for followed in drain.followed or ():
-                scale_in = bool(drain.place and drain.place.get("scale_in"))
+            for followed in drain.notes(Moved).followed or ():
                 build = survey[drain.instance_id].build if survey[drain.instance_id].machine.image else ""
-                new = Move(followed=followed, by=drain.instance_id, build=build, at=now, scale_in=scale_in)
+                new = Move(followed=followed, by=drain.instance_id, build=build, at=now, scale_in=drain.scale_in)
                 known = moves.get(key := (drain.instance_id, followed["uid"]), new)
                 # A node that was opened again moves the same workload a second time.
                 new["followed"] = known["followed"] | followed | {"back": followed.get("back", False)}

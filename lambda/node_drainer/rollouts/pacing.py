@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from ..clients import Clients
-from ..clock import span
 from ..health.back import Standing
-from ..health.fit import why_unfit
+from ..health.fit import Needs, why_unfit
 from ..model import timing
-from ..model.place import Needs, is_cordoned
+from ..model.clock import span
 from ..model.record import Record
 from ..model.wire import fitting
 from ..model.workload import not_back
+from ..outside.clients import Clients
 from . import outages, rule
 from .moves import Moves
+from .place import Place
 from .retreat import Retreats
 from .rollout import Rollout, Turn
 from .survey import Survey
@@ -38,7 +38,7 @@ class Pacing:
         history = clients.table.history(since=min(ended.values())) if ended else ()
         missed = [each for each in history if ended.get(each.instance_id) == each.started]
         self.moves = Moves(
-            clients, line, survey, [each for each in (*records, *missed) if each.place or each.cause == "spot"]
+            clients, line, survey, [each for each in (*records, *missed) if each.notes(Place) or each.cause == "spot"]
         )
         rollout.outages = outages.noted(rollout.outages, self.moves.verdicts, self._now)
         line.moved = self.moves.worth_keeping(self._now)
@@ -79,21 +79,18 @@ class Pacing:
     def _state(self, instance_id: str) -> str:
         """Empty once it has nothing more to evict."""
         drain = self.drains.get(instance_id)
-        return drain.place["state"] if drain and drain.place and not drain.empty else ""
+        return drain.notes(Place).state if drain and not drain.empty else ""
 
     def _is_granted(self, instance_id: str) -> bool:
         """It has a turn, and has yet to begin it."""
         turn, drain = self._line.turns.get(instance_id), self.drains.get(instance_id)
-        return (
-            bool(turn and drain and drain.place and drain.place["round"] == turn.round)
-            and self._state(instance_id) == "waiting"
-        )
+        return bool(turn and drain and drain.notes(Place).round == turn.round) and self._state(instance_id) == "waiting"
 
     def _settle(self) -> None:
         line = self._line
         for key, drain in self.drains.items():
-            if drain.place and self._state(key) == "evicting":  # It may have begun without the table.
-                line.turns.setdefault(key, Turn(drain.place["round"], drain.started))
+            if self._state(key) == "evicting":  # It may have begun without the table.
+                line.turns.setdefault(key, Turn(drain.notes(Place).round, drain.started))
         starting = {
             each.move["by"]
             for each in self.moves.that_are(Standing.STARTING)
@@ -145,16 +142,14 @@ class Pacing:
         waiters = []
         for drain in asking:
             key, member = drain.instance_id, survey[drain.instance_id]
-            assert drain.place
-            cordoned, scale_in = is_cordoned(drain.place), departures[key] == "scale-in"
+            place = drain.notes(Place)
+            cordoned, scale_in = place.is_cordoned, departures[key] == "scale-in"
             owed = not (scale_in or cordoned or key in line.claimed)
             suspect = self.is_bad(key) or (scale_in and member.build in line.suspect)
             # A node that EC2 is about to take cannot wait, just as one that has been held for too long.
             since = drain.started - timing.HOLD if departures[key] == "notice" else drain.started
             waiters.append(
-                rule.Waiter(
-                    key, since, drain.place["rank"], cordoned, owed, suspect, member.zone, member.weight, drain.event_at
-                )
+                rule.Waiter(key, since, place.rank, cordoned, owed, suspect, member.zone, member.weight, drain.event_at)
             )
         waiters = rule.in_order(waiters, self._now)
         line.waiting = {each.id: departures[each.id] for each in waiters}
@@ -163,7 +158,7 @@ class Pacing:
     @cached_property
     def needs(self) -> Needs | None:
         """Of all the nodes that leave, since the scheduler may send any pod to any replacement."""
-        each_has = [each.place["needs"] for each in self.drains.values() if each.place]
+        each_has = [needs for each in self.drains.values() if (needs := each.notes(Place).needs)]
         if not each_has:
             return None
         return Needs(
@@ -234,8 +229,8 @@ class Pacing:
         cordoned = sum(bool(self._state(key)) for key in self.drains if key not in first_timers)
         for waiter in rule.turns(waiters, ready, pace, line.turns, cordoned, self._now):
             drain = self.drains[waiter.id]
-            assert drain.place
-            line.turns[waiter.id] = Turn(drain.place["round"], drain.started, line.waiting.pop(waiter.id) == "scale-in")
+            scale_in = line.waiting.pop(waiter.id) == "scale-in"
+            line.turns[waiter.id] = Turn(drain.notes(Place).round, drain.started, scale_in)
             if ready.get(waiter.id):
                 line.claimed[waiter.id] = ready[waiter.id]
 

@@ -1,75 +1,32 @@
-"""What a node's pods say about its place in line: what they need, which go first, and whether any has a way out."""
+"""A node's place in its group's line, as its record has it."""
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal
 
-from ..action.kinds import terms_of
-from ..clients import Clients
-from ..drain.decide import stays
-from ..kube import scheduling
-from ..kube.cluster import path
-from ..model.demand import Demand
-from ..model.hosts import Host
-from ..model.mark import MARKED
-from ..model.node import Node, is_passing
-from ..model.place import Needs, Place
-from ..model.pod import Pod
-from ..model.record import Record
-from ..model.view import View
-from .marks import IN_LINE, ROLE
-
-MOST_FIRST = 100
+from ..health.fit import Needs
+from ..model.notes import Notes
 
 
-class Mover(NamedTuple):
-    pod: Pod
-    demand: Demand
+@dataclass(frozen=True)
+class Place(Notes):
+    """It is false for a node that takes no turns."""
+
+    key = "line"
+    # A node is parked once it has given its turn up, and waits again when it has more to evict.
+    state: Literal["", "waiting", "evicting", "parked"] = ""
+    # How many turns it has had, and when the last began.
+    round: int = 0
+    since: float = 0
+    needs: Needs | None = None
+    # The short UIDs of the large pods that a volume ties down, and the CPU that the largest asks for.
+    first: list[str] = field(default_factory=list)
+    rank: int = 0
+    # A retreat has put it back in line, with its node open.
+    reopened: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.state)
 
     @property
-    def cpu(self) -> int:
-        return dict(self.demand.requests).get("cpu", 0)
-
-
-def movers_on(clients: Clients, record: Record, node: Node) -> list[Mover]:
-    view = View(clients.clock.now(), terms_of(clients.installation, record), node, ())
-    listed = clients.cluster.each(path("pods"), fieldSelector=f"spec.nodeName={node.name}")
-    parsed = ((Pod.parse(raw), raw) for raw in listed)
-    return [
-        Mover(pod, scheduling.demand(raw))
-        for pod, raw in parsed
-        if not (pod.deleted_at or pod.agent or stays(pod, view))
-    ]
-
-
-def place_of(node: Node, movers: Sequence[Mover]) -> Place:
-    average = sum(each.cpu for each in movers) / max(len(movers), 1)
-    large = [each for each in movers if each.pod.claims and each.cpu > average]
-    tolerations = [set(each.demand.rules.tolerations) for each in movers]
-    requested = {name for each in movers for name, _ in each.demand.requests}
-    needs = Needs(
-        taints=[each["key"] for each in node.taints if not is_passing(each)],
-        tolerations=[dict(each) for each in set.intersection(*tolerations or [set()])],
-        devices=[each for each in node.devices if each in requested],
-    )
-    rank = max((each.cpu + 1 for each in movers if each.pod.claims), default=0)
-    return Place(
-        state="waiting",
-        round=0,
-        since=0,
-        needs=needs,
-        first=[each.pod.short_uid for each in large[:MOST_FIRST]],
-        rank=rank,
-    )
-
-
-def has_a_way_out(clients: Clients, node: Node, movers: Sequence[Mover], leaving: Collection[str]) -> bool:
-    """Whether a node outside the line suits any of the pods, room aside. One that is still starting counts."""
-    wanted = {each.demand.rules for each in movers}
-    for raw in clients.cluster.each(path("nodes"), labelSelector=f"!{MARKED}", limit=50):
-        other = Node.parse(raw)
-        if other.name != node.name and other.instance_id not in leaving and other.annotations.get(ROLE) != IN_LINE:
-            host = Host.of(other, {})
-            host.taints = [each for each in host.taints if other.cordoned or not is_passing(each)]
-            if any(map(host.suits, wanted)):
-                return True
-    return False
+    def is_cordoned(self) -> bool:
+        return self.state in ("evicting", "parked") or (self.round > 0 and not self.reopened)

@@ -6,12 +6,12 @@ from typing import TypedDict
 
 from ..aws import refreshes
 from ..aws.coverage import tags_of
-from ..clients import Clients
 from ..health.back import Standing, judge
 from ..kube import workloads
 from ..kube.reader import Reader
 from ..model.wire import Json
-from ..model.workload import followed_title
+from ..model.workload import Moved, followed_title
+from ..outside.clients import Clients
 from .rollout import Rollouts
 
 RECORDS_SEARCHED = 500
@@ -75,7 +75,7 @@ def _obstacles(group: Json) -> Iterator[str]:
 
 def _left_down(clients: Clients) -> Iterator[str]:
     records = [each for each in islice(clients.table.history(), RECORDS_SEARCHED) if each.recovered is False]
-    followed = [each for record in records for each in record.followed or () if not each.get("back")]
+    followed = [each for record in records for each in record.notes(Moved).followed or () if not each.get("back")]
     followed += [
         move["followed"]
         for each in Rollouts(clients.table).open.all(lambda _: None)

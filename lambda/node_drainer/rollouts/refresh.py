@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from ..aws import refreshes
-from ..clients import Clients
-from ..clock import span
 from ..health.back import crash_loops
 from ..health.fit import why_unfit
 from ..model.build import Build
+from ..model.clock import span
 from ..model.wire import Json
 from ..model.workload import not_back
+from ..outside.clients import Clients
 from .pacing import Pacing
 from .rollout import NO_REFRESH, QUEUED, Rollout
 from .survey import Survey

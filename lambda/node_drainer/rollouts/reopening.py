@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from ..action import rules
-from ..clients import FAILURES
 from ..drain.safeguard import Safeguard
 from ..kube.nodes import Unmarked
 from ..model.verdict import Verdict
 from ..model.view import View, Wait
+from ..model.workload import Moved
+from ..outside.clients import FAILURES
 from .guard import RolloutGuard
 from .look import Busy
+from .place import Place
 from .rollout import Line, Rollout
 
 POLL_SECONDS = 5
@@ -23,15 +26,16 @@ class Reopening(Safeguard):
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
         site, record = self.site, self.site.record
-        if record.place and record.followed and not view.rushed and record.still_for(view.now) >= POLL_SECONDS:
+        has_moved = record.notes(Place) and record.notes(Moved).followed
+        if has_moved and not view.rushed and record.still_for(view.now) >= POLL_SECONDS:
             with suppress(*FAILURES):
                 shelf = RolloutGuard(site.clients).rollouts.open
                 self._open_if_asked(site.reader.once("retreat", lambda: shelf.get(record.group), POLL_SECONDS))
 
     def wait(self, view: View) -> Wait | None:
         site, record = self.site, self.site.record
-        is_down = any(each.get("doubt", {}).get("down") for each in record.followed or ())
-        if not (record.place and record.emptied and is_down) or record.lacks_room_by_request:
+        is_down = any(each.get("doubt", {}).get("down") for each in record.notes(Moved).followed or ())
+        if not (record.notes(Place) and record.emptied and is_down) or record.lacks_room_by_request:
             return None
         ends = record.emptied + site.clients.installation.recovery_timeout + PATIENCE_SECONDS
         with suppress(Busy, *FAILURES):
@@ -47,10 +51,12 @@ class Reopening(Safeguard):
     def _open_if_asked(self, rollout: Rollout | None) -> Line:
         """The record is stored first. Whichever invocation reads it then takes the marks off."""
         record, line = self.site.record, rollout.line if rollout else Line()
-        place, retreat = record.place, line.retreating
-        if not (place and retreat and self.site.marked and retreat.has_yet_to_open(record)):
+        place, retreat = record.notes(Place), line.retreating
+        if not (retreat and self.site.marked and retreat.has_yet_to_open(record)):
             return line
-        record.place = place | {"state": "waiting", "round": place["round"] + 1, "reopened": True, "scale_in": False}
+        record.note(replace(place, state="waiting", round=place.round + 1, reopened=True))
+        record.note(replace(record.notes(Moved), followed=[]))
+        record.scale_in = False
         rules.back_in_line(record)
         self.site.save()
         raise Unmarked(self.site.node.name)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ..aws import refreshes
-from ..clients import Clients
+from ..aws.telemetry import log
 from ..health.back import Standing, crash_loops
 from ..kube import pods
 from ..kube.cluster import ClusterError, path
@@ -14,10 +14,11 @@ from ..model.mark import TAINT
 from ..model.pod import CORDON, Pod
 from ..model.record import Record
 from ..model.workload import REVISION
-from ..telemetry import log
+from ..outside.clients import Clients
 from .homes import Homes
 from .marks import MARKING_SECONDS, SUSPECT
 from .moves import Moves, Verdict
+from .place import Place
 from .rollout import Retreat, Rollout, Way
 from .rule import PAUSE_ENDS
 from .survey import Survey
@@ -75,9 +76,9 @@ class Retreats:
         builds = {build for _, _, build in fresh}.union(retreat.builds if retreat else ())
         unsettled = {each.move["by"] for each in self._moves.verdicts if each.judged.standing is not Standing.BACK}
         reopen = {
-            key: drain.place["since"]
+            key: drain.notes(Place).since
             for key, drain in self._drains.items()
-            if drain.place and not drain.in_line and self._survey[key].build not in builds
+            if drain.notes(Place) and not drain.in_line and self._survey[key].build not in builds
             if (key in unsettled or not drain.empty) and not drain.maintenance
         }
         homes = self._homes(builds, list(reopen)) if fresh else None

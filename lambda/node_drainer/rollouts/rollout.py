@@ -8,11 +8,12 @@ from typing_extensions import TypedDict
 from ..aws.refreshes import ENDED, ROLLING
 from ..aws.shelf import Document, Shelf
 from ..aws.table import Table
-from ..clock import to_text
 from ..model.build import Build
+from ..model.clock import to_text
 from ..model.record import Moment, Record
 from ..model.result import Outcome
 from ..model.workload import Followed, Workload
+from .place import Place
 
 # The status of a rollout whose refresh has yet to be started, and of one that has no refresh.
 QUEUED = "Queued"
@@ -88,8 +89,8 @@ class Retreat:
     over: bool = False
 
     def has_yet_to_open(self, drain: Record) -> bool:
-        place = drain.place
-        return place is not None and not place.get("reopened") and self.reopen.get(drain.instance_id) == place["since"]
+        place = drain.notes(Place)
+        return bool(place) and not place.reopened and self.reopen.get(drain.instance_id) == place.since
 
     @property
     def news(self) -> str:

@@ -8,12 +8,12 @@ from functools import lru_cache
 
 from ..aws import groups, refreshes
 from ..aws.clients import AWS_ERRORS, Aws
-from ..clients import Clients
 from ..kube import nodes
 from ..model.build import Build, name_of
 from ..model.node import Machine, Node
 from ..model.record import Record
 from ..model.wire import Json
+from ..outside.clients import Clients
 from .rollout import Departure
 
 # For more nodes than this, one list is cheaper than asking for each.

@@ -3,13 +3,13 @@
 import shlex
 from collections.abc import Sequence
 
-from .. import announce
 from ..aws.refreshes import ROLLING
-from ..clients import Clients
-from ..clock import span, to_text
+from ..aws.telemetry import log, metrics
+from ..model.clock import span, to_text
 from ..model.result import Outcome, result
 from ..model.workload import Workload, not_back
-from ..telemetry import log, metrics
+from ..outside import announce
+from ..outside.clients import Clients
 from .rollout import Rollout
 
 REPEAT_SECONDS = 4 * 3600

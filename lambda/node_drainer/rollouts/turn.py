@@ -2,27 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from ..action.lease import Lease
 from ..action.run import Hold
-from ..aws.table import TableError
-from ..clients import FAILURES, Clients
-from ..clock import persist
+from ..aws.partition import TableError
+from ..aws.telemetry import log
 from ..drain.decide import obstacle, stays
 from ..drain.safeguard import Safeguard, Site
 from ..kube import nodes
 from ..kube.reader import Reader
+from ..model.clock import persist
 from ..model.node import UNREACHABLE_SECONDS, Node
-from ..model.place import is_cordoned
 from ..model.record import Record
 from ..model.verdict import PENDING, Reason, State, Verdict, Why
 from ..model.view import Advice, Answer, View
-from ..telemetry import log
+from ..outside.clients import FAILURES, Clients
 from .guard import PATIENCE_SECONDS, RolloutGuard
 from .look import Busy, is_on_watch
 from .marks import IN_LINE, ROLE
-from .place import Mover, has_a_way_out, movers_on, place_of
+from .movers import Mover, has_a_way_out, movers_on, place_of
+from .place import Place
 from .rollout import Line
 from .rule import Waiter
 
@@ -37,13 +38,13 @@ FIRST_SECONDS = 60
 
 def _ask(clients: Clients, record: Record) -> Line:
     """The line, after a look if one is due. If the node's turn has come, its place says so."""
-    assert record.place
+    place = record.notes(Place)
     guard, key, now = RolloutGuard(clients), record.instance_id, clients.clock.now()
 
     def read() -> tuple[Line, bool]:
         rollout = guard.rollouts.open.get(record.group)
         line = rollout.line if rollout else Line()
-        return line, key in line.turns and record.place is not None and line.turns[key].round == record.place["round"]
+        return line, key in line.turns and line.turns[key].round == place.round
 
     line, granted = read()
     poll = min(max((now - line.moved_at) / 10, 1), MAX_POLL_SECONDS)
@@ -56,15 +57,14 @@ def _ask(clients: Clients, record: Record) -> Line:
             log.debug("The look at the line did not get through", error=repr(error))
         line, granted = read()
     if granted:
-        scale_in = line.turns[key].scale_in
-        record.place = record.place | {
-            "state": "evicting",
-            "since": now,
-            "scale_in": scale_in,
-            "reopened": False,
-            "hasty": scale_in and line.told_of_no_room,
-        }
+        record.scale_in = line.turns[key].scale_in
+        record.hasty = record.scale_in and line.told_of_no_room
+        _begin_turn(record, now)
     return line
+
+
+def _begin_turn(record: Record, now: float) -> None:
+    record.note(replace(record.notes(Place), state="evicting", since=now, reopened=False))
 
 
 def _why(line: Line, instance_id: str) -> Why:
@@ -85,9 +85,9 @@ class Turnstile:
 
     def __call__(self, node: Node) -> Hold | None:
         record, now = self._record, self._clients.clock.now()
-        if record.cause != "termination" or not record.hooked or (record.place and is_cordoned(record.place)):
+        if record.cause != "termination" or not record.hooked or record.notes(Place).is_cordoned:
             return None
-        reopened = bool(record.place and record.place.get("reopened"))
+        reopened = record.notes(Place).reopened
         if reopened and node.has_any_mark:
             nodes.unmark(self._clients.cluster, node)
             self._lease.wake.set()
@@ -106,8 +106,8 @@ class Turnstile:
         ) and (was_in_line or self._is_guarded()):
             movers = self._reader.once("movers", partial(movers_on, self._clients, record, node), MAX_POLL_SECONDS)
             hold = self._hold(node, movers, was_in_line) if movers or reopened else None
-        if hold is None and record.place:
-            record.place = record.place | {"state": "evicting", "since": now, "reopened": False}
+        if hold is None and record.notes(Place):
+            _begin_turn(record, now)
         return hold
 
     def _is_guarded(self) -> bool:
@@ -126,26 +126,27 @@ class Turnstile:
             if not self._lease.stored:  # The next sweep's invocation may be able to store it, and so join the line.
                 line = self._stored_line()
                 return unreadable if was_in_line or (line and (line.waiting or line.turns or line.paused)) else None
-            if record.place is None:
-                record.place, record.node = place_of(node, movers), node.name
+            if not record.notes(Place):
+                record.node = node.name
+                record.note(place_of(node, movers))
                 self._lease.save()
             line = persist(
                 clients.clock, 0 if was_in_line else PATIENCE_SECONDS, (TableError,), partial(_ask, clients, record)
             )
         except TableError:
             return unreadable if was_in_line else None
-        key, now, place = record.instance_id, clients.clock.now(), record.place
+        key, now = record.instance_id, clients.clock.now()
         if not (movers or line.retreating):
             return None
         if not line.retreating and (
-            place.get("scale_in")
+            record.scale_in
             or (line.waiting.get(key) == "scale-in" and not line.paused_by and "replaced" not in line.waiting.values())
         ):
             ask = partial(has_a_way_out, clients, node, movers, {*line.waiting, *line.turns})
             if not self._reader.once("way out", ask, MAX_POLL_SECONDS):
-                record.place = place | {"scale_in": True, "hasty": True, "nowhere": True}
+                record.scale_in = record.hasty = record.nowhere = True
                 return None
-        if place["state"] == "evicting":
+        if record.notes(Place).state == "evicting":
             return None
         seen = key in line.waiting
         awake = is_on_watch(line, key, now) if seen else now < self._arrived + 4 * MAX_POLL_SECONDS
@@ -161,11 +162,11 @@ class TurnKeeper(Safeguard):
         self._has_passed_on = False
 
     def advise(self, view: View) -> Mapping[str, Advice]:
-        place = self.site.record.place
-        if place is None:
+        place = self.site.record.notes(Place)
+        if not place:
             return {}
         leaving = [pod for pod in view.pods if not stays(pod, view)]
-        if place["state"] != "evicting":
+        if place.state != "evicting":
             # A pod that seems blocked gets only dry runs, in case it is not.
             why = _why(self._line, self.site.record.instance_id)
             return {
@@ -174,25 +175,25 @@ class TurnKeeper(Safeguard):
                 else Advice(wait=why, keeps=bool(view.guarding(pod)))
                 for pod in leaving
             }
-        first = [pod for pod in leaving if pod.short_uid in place["first"] and not view.advice_for(pod).wait]
+        first = [pod for pod in leaving if pod.short_uid in place.first and not view.advice_for(pod).wait]
         first = [pod for pod in first if (held := obstacle(pod, view)) is None or held.reason is Reason.BUDGET]
-        if not first or view.now >= place["since"] + FIRST_SECONDS:
+        if not first or view.now >= place.since + FIRST_SECONDS:
             return {}
         advice = Advice(wait=Why(Reason.ROLLOUT, f"It goes after {first[0]}, which has fewer places to go."))
         return {pod.uid: advice for pod in leaving if not pod.claims}
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
-        site, record, place = self.site, self.site.record, self.site.record.place
-        if place is None or view.rushed:
+        site, record, place = self.site, self.site.record, self.site.record.notes(Place)
+        if not place or view.rushed:
             return
         pending = [each for each in verdicts if each.state in PENDING]
-        still = record.still_for(view.now) >= PARK_SECONDS and view.now >= place["since"] + PARK_SECONDS
-        if place.get("scale_in") and pending and still:  # Other nodes come and go while a drain is blocked.
-            record.place = place = place | {"nowhere": not site.reader.once("way out", self._has_a_way_out, 60)}
-        if place["state"] == "evicting" and pending and still and all(map(_may_wait_for_long, pending)):
-            record.place = place | {"state": "parked"}
+        still = record.still_for(view.now) >= PARK_SECONDS and view.now >= place.since + PARK_SECONDS
+        if record.scale_in and pending and still:  # Other nodes come and go while a drain is blocked.
+            record.nowhere = not site.reader.once("way out", self._has_a_way_out, 60)
+        if place.state == "evicting" and pending and still and all(map(_may_wait_for_long, pending)):
+            record.note(replace(place, state="parked"))
             self._has_passed_on = False
-        elif place["state"] == "parked" and any(
+        elif place.state == "parked" and any(
             each.reason is Reason.ROLLOUT
             or (
                 each.state is State.BLOCKED
@@ -201,7 +202,7 @@ class TurnKeeper(Safeguard):
             )
             for each in pending
         ):
-            record.place = place | {"state": "waiting", "round": place["round"] + 1}
+            record.note(replace(place, state="waiting", round=place.round + 1))
             record.moved = view.now
             self._has_passed_on = False
             site.save()
@@ -215,15 +216,14 @@ class TurnKeeper(Safeguard):
 
     def _use_the_line(self, view: View) -> None:
         site, record = self.site, self.site.record
-        assert record.place
         # A drain that ends at once leaves this to the end of its action.
         lingers = record.emptied and view.now >= record.emptied + 0.5 and not record.workloads
-        if record.place["state"] == "waiting" and not record.empty:
+        if record.notes(Place).state == "waiting" and not record.empty:
             self._line = site.reader.once("line", partial(_ask, site.clients, record), 1)
-            if record.place["state"] != "waiting":
+            if record.notes(Place).state != "waiting":
                 record.moved = view.now
                 site.save()
-        elif (lingers or record.place["state"] == "parked") and not self._has_passed_on:
+        elif (lingers or record.notes(Place).state == "parked") and not self._has_passed_on:
             site.save()
             RolloutGuard(site.clients).look(record.group)
             self._has_passed_on = True

@@ -1,1 +1,1 @@
-"""Extras that may delay a drain. Each is named for its setting, and knows nothing of the others."""
+"""Features that may delay a drain. Each is named for its setting, and knows no other feature."""

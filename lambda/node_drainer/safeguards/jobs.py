@@ -5,11 +5,11 @@ from functools import partial
 
 from ..drain.safeguard import Safeguard
 from ..kube.cluster import ClusterError, path
-from ..model.job import fails_on_eviction
+from ..model.job import LostJobs, fails_on_eviction
 from ..model.pod import Pod
-from ..model.readiness import subject
 from ..model.verdict import Method, State, Verdict
 from ..model.view import View
+from ..model.workload import subject
 
 MOST_JOBS = 50
 
@@ -19,14 +19,14 @@ class Jobs(Safeguard):
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
         record = self.site.record
-        jobs = dict(record.jobs)
+        jobs = dict(record.notes(LostJobs).fails)
         for verdict in (each for each in verdicts if each.pod.owner and each.pod.owner.kind == "Job"):
             pod, request = verdict.pod, verdict.request
             if verdict.state in (State.EVICT, State.DELETE) and request and request.method is not Method.DRY_RUN:
                 jobs[subject(pod)] = self.site.reader.once(subject(pod), partial(self._fails, pod))
             elif verdict.state is State.BLOCKED or (pod.phase == "Succeeded" and pod.uid in view.attempts):
                 jobs.pop(subject(pod), None)  # Its eviction was refused, or it finished all the same.
-        record.jobs = dict(sorted(jobs.items(), key=lambda each: not each[1])[:MOST_JOBS])
+        record.note(LostJobs(dict(sorted(jobs.items(), key=lambda each: not each[1])[:MOST_JOBS])))
 
     def _fails(self, pod: Pod) -> bool:
         assert pod.owner

@@ -1,22 +1,32 @@
 """Holding the empty node until the workloads that it ran are back, and saying which are not."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from ..clock import from_text
+from ..aws.telemetry import log
 from ..drain.safeguard import Safeguard
 from ..health.back import EXAMPLES, Judged, Standing, judge
 from ..kube import nodes, workloads
 from ..kube.cluster import ClusterError
 from ..kube.reader import Reader
+from ..model.clock import from_text
 from ..model.node import Node
 from ..model.pod import START_SECONDS, Pod
-from ..model.readiness import should_serve
 from ..model.verdict import Method, Reason, State, Verdict
 from ..model.view import View, Wait
 from ..model.wire import fitting
-from ..model.workload import POD_NAME, REVISION, TEMPLATE_HASH, Expected, Followed, followed_title, known_as
+from ..model.workload import (
+    POD_NAME,
+    REVISION,
+    TEMPLATE_HASH,
+    Expected,
+    Followed,
+    Moved,
+    followed_title,
+    known_as,
+    should_serve,
+)
 from ..settings import Settings
-from ..telemetry import log
 
 # A record may be 400 KB in all.
 FOLLOWED_BYTES = 100_000
@@ -37,13 +47,14 @@ class Recovery(Safeguard):
         if view.rushed or not record.empty:
             record.recovered = None
             record.workloads = []
-        if record.followed is None:
-            record.followed = []
+        moved = record.notes(Moved)
+        if moved.followed is None:
             # An earlier invocation that had no table, or was of an earlier release, has left no such notes.
             marked_at = from_text(view.node.mark["time"]) if view.node.mark else view.now
-            record.partly_followed = record.evicted > 0 or marked_at < int(record.opened)
+            moved = replace(moved, followed=[], partly=record.evicted > 0 or marked_at < int(record.opened))
+            record.note(moved)
         moving = [each for each in verdicts if each.request or each.reason is Reason.RESTARTING]
-        known = {each["uid"]: each for each in record.followed}
+        known = {each["uid"]: each for each in moved.followed or ()}
         followed = _following(known, (each for each in moving if _should_come_back(each.pod, view.now)), view.node)
         for each in moving:
             entry = followed.get(each.pod.owner.uid) if each.pod.owner else None
@@ -56,16 +67,18 @@ class Recovery(Safeguard):
                 followed[entry["uid"]] = entry | {"left_at": int(view.now)}
         if followed == known or view.unreachable:
             return
+        partly = moved.partly
         try:
             self._count([each for uid, each in followed.items() if uid not in known], view.now)
         except ClusterError as error:
             # The pods on this node are the least that must come back. That is no proof of a recovery.
             log.warning("Could not count a workload's pods", error=str(error))
-            record.partly_followed = True
-        record.followed = fitting(list(followed.values()), FOLLOWED_BYTES)
-        moved: dict[str, Expected] = {followed_title(each): each["ready"] for each in record.followed}
-        record.workloads_moved = dict(fitting(list((record.workloads_moved | moved).items()), MOVED_BYTES))
-        record.partly_followed |= len(record.followed) < len(followed)
+            partly = True
+        kept = fitting(list(followed.values()), FOLLOWED_BYTES)
+        expected: dict[str, Expected] = moved.expected | {followed_title(each): each["ready"] for each in kept}
+        record.note(
+            Moved(kept, partly or len(kept) < len(followed), dict(fitting(list(expected.items()), MOVED_BYTES)))
+        )
         if followed.keys() != known.keys() or any(
             followed[uid] | {"left_at": 0} != known[uid] | {"left_at": 0} for uid in known
         ):
@@ -91,24 +104,25 @@ class Recovery(Safeguard):
 
     def wait(self, view: View) -> Wait | None:
         site, record, timeout = self.site, self.site.record, self.site.clients.installation.recovery_timeout
-        if record.emptied is None or record.followed is None:
+        moved = record.notes(Moved)
+        if record.emptied is None or moved.followed is None:
             return None
-        read = workloads.evidence(site.clients.cluster, site.reader, record.followed)
+        read = workloads.evidence(site.clients.cluster, site.reader, moved.followed)
         judged = [judge(*each, view.now, timeout) for each in read]
         for each in judged:
             if each.standing is Standing.BACK:
                 each.followed["back"] = True
-        record.followed = [each.followed for each in judged]
+        record.note(replace(moved, followed=[each.followed for each in judged]))
         # Once it was back, a pod that is starting is another drain's.
         missing = [each for each in judged if each.standing is Standing.DOWN or not each.followed.get("back")]
         missing.sort(key=lambda each: each.standing is not Standing.DOWN)
         awaited = [each for each in missing if each.standing is not Standing.UNKNOWN and not _waits_for_us(each)]
         record.workloads = fitting([each.workload for each in awaited if each.workload], WORKLOAD_BYTES)
-        unsure = missing or record.partly_followed or any(map(self._is_on_a_leaving_node, judged))
+        unsure = missing or moved.partly or any(map(self._is_on_a_leaving_node, judged))
         # Something may cut the wait short. A pod that is only starting then is no cause for alarm.
         failed = any(each.standing is Standing.DOWN or each.stuck for each in awaited)
         record.recovered = False if failed else None if unsure else True
-        if record.place and record.place.get("hasty"):
+        if record.hasty:
             awaited = [each for each in awaited if not (each.workload and each.workload.get("no_room"))]
         ends = record.emptied + timeout
         if not any(each.standing is Standing.STARTING or view.now < ends for each in awaited):

@@ -5,11 +5,13 @@ If the instance goes first, Kubernetes takes six minutes to give a volume up, an
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..drain.safeguard import Safeguard
 from ..kube.cluster import path
 from ..model.node import Node
+from ..model.notes import Notes
 from ..model.verdict import PENDING, Verdict
 from ..model.view import View, Wait
 from ..model.wire import Json, fitting
@@ -33,19 +35,26 @@ class Attachment(NamedTuple):
         return cls(spec["nodeName"], volume, "deletionTimestamp" in metadata)
 
 
+@dataclass(frozen=True)
+class Attached(Notes):
+    key = "volumes"
+    # The claims of the pods that leave, as namespace/name, and the names of the node's attachments.
+    claims: list[str] = field(default_factory=list)
+    attachments: list[str] = field(default_factory=list)
+
+
 class Volumes(Safeguard):
     name = "the wait for volumes"
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
         """Once a pod has gone nothing says which claims it had, and a node drops a volume before it has detached."""
-        record = self.site.record
+        known = self.site.record.notes(Attached)
         leaving = [verdict.pod for verdict in verdicts if verdict.state in PENDING]
-        claims = sorted({f"{pod.namespace}/{name}" for pod in leaving for name in pod.claims}.union(record.claims))
-        attachments = sorted(_attachment_names(view.node).union(record.attachments))
-        claims, attachments = fitting(claims, NAME_BYTES), fitting(attachments, NAME_BYTES)
-        if (claims, attachments) != (record.claims, record.attachments):
-            record.claims = claims
-            record.attachments = attachments
+        claims = sorted({f"{pod.namespace}/{name}" for pod in leaving for name in pod.claims}.union(known.claims))
+        attachments = sorted(_attachment_names(view.node).union(known.attachments))
+        found = Attached(fitting(claims, NAME_BYTES), fitting(attachments, NAME_BYTES))
+        if found != known:
+            self.site.record.note(found)
             self.site.save()
 
     def wait(self, view: View) -> Wait | None:
@@ -58,18 +67,18 @@ class Volumes(Safeguard):
         # A volume that a pod which stays has too is not going to detach.
         staying = [pod for pod in view.pods if not pod.finished and pod.deleted_at is None]
         kept = {f"{pod.namespace}/{name}" for pod in staying for name in pod.claims}
-        freed = {self._claim(name).get("volumeName") for name in record.claims if name not in kept}
+        freed = {self._claim(name).get("volumeName") for name in record.notes(Attached).claims if name not in kept}
         volumes = sorted(each.volume for each in attached if each.detaching or each.volume in freed)
         return Wait(f"volume {', '.join(volumes[:5])} to detach", record.emptied + DETACH_SECONDS) if volumes else None
 
     def _attachments(self) -> list[Attachment]:
         """They can be selected only by name. Only if the node named none is there a reason to list them all."""
-        record, reader = self.site.record, self.site.reader
+        known, reader = self.site.record.notes(Attached), self.site.reader
         mirrors = [
             reader.mirror(_ATTACHMENTS, Attachment.parse, fieldSelector=f"metadata.name={name}")
-            for name in record.attachments
+            for name in known.attachments
         ]
-        if not mirrors and any(self._is_a_disk(name) for name in record.claims):
+        if not mirrors and any(self._is_a_disk(name) for name in known.claims):
             mirrors = [reader.mirror(_ATTACHMENTS, Attachment.parse)]
         return [attachment for mirror in mirrors for attachment in mirror.read()]
 

@@ -21,7 +21,7 @@ VPC = "vpc-0123abcd"
 # Kubernetes stamps pods and nodes in real time, so that is translated too.
 FAST_CLOCK = """
 import runpy, time
-from node_drainer.clock import Clock, from_text
+from node_drainer.model.clock import Clock, from_text
 from node_drainer.model import node, pod
 wait = Clock.wait
 fast = lambda real: {epoch} + (real - {epoch}) * {speed}

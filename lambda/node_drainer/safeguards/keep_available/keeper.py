@@ -13,10 +13,9 @@ from ...model.catalog import Catalog
 from ...model.deployment import Replicated
 from ...model.explain import waiting_for
 from ...model.pod import Pod
-from ...model.readiness import should_serve
 from ...model.verdict import Confirm, Reason, Verdict, Why
 from ...model.view import Advice, Answer, View
-from ...model.workload import known_as
+from ...model.workload import known_as, should_serve
 from ...settings import Settings
 from .peers import Peers, peers_of
 from .restart import Restarts, unprotected
@@ -43,7 +42,7 @@ class KeepAvailable(Safeguard):
         return settings.keep_available is not False
 
     def advise(self, view: View) -> Mapping[str, Advice]:
-        if self.site.record.place and self.site.record.place.get("nowhere"):
+        if self.site.record.nowhere:
             return {}
         families: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
         for pod in sorted(view.pods, key=lambda pod: pod.uid):

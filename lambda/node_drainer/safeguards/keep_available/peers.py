@@ -6,7 +6,7 @@ from ...drain.safeguard import Site
 from ...kube import nodes, pods
 from ...model.deployment import Replicated
 from ...model.pod import Pod
-from ...model.readiness import subject
+from ...model.workload import Moved, subject
 
 # A pod that runs and has not turned ready in this time is not about to, unless its probes allow more.
 STARTING_SECONDS = 600
@@ -28,7 +28,7 @@ def peers_of(site: Site, workload: Replicated, pod: Pod, one_is_enough: bool = T
     cluster, now, peers, count = site.clients.cluster, site.clients.clock.now(), Peers(), 1
     ahead = {site.node.name: True}
     # A standby is never ready while its leader lives. So if only one pod was ready before, no other need be.
-    had_more = workload.replicas == 1 or site.record.workloads_moved.get(subject(pod)) != 1
+    had_more = workload.replicas == 1 or site.record.notes(Moved).expected.get(subject(pod)) != 1
     for peer in pods.scan(cluster, pod.namespace, labelSelector=workload.selector.to_text(), limit=20):
         if peer.uid == pod.uid or peer.finished or subject(peer) != subject(pod):
             continue

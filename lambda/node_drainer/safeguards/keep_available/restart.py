@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ...aws.telemetry import log
 from ...drain.safeguard import Site
 from ...kube import nodes, scheduling
 from ...kube.cluster import ClusterError, path
@@ -10,7 +11,6 @@ from ...model.mark import Mark
 from ...model.pod import RESTARTED, ROOM_SECONDS, Pod
 from ...model.verdict import Reason, Why
 from ...model.view import Advice, View
-from ...telemetry import log
 from .peers import peers_of
 
 SINGLE_NODE_MODES = {"ReadWriteOnce", "ReadWriteOncePod"}

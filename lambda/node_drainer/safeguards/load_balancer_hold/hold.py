@@ -21,7 +21,7 @@ from ...model.wire import Json
 from ...settings import Settings
 from . import services
 from .services import Elsewhere, LocalService
-from .targets import TargetGroups
+from .targets import TargetGroups, Targets
 
 # Between a pod's end and its replacement, a Service can seem to have nothing on its way.
 GAP_SECONDS = 3
@@ -59,7 +59,7 @@ class LoadBalancerHold(Safeguard):
         self._local = local = self._survey(view)
         advice = {}
         if not self._is_over(view.now):
-            holder = self.site.record.in_target_group or "load balancers"
+            holder = self.site.record.notes(Targets).holder or "load balancers"
             why = Why(Reason.LOAD_BALANCER, f"It is evicted once the node has left {holder}.")
             advice = {pod.uid: Advice(rehearse=why) for pod in local.held}
             staying = [pod for pod in (*local.held, *local.last) if _must_stay(pod, view)]
@@ -100,7 +100,11 @@ class LoadBalancerHold(Safeguard):
     def _is_over(self, now: float) -> bool:
         ends = self._ends()
         record = self.site.record
-        return ends is not None and now >= ends and (not record.in_target_group or TargetGroups.name in record.without)
+        return (
+            ends is not None
+            and now >= ends
+            and (not record.notes(Targets).holder or TargetGroups.name in record.without)
+        )
 
     def _may_leave(self) -> bool:
         return self._ends() is not None or services.can_leave(self.site)

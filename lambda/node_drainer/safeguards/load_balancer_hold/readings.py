@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...aws.clients import AWS_ERRORS, is_denial
+from ...aws.partition import TableError
 from ...aws.shelf import Document, Shelf
-from ...aws.table import TableError
-from ...clients import Clients
+from ...outside.clients import Clients
 
 # A failed call is ridden out on an answer that is at most this old.
 STALE_SECONDS = 120

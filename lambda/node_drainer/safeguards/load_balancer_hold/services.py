@@ -5,11 +5,11 @@ from enum import Enum, auto
 from functools import partial
 from itertools import islice
 
-from ...clock import from_text
 from ...drain.safeguard import Site
 from ...kube import nodes, pods
 from ...kube.cluster import Cluster, ClusterError, path
 from ...model.catalog import Catalog
+from ...model.clock import from_text
 from ...model.mark import EXCLUDE, MARKED
 from ...model.node import Node
 from ...model.pod import Pod

@@ -1,11 +1,13 @@
 """Keeping the node until ELB says that it, and its pods, have left their target groups."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from ...aws import balancers
 from ...aws.clients import AWS_ERRORS, error_code
 from ...drain.safeguard import Safeguard, Site
+from ...model.notes import Notes
 from ...model.verdict import PENDING, Verdict
 from ...model.view import View, Wait
 from ...model.wire import fitting
@@ -22,6 +24,14 @@ CONTROLLER_SECONDS = 300
 LONGEST_SECONDS = 3600 + CONTROLLER_SECONDS
 # A record may be 400 KB in all.
 TARGET_BYTES = 20_000
+
+
+@dataclass(frozen=True)
+class Targets(Notes):
+    key = "load_balancer_hold"
+    # The target group and the address of each pod that leaves, and the first group that still has the node itself.
+    pods: list[tuple[str, str]] = field(default_factory=list)
+    holder: str = ""
 
 
 class TargetGroups(Safeguard):
@@ -42,19 +52,21 @@ class TargetGroups(Safeguard):
         site, record = self.site, self.site.record
         leaving = [each.pod for each in verdicts if each.state in PENDING]
         found = {(group, pod.address) for group, pod in bindings.of_pods(site.clients.cluster, site.reader, leaving)}
-        if not found <= set(record.pod_targets):  # Once a pod has gone, nothing says which address it had.
-            record.pod_targets = fitting(sorted(found.union(record.pod_targets)), TARGET_BYTES)
+        known = record.notes(Targets)
+        if not found <= set(known.pods):  # Once a pod has gone, nothing says which address it had.
+            known = Targets(fitting(sorted(found.union(known.pods)), TARGET_BYTES), known.holder)
+            record.note(known)
             site.save()
         since = site.node.mark.get("excluded_at") if site.node.mark else None
         if since is None:
-            record.in_target_group, self._asked_at = "", float("-inf")
+            record.note(Targets(known.pods))
+            self._asked_at = float("-inf")
         # One look at the start tells the pods of Local Services that they have more to wait for than the hold.
         elif self._asked_at < since or (
             view.now >= max(self._asked_at + 2, since + site.clients.installation.load_balancer_hold)
         ):
-            record.in_target_group = self._holding(
-                [(each, record.instance_id) for each in self._node_groups()], since, view.now
-            )
+            holder = self._holding([(each, record.instance_id) for each in self._node_groups()], since, view.now)
+            record.note(Targets(known.pods, holder))
             self._asked_at = view.now
 
     def _node_groups(self) -> list[str]:
@@ -94,11 +106,10 @@ class TargetGroups(Safeguard):
 
     def wait(self, view: View) -> Wait | None:
         record = self.site.record
-        if record.in_target_group:
-            return Wait(f"{record.in_target_group} to let go of the node")
-        if not (record.emptied and record.pod_targets):
+        known = record.notes(Targets)
+        if known.holder:
+            return Wait(f"{known.holder} to let go of the node")
+        if not (record.emptied and known.pods):
             return None
-        holding = self.site.reader.once(
-            "pod targets", partial(self._holding, record.pod_targets, record.emptied, view.now), 2
-        )
+        holding = self.site.reader.once("pod targets", partial(self._holding, known.pods, record.emptied, view.now), 2)
         return Wait(f"{holding} to drain the node's pods") if holding else None

@@ -1,0 +1,73 @@
+"""Commands that steer a group's rollout."""
+
+from typing import Annotated, NoReturn
+
+import typer
+
+from ..errors import Exit, Failure
+from .arguments import Group, Yes
+from .session import session_of
+
+
+def _steer(context: typer.Context, command: str, group: str, wanted: str) -> NoReturn:
+    session = session_of(context)
+    name = session.connection.our_group(group)
+    session.terminal.about_to_send()
+    answer = session.connection.command(command, group=name, caller=session.connection.caller)
+    session.end(answer, answer["outcome"] == wanted)
+
+
+def pause(context: typer.Context, group: Group) -> None:
+    """Give no more nodes of a group their turn. Those in line keep their pods, for up to 46 hours."""
+    _steer(context, "pause", group, "stopped")
+
+
+def unpause(context: typer.Context, group: Group) -> None:
+    """Let a paused group go on, whatever paused it."""
+    _steer(context, "unpause", group, "resumed")
+
+
+def roll(
+    context: typer.Context,
+    groups: Annotated[list[str] | None, typer.Argument(metavar="GROUP...", help="Names or ARNs, in order.")] = None,
+    every_group: Annotated[bool, typer.Option("--all", help="Every group of ours.")] = False,
+    skip_matching: Annotated[bool, typer.Option("--skip-matching", help="Keep nodes that are up to date.")] = False,
+    batch: Annotated[
+        str | None, typer.Option(help="Nodes at a time, such as 2 or 25%, in place of max_draining.")
+    ] = None,
+    soak: Annotated[str | None, typer.Option(metavar="DURATION", help="Pause after the first batch.")] = None,
+    ignore_blockers: Annotated[bool, typer.Option("--ignore-blockers", help="Go on whatever the checks find.")] = False,
+    attach: Annotated[bool, typer.Option("--attach", help="Follow a rollout, or report the last one.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Stop a rollout.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Go back to the last good image.")] = False,
+    yes: Yes = False,
+) -> None:
+    """Replace the nodes of some groups, new ones first.
+
+    Checks, asks, and starts an instance refresh. Its nodes take turns, and trouble pauses
+    the group, even if you close this terminal. If a refresh is under way, this attaches to it.
+    """
+    from ..tasks.roll import Choices, Roll
+    from ..tasks.undo import Undo
+    from ..views import rollouts
+
+    if bool(groups) == every_group:
+        raise Failure("Name the groups to roll, or else give --all.", Exit.INPUT)
+    if attach + cancel + undo + bool(skip_matching or batch or soak or ignore_blockers) > 1:
+        raise Failure("--attach, --cancel and --undo start no refresh, so each goes without the others.", Exit.INPUT)
+    if undo and len(groups or ()) != 1:
+        raise Failure("--undo takes one group.", Exit.INPUT)
+    choices = Choices.parse(batch, soak, skip_matching=skip_matching, ignore_blockers=ignore_blockers, yes=yes)
+    session = session_of(context)
+    if undo and groups:
+        answer = Undo(session.connection, session.terminal, groups[0]).run(yes)
+        session.terminal.show(answer, rollouts.ending)
+        raise typer.Exit(Exit.OK if answer["ok"] else Exit.PROBLEM)
+    rolling = Roll(session.connection, session.terminal, groups or ())
+    if cancel:
+        session.terminal.about_to_send()
+        answer = rolling.cancel()
+        session.end(answer, answer["ok"])
+    answer = rolling.attach() if attach else rolling.run(choices)
+    session.terminal.show(answer, rollouts.all_in_full)
+    raise typer.Exit(Exit.OK if answer["ok"] else Exit.PROBLEM)

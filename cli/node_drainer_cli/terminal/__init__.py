@@ -1,0 +1,1 @@
+"""Printing and asking, at any width. It knows nothing of drains."""

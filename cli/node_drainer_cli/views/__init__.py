@@ -1,0 +1,1 @@
+"""Answers, laid out for people. It reads nothing and prints nothing."""

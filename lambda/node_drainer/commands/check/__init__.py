@@ -1,0 +1,1 @@
+"""Whether the set-up works. It changes nothing."""

@@ -1,0 +1,45 @@
+"""What a drain would do, from the drain's own look and decision step, changing nothing."""
+
+from collections.abc import Sequence
+
+from ...action.kinds import new_record, terms_of
+from ...action.run import Wiring
+from ...aws import groups
+from ...drain.decide import decide
+from ...drain.fates import Fates
+from ...drain.look import look
+from ...drain.safeguard import Site, guards_for
+from ...kube import nodes, pods
+from ...kube.cluster import ClusterError, ClusterGone
+from ...kube.reader import Reader
+from ...model.node import Node
+from ...model.pod import Pod
+from ...model.result import Outcome, Result, result
+from ...model.view import View
+
+
+def first_look(wiring: Wiring, reader: Reader, instance: groups.Instance, node: Node, here: Sequence[Pod]) -> View:
+    """Nodes that share a reader share what it has read."""
+    now = wiring.clock.now()
+    record = new_record(wiring.installation, "termination", instance.group, instance.id, now, now)
+    site = Site(wiring, reader, record, node)
+    return look(site, terms_of(wiring.installation, record), guards_for(site, wiring.safeguards), Fates(record), here)
+
+
+def no_action(wiring: Wiring, instance_id: str, why: str) -> Result:
+    """The answer to a test event or a stale one."""
+    untouched = f"{why}, so nothing was touched."
+    try:
+        node = nodes.find(wiring.cluster, groups.machine(wiring.aws, instance_id))
+        if node is None:
+            return result(Outcome.NO_ACTION, f"{untouched} No node has this instance's id.", instance_id)
+        instance = groups.Instance(instance_id, group="", state="")
+        here = pods.on_node(wiring.cluster, node.name)
+        view = first_look(wiring, Reader(wiring.cluster, wiring.clock), instance, node, here)
+    except (ClusterError, ClusterGone) as error:
+        return result(Outcome.NO_ACTION, f"{untouched} There is no preview: {error}", instance_id)
+    message = (
+        f"{untouched} The pods show what a drain would do. To start one: aws autoscaling "
+        f"terminate-instance-in-auto-scaling-group --instance-id {instance_id} --no-should-decrement-desired-capacity"
+    )
+    return result(Outcome.NO_ACTION, message, instance_id, node.name, [verdict.entry() for verdict in decide(view)])
