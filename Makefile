@@ -49,7 +49,7 @@ bench: $(READY)
 	$(BIN)/python -m node_drainer_sandbox.scenarios.bench $(PARTS)
 
 matrix: $(READY)
-	MATRIX=all $(BIN)/pytest tests/cluster/test_matrix.py
+	MATRIX=all $(BIN)/pytest tests/cluster/action/test_matrix.py
 
 chaos: matrix
 	$(BIN)/python -m node_drainer_sandbox.scenarios.chaos $(SEEDS) $(ARGS)

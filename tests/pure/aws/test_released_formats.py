@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,9 @@ from pydantic_core import to_jsonable_python
 from node_drainer.aws.table import Table
 from node_drainer.commands import events
 from node_drainer.groups import ledger
+from node_drainer.model.workload import Moved
 from node_drainer.rollouts.rollout import Rollouts
+from node_drainer.safeguards.volumes import Attached
 from node_drainer.settings import InvalidInput
 from released import data, differences, load
 
@@ -21,6 +24,13 @@ ITEMS = {
 } | {"midway": load("midway")["item"]}
 
 
+def flat(record):
+    """As the features read it, under the names that it was stored with."""
+    moved, attached = record.notes(Moved), record.notes(Attached)
+    theirs = {"followed": moved.followed, "partly_followed": moved.partly, "workloads_moved": moved.expected}
+    return to_jsonable_python(vars(record) | theirs | vars(attached) | record.features.get("replacement_wait", {}))
+
+
 @pytest.mark.parametrize("name", ITEMS)
 def test_a_released_record_opens_whole(name):
     item = ITEMS[name]
@@ -28,7 +38,7 @@ def test_a_released_record_opens_whole(name):
 
     [record] = table.open() if item["pk"] == {"S": "open"} else table.history()
 
-    stored, opened = data(item), to_jsonable_python(record)
+    stored, opened = data(item), flat(record)
     # A pod's entry may gain fields too.
     pods = [{key: pod[key] for key in entry} for pod, entry in zip(opened["pods"], stored["pods"], strict=True)]
     assert {key: opened[key] for key in stored} | {"pods": pods} == stored
@@ -49,8 +59,28 @@ def test_a_released_rollout_or_ledger_opens_whole(name):
 @pytest.mark.parametrize("name", ["recovering", "waiting"])
 def test_a_record_of_a_released_rollout_opens_whole(name):
     item = load("rollouts")["midway"][name]
-    opened = to_jsonable_python(holding(item).get("key"))
+    opened = flat(holding(item).get("key"))
     assert {key: opened[key] for key in data(item)} == data(item)
+
+
+def test_a_migrated_record_is_whole_once_it_is_saved_again():
+    item, written = load("rollouts")["midway"]["recovering"], {}
+    record = holding(item).get("key")
+    record.note(Attached(["shop/data"], ["csi-1"]))
+    Table(SimpleNamespace(call=lambda *_, Item, **__: written.update(Item)), "table").save(record)
+
+    assert "followed" not in data(written)
+    opened = flat(holding(written).get("key"))
+    assert {key: opened[key] for key in data(item)} == data(item) | {"claims": ["shop/data"], "attachments": ["csi-1"]}
+    assert opened["followed"]
+
+
+def test_damaged_notes_cost_a_record_nothing_else():
+    item = load("rollouts")["midway"]["recovering"]
+    damaged = item | {"data": {"S": json.dumps(data(item) | {"claims": 7})}}
+    record = holding(damaged).get("key")
+    assert (record.notes(Attached), record.deadline) == (Attached(), data(item)["deadline"])
+    assert record.notes(Moved).followed == data(item)["followed"]
 
 
 @pytest.mark.parametrize("cause", ["termination", "launch"])

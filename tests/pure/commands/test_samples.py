@@ -5,7 +5,7 @@ from pathlib import Path
 
 from node_drainer.commands import events
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def test_there_is_a_valid_sample_of_every_event():

@@ -124,7 +124,8 @@ def test_without_the_cdk_extra_settings_loads_and_package_names_the_extra(tmp_pa
 import shutil, sys
 sys.modules.update(dict.fromkeys(["aws_cdk", "constructs", "filelock", "uv"]))
 shutil.which = lambda name: name
-from node_drainer_cli import deployed_settings, main
+from node_drainer_cli import main
+from node_drainer_cli.tasks import deployed_settings
 main.main(sys.argv[1:])
 """
     command = [sys.executable, "-c", script, "package", "--settings", EXAMPLE, "--out", tmp_path]
