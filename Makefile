@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WORKERS ?= 4
 BIN := .venv/bin
 READY := .venv/.ready
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate
@@ -7,7 +8,7 @@ ifdef KUBERNETES
 export NODE_DRAINER_SANDBOX_KUBERNETES := $(KUBERNETES)
 endif
 
-.PHONY: setup demo quick test test-cluster test-rest lint bench matrix chaos terraform placement picture lock
+.PHONY: setup demo quick test lint bench matrix chaos terraform placement picture lock
 
 setup: $(READY)
 
@@ -29,21 +30,11 @@ lint: $(READY)
 	$(BIN)/mypy
 
 quick: lint
-	$(BIN)/pytest tests/pure tests/template $(ARGS)
+	$(BIN)/pytest tests/pure tests/template --numprocesses 2 $(ARGS)
 
+# Each worker has a sandbox of its own. With AGAIN, tests that failed, as on a starved machine, get one more run.
 test: lint
-ifdef ARGS
-	$(BIN)/pytest $(ARGS)
-else
-	$(MAKE) --jobs=2 --keep-going --output-sync test-cluster test-rest
-endif
-
-# Each half has a sandbox of its own. With AGAIN, tests that failed, as on a starved machine, get one more run.
-test-cluster: HALF := tests/cluster
-test-rest: HALF := tests --ignore=tests/cluster
-test-cluster test-rest: PYTEST = $(BIN)/pytest $(HALF) -o cache_dir=.pytest_cache/$@
-test-cluster test-rest: $(READY)
-	$(PYTEST) $(if $(AGAIN),|| { test $$? = 1 && $(PYTEST) --last-failed; })
+	$(BIN)/pytest $(or $(ARGS),--numprocesses $(WORKERS)) $(if $(AGAIN),|| { test $$? = 1 && $(BIN)/pytest --last-failed; })
 
 bench: $(READY)
 	$(BIN)/python -m node_drainer_sandbox.scenarios.bench $(PARTS)

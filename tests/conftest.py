@@ -8,6 +8,7 @@ deployed/   the sandbox, with the bundle, the command line or the cdk CLI
 The first two run on any system, so this file imports the sandbox only where it is used.
 """
 
+import gc
 import os
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from botocore.loaders import create_loader
 from hypothesis import settings
 
 from manual import documented_policy
@@ -33,6 +35,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     hide_the_users_account()
+    gc.set_threshold(50_000)  # Each collection walks the models of moto, botocore and the CDK.
     chosen = [Path(each.partition("::")[0]).resolve() for each in config.args]
     others = [each for each in chosen if not each.is_relative_to(PURE)]
     # Importing aws_cdk starts Node.js, so it must be on the path before tests are collected.
@@ -160,8 +163,14 @@ def full(world_of, complete):
     return made
 
 
+@pytest.fixture(scope="session")
+def models():
+    """AWS's API models, which each command would otherwise parse again."""
+    return create_loader()
+
+
 @pytest.fixture
-def cli(box, capsys, monkeypatch):
+def cli(box, capsys, monkeypatch, models):
     """Run node-drainer in this process, and return its exit code, output and errors.
 
     It has only the rights that the manual lists for the command.
@@ -169,6 +178,7 @@ def cli(box, capsys, monkeypatch):
     from node_drainer_sandbox.aws.iam import Role
     from node_drainer_sandbox.sandbox import STACK
 
+    monkeypatch.setattr("botocore.session.create_loader", lambda _: models)
     operator = Role("operator")
     monkeypatch.setitem(box.iam.roles, operator.name, operator)
     for name, value in (box.variables() | {"AWS_ACCESS_KEY_ID": operator.key}).items():

@@ -120,9 +120,11 @@ def free_ports(count: int) -> list[int]:
 
 
 def until(condition: Callable[[], T | None], what: str, seconds: float = 60, every: float = 0.03) -> T:
-    give_up = time.monotonic() + seconds
+    """The longer it has waited, the less often it asks, since asking takes the cores from what it waits for."""
+    began = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > give_up:
+        waited = time.monotonic() - began
+        if waited > seconds:
             raise SandboxError(f"waited {seconds:g} s in vain for {what}")
-        time.sleep(every)
+        time.sleep(max(every, min(waited / 5, 10 * every, 0.5)))
     return value

@@ -19,6 +19,7 @@ SUSPECT = "node-drainer/suspect"
 FRAGILE = {"annotations": {CRASHES_ON_IMAGE: "bad"}}
 ONE_LOOK = 60
 WARM_UP = 200
+STRIDE = 6600
 LAUNCH_FIRST = {"MinHealthyPercentage": 100, "InstanceWarmup": WARM_UP}
 AS_TERRAFORM_DOES = {"MinHealthyPercentage": 66, "InstanceWarmup": 0}
 either_way = pytest.mark.parametrize("waits", [False, True], ids=["runs ahead", "waits for hooks"])
@@ -85,11 +86,11 @@ def play(world, done, what="the rollout to get there"):
 
 
 def later(world, seconds):
-    """Let time pass, with a sweep at least each hour. Returns once the nodes that it woke have had a look."""
+    """Let time pass, with a sweep before any hook times out. Returns once the nodes that it woke have had a look."""
     while seconds > 0:
         world.wait(lambda: line(world).locked_until < world.clock.now(), "the look to end")
-        world.jump(min(seconds, 3600))
-        seconds -= 3600
+        world.jump(min(seconds, STRIDE))
+        seconds -= STRIDE
         sweep(world)
 
 

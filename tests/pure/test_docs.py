@@ -15,7 +15,7 @@ from node_drainer_cli.commands.app import app
 
 @pytest.mark.parametrize(("heading", "names"), [("Outcomes", Outcome), ("Pod states", State), ("Reasons", Reason)])
 def test_every_code_is_listed(heading, names):
-    assert sorted(codes(row[0])[0] for row in rows("reference.md", heading)) == sorted(names)
+    assert sorted(code for row in rows("reference.md", heading) for code in codes(row[0])) == sorted(names)
 
 
 def test_every_command_is_listed():

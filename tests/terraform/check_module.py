@@ -79,7 +79,7 @@ def test_apply_drain_plan_update_and_destroy(box, tofu, cli, tmp_path):
     assert "No changes" in tofu("plan", "-detailed-exitcode")
 
     first = uploaded()
-    packaged("drain_timeout: 10m")
+    packaged("on_timeout: abandon")
     tofu("apply", "-auto-approve")
     assert [each.heartbeat for each in group.hooks.values()] == [900]
     assert (len(uploaded()), len(uploaded() - first)) == (2, 1)

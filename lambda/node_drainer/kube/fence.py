@@ -68,13 +68,14 @@ def manifests(group: str, metadata: dict[str, Any]) -> list[dict[str, Any]]:
             ),
         ],
     }
+    is_elsewhere = "oldObject.spec.?nodeName.orValue('') != params.metadata.name"
     nodes = {
         "paramKind": {"apiVersion": "v1", "kind": "Node"},
         "matchConstraints": {
             "resourceRules": [_rule("", "pods", "DELETE")],
             "objectSelector": {"matchExpressions": [{"key": OVERDUE, "operator": "Exists"}]},
         },
-        "validations": [_check("pods", "DELETE", only_marked, "oldObject.spec.nodeName != params.metadata.name")],
+        "validations": [_check("pods", "DELETE", only_marked, is_elsewhere)],
     }
     unmarked = {
         "selector": {"matchExpressions": [{"key": MARKED, "operator": "DoesNotExist"}]},

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from ..action import rules
 from ..action.lease import Lease
 from ..action.run import Hold
 from ..aws.partition import TableError
@@ -129,6 +130,9 @@ class Turnstile:
             if not record.notes(Place):
                 record.node = node.name
                 record.note(place_of(node, movers))
+                # An outage has kept it from joining. Even if its turn comes at once, that time was spent in line.
+                if clients.clock.now() >= (record.began + record.due) / 2:
+                    rules.stay_in_line(record)
                 self._lease.save()
             line = persist(
                 clients.clock, 0 if was_in_line else PATIENCE_SECONDS, (TableError,), partial(_ask, clients, record)

@@ -49,13 +49,12 @@ class ControlPlane:
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
-            "--heartbeat-interval=10",
-            "--election-timeout=100",
             "--unsafe-no-fsync",
         )
 
     def _launch(self, program: str, *flags: str) -> subprocess.Popen[bytes]:
-        return self._processes.start([self._bin / program, *flags], self._folder / f"{program}.log")
+        # These programs are small, so memory is cheaper than collecting it.
+        return self._processes.start([self._bin / program, *flags], self._folder / f"{program}.log", {"GOGC": "300"})
 
     def _write_kubeconfig(self, name: str, cluster: Json, user: Json) -> None:
         config = {

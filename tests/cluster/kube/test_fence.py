@@ -60,7 +60,8 @@ def test_it_may_delete_only_a_pod_on_a_node_that_we_have_marked(world):
         assert refusal(world, "PATCH", url, {"metadata": {"labels": {OVERDUE: "true"}}}) == ""
 
     def answers(query):
-        return {name: refusal(world, "DELETE", url + query)[:3] for name, url in urls.items()}
+        print(found := {name: refusal(world, "DELETE", url + query) for name, url in urls.items()})
+        return {name: text[:3] for name, text in found.items()}
 
     wanted = {"here": "", "there": "403", "nowhere-0": "403"}
     world.wait(lambda: answers("?dryRun=All") == wanted, "the API server's cache of nodes")

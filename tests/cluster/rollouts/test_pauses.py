@@ -155,6 +155,22 @@ def test_the_line_stands_while_the_table_is_down(world, monkeypatch, cluster_too
     assert ([each["outcome"] for each in results], keep_their_pods(world, others)) == (["in-progress"] * 2, True)
 
 
+def test_a_node_that_could_not_be_stored_in_line_gets_its_whole_time_with_its_turn(world):
+    [instance] = one_app_on_each(world, 1)
+    world.handle({"command": "pause", "group": world.group})
+    world.fail("dynamodb:PutItem", code="Unavailable")
+    event = world.replace(instance)
+    world.fleet.launch(world.group)
+    assert world.handle(event, 60)["outcome"] == "in-progress"
+    world.jump(HOUR + 600)
+    world.heal()
+    world.handle({"command": "unpause", "group": world.group})
+
+    result = world.resume().result(40)
+
+    assert (result["outcome"], result["recovered"], instance.killed) == ("drained", True, [])
+
+
 def test_a_person_can_pause_a_group_before_anything_happens_and_let_it_go_on(world, cli):
     [instance] = one_app_on_each(world, 1)
     code, out, _ = cli("pause", world.group)

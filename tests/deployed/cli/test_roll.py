@@ -294,7 +294,7 @@ def test_successful_is_never_shown_above_a_drain_that_still_waits(two_groups, cl
 
     code, out, _ = cli("roll", "batch", "--yes")
 
-    assert (code, "have yet to drain" in out) == (0, True)
+    assert (code, "have yet to drain" in out) == (0, True), out
     assert "Successful" not in "".join(out.splitlines()[:-1])
 
 
