@@ -11,7 +11,7 @@ from node_drainer_sandbox.aws.rolling_update import STACK_TAG
 from node_drainer_sandbox.cluster import pod_status
 from node_drainer_sandbox.cluster.kube import Follower
 from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE
-from node_drainer_sandbox.processes import until
+from node_drainer_sandbox.processes import SandboxError, until
 from world import sample
 
 OUTGOING = "node-drainer/outgoing"
@@ -82,7 +82,12 @@ def play(world, done, what="the rollout to get there"):
         world.raise_crashes()
         return done()
 
-    return until(step, what, 90, every=0.05)
+    try:
+        return until(step, what, 90, every=0.05)
+    except SandboxError:
+        print(line(world), *world.records(), *world.history(), sep="\n")
+        print({each["metadata"]["name"]: each["spec"].get("nodeName") for each in world.pods()})
+        raise
 
 
 def later(world, seconds):

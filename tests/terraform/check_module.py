@@ -81,7 +81,7 @@ def test_apply_drain_plan_update_and_destroy(box, tofu, cli, tmp_path):
     first = uploaded()
     packaged("on_timeout: abandon")
     tofu("apply", "-auto-approve")
-    assert [each.heartbeat for each in group.hooks.values()] == [900]
+    assert [each.default for each in group.hooks.values()] == ["ABANDON"]
     assert (len(uploaded()), len(uploaded() - first)) == (2, 1)
 
     tofu("destroy", "-auto-approve")

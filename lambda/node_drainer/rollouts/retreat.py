@@ -78,7 +78,7 @@ class Retreats:
         reopen = {
             key: drain.notes(Place).since
             for key, drain in self._drains.items()
-            if drain.notes(Place) and not drain.in_line and self._survey[key].build not in builds
+            if drain.notes(Place).since and not drain.in_line and self._survey[key].build not in builds
             if (key in unsettled or not drain.empty) and not drain.maintenance
         }
         homes = self._homes(builds, list(reopen)) if fresh else None

@@ -59,8 +59,9 @@ def test_a_later_invocation_remembers_that_a_pod_was_forced(full):
     full.configure(drain_timeout="4m")
     full.stuck(instance := full.node(), stop=1.5, terminationGracePeriodSeconds=600)
     event = full.terminate(instance)
-    full.jump(121)
-    assert full.handle(event, seconds=60.5)["outcome"] == "in-progress"
+    assert full.handle(event, seconds=60)["outcome"] == "in-progress"
+    full.jump(130)
+    assert full.resume(seconds=60.5).result(40)["outcome"] == "in-progress"
     result = full.resume().result(10)
     assert (result["outcome"], states(result)) == ("timed-out", {"stuck": ("deleted", "forced")})
 

@@ -56,7 +56,8 @@ def test_a_crashing_image_costs_one_nodes_pods_and_the_others_are_still_held_20_
         assert fact in event["message"]
     assert metrics(capsys).count(("RolloutStopped", 1)) == 1
 
-    later(world, 20 * HOUR + 60)
+    for _ in range(5):
+        later(world, 4 * HOUR + 12)
 
     assert (keep_their_pods(world, others), first.state, len(world.evictions())) == (True, "Terminated", 1)
     assert (len(told(world)), "That is in 2" in told(world)[-1]["message"]) == (6, True)
@@ -68,7 +69,8 @@ def test_reverting_the_image_lifts_the_pause_with_no_command_of_ours(world, imag
     old = one_app_on_each(world, 3, **FRAGILE)
     with watching(world) as seen:
         world.box.updates.start(world.group, image)
-        play(world, lambda: len(line(world).waiting) == 3 and (image == DEAD_IMAGE or line(world).retreat))
+        # The emptied node may go, if its pod is back on another old node before it has opened again.
+        play(world, lambda: len(line(world).waiting) == 3 if image == DEAD_IMAGE else len(told(world)) == 2)
         if image == DEAD_IMAGE:
             later(world, 590)
             assert told(world) == []

@@ -6,7 +6,8 @@ from pathlib import Path
 SCRIPT = """
 import json, sys
 sys.path.insert(0, sys.argv[1])
-from node_drainer import events, handler, hook_keeper, installer
+from node_drainer import handler, hook_keeper, installer
+from node_drainer.commands import events
 from node_drainer.commands import dispatch
 from node_drainer.aws.clients import Aws
 for service in ("autoscaling", "dynamodb", "ec2", "eks", "events", "lambda", "sts"):
