@@ -53,8 +53,9 @@ class Moves:
         now, timeout = clients.clock.now(), clients.installation.recovery_timeout
         moves = {(each["by"], each["followed"]["uid"]): each for each in line.moved}
         for drain in drains:
+            turn = line.turns.get(drain.instance_id)
+            build = survey[drain.instance_id].known_build or (turn.build if turn else "")
             for followed in drain.notes(Moved).followed or ():
-                build = survey[drain.instance_id].build if survey[drain.instance_id].machine.image else ""
                 new = Move(followed=followed, by=drain.instance_id, build=build, at=now, scale_in=drain.scale_in)
                 known = moves.get(key := (drain.instance_id, followed["uid"]), new)
                 # A node that was opened again moves the same workload a second time.
@@ -115,10 +116,16 @@ class Moves:
         return False
 
     def failing_on_other_builds(self, down: Iterable[Verdict]) -> Iterator[tuple[Pod, str]]:
-        """The moved pods that fail on another build of this group than the one that they came from, and where."""
+        """The moved pods that fail on another build of this group than the one that they came from, and where.
+
+        A build that pods are being moved off is what they can go back to, also if an earlier rollout brought it.
+        """
+        left = {each.move["build"] for each in self.verdicts if not each.move.get("spot")} - {self._survey.newest}
         for verdict in down:
             for pod in filter(verdict.is_moved_pod, verdict.judged.unsteady):
                 host = self.host(pod)
                 member = self._survey.members.get(host.instance_id) if host else None
-                if member and member.machine.image and verdict.move["build"] not in ("", member.build):
+                fails = pod.failing or pod.restarts or pod in verdict.judged.failed
+                is_other = member and member.machine.image and verdict.move["build"] not in ("", member.build)
+                if fails and member and is_other and member.build not in left:
                     yield pod, member.machine.instance_id

@@ -230,7 +230,8 @@ class Pacing:
         for waiter in rule.turns(waiters, ready, pace, line.turns, cordoned, self._now):
             drain = self.drains[waiter.id]
             scale_in = line.waiting.pop(waiter.id) == "scale-in"
-            line.turns[waiter.id] = Turn(drain.notes(Place).round, drain.started, scale_in)
+            build = survey[waiter.id].known_build
+            line.turns[waiter.id] = Turn(drain.notes(Place).round, drain.started, scale_in, build)
             if ready.get(waiter.id):
                 line.claimed[waiter.id] = ready[waiter.id]
 

@@ -68,7 +68,8 @@ class Retreats:
         line, retreat = self._line, self._line.retreating
         fresh = [
             (verdict, pod, self._survey[key].build)
-            for verdict in down
+            # Where a workload has moved twice, its latest move says which build was good.
+            for verdict in sorted(down, key=lambda each: each.move["at"])
             for pod, key in self._moves.failing_on_other_builds([verdict])
             if pod in verdict.judged.failed and f"{verdict.title} on {self._survey[key].build}" not in line.retreated
             if not self._may_lack_a_neighbour(verdict, pod)

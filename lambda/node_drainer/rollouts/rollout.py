@@ -27,6 +27,8 @@ class Turn:
     round: int
     started: float
     scale_in: bool = False
+    # Its instance may have gone by the next look.
+    build: str = ""
 
 
 class Move(TypedDict):

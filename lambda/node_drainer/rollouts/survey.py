@@ -56,6 +56,10 @@ class Member:
     def build(self) -> str:
         return name_of(self.launched_from)
 
+    @property
+    def known_build(self) -> str:
+        return self.build if self.machine.image else ""
+
 
 @lru_cache(maxsize=4)
 def _machines(aws: Aws, ids: tuple[str, ...], minute: float) -> dict[str, Machine]:
