@@ -119,6 +119,19 @@ def sweep(world):
     world.wait(lambda: all(each.beaten > began - 1800 for each in world.fleet.open_actions()), "heartbeats")
 
 
+def until_swept(world, done):
+    """Sweeps come a few seconds apart."""
+    return play(world, lambda: done() or later(world, 5))
+
+
+def diagnosed(world):
+    return until_swept(world, lambda: [each for each in told(world) if each["image_at_fault"] is not None])[0]
+
+
+def pods_of(world, app):
+    return [each for each in world.pods() if each["metadata"]["labels"]["app"] == app]
+
+
 def line(world):
     rollout = Rollouts(world.runtime.table).open.get(world.group)
     return rollout.line if rollout else Line()

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from node_drainer.aws import groups, refreshes
 from node_drainer.aws.clients import AWS_ERRORS, error_code
@@ -31,6 +31,22 @@ def _refusal(why: str) -> Failure:
     return Failure(f"{why} Nothing was changed.", Exit.PROBLEM)
 
 
+def way_back(latest_first: Iterable[Rollout]) -> tuple[Build, list[Build]] | None:
+    """The build from before the last change, and those to replace. A build whose own rollout failed is not good."""
+    good: Build | None = None
+    bad: list[Build] = []
+    for rollout in latest_first:
+        if rollout.finished and not rollout.old_builds:
+            break  # It does not say what it replaced, and an earlier one would lead too far back.
+        if not rollout.to_undo:
+            continue
+        if good and not (rollout.trouble and good in rollout.to_undo):
+            break
+        good = rollout.last_good
+        bad += [each for each in rollout.to_undo if each not in bad]
+    return (good, [each for each in bad if each != good]) if good else None
+
+
 class Undo:
     def __init__(self, connection: Connection, terminal: Terminal, group: str) -> None:
         self._connection = connection
@@ -40,9 +56,13 @@ class Undo:
 
     def run(self, yes: bool) -> Json:
         connection, name = self._connection, self._name
-        group, rollout = self._group(), self._last_rollout()
-        good, bad = rollout.last_good, rollout.to_undo
-        assert good
+        group = self._group()
+        found = way_back(each for each in connection.stored.every_rollout() if each.group == name)
+        if found is None:
+            raise _refusal(
+                f"No rollout that changed the template of {name} is on record, so no version is known to be good."
+            )
+        good, bad = found
         self._check(group, good)
         refresh, suspects = refreshes.active(connection.aws, name), self._running(group, bad)
         if refresh and refresh["Status"] not in (*refreshes.ROLLING, "Cancelling"):
@@ -72,16 +92,6 @@ class Undo:
         for group in groups.describe(self._connection.aws, [self._name]):
             return group
         raise _refusal(f"There is no group {self._name}.")
-
-    def _last_rollout(self) -> Rollout:
-        for rollout in self._connection.stored.every_rollout():
-            if rollout.group == self._name and rollout.to_undo:
-                return rollout
-            if rollout.group == self._name and rollout.finished and not rollout.old_builds:
-                break  # It does not say what it replaced, and an earlier one would lead too far back.
-        raise _refusal(
-            f"No rollout that changed the template of {self._name} is on record, so no version is known to be good."
-        )
 
     def _check(self, group: Json, good: Build) -> None:
         connection, tags = self._connection, tags_of(group)

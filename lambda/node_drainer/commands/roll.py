@@ -117,7 +117,8 @@ def _undo(clients: Clients, command: Roll) -> None:
         _set(look, undone_by=command.by or "someone", queued_until=clients.clock.now() + UNDO_SECONDS)
         # The good build is about to be a new one too, and a second undo must lead to the same place.
         _set(look, good_build=command.good, failed_builds=list(command.bad))
-        look.rollout.line.suspect = sorted({*look.rollout.line.suspect, *map(name_of, command.bad)})
+        suspect = {*look.rollout.line.suspect, *map(name_of, command.bad)}
+        look.rollout.line.suspect = sorted(suspect - {name_of(command.good) if command.good else ""})
 
     _change(clients, command.group, change, create=True)
 

@@ -127,5 +127,6 @@ class Moves:
                 member = self._survey.members.get(host.instance_id) if host else None
                 fails = pod.failing or pod.restarts or pod in verdict.judged.failed
                 is_other = member and member.machine.image and verdict.move["build"] not in ("", member.build)
-                if fails and member and is_other and member.build not in left:
+                is_reverted = verdict.move["build"] == self._survey.newest
+                if fails and member and is_other and (is_reverted or member.build not in left):
                     yield pod, member.machine.instance_id

@@ -110,7 +110,11 @@ class Pacing:
     def _weigh_trouble(self) -> str:
         line, down = self._line, {each.title: each.judged.workload for each in self.down if each.judged.workload}
         self._rollout.workloads = fitting(list(down.values()), WORKLOAD_BYTES)
-        known = {*down, LATENESS, *(line.retreat.ways if line.retreat else ())}
+        newest, retreat = self._survey.newest, line.retreat
+        if not (down or line.retreating or self._rollout.undone_by):
+            line.suspect = [each for each in line.suspect if each != newest]
+        # A workload that has moved back is bound to fail again, for as long as the group launches that build.
+        known = {*down, LATENESS, *(retreat.ways if retreat and newest in retreat.builds else ())}
         line.excused = [each for each in line.excused if each in known]
         counted = [each for each in self.down if each.title not in line.excused]
         if not counted:
@@ -145,7 +149,8 @@ class Pacing:
             place = drain.notes(Place)
             cordoned, scale_in = place.is_cordoned, departures[key] == "scale-in"
             owed = not (scale_in or cordoned or key in line.claimed)
-            suspect = self.is_bad(key) or (scale_in and member.build in line.suspect)
+            is_cured = self.is_bad(key) and survey.newest not in line.suspect
+            suspect = is_cured or (scale_in and member.build in line.suspect)
             # A node that EC2 is about to take cannot wait, just as one that has been held for too long.
             since = drain.started - timing.HOLD if departures[key] == "notice" else drain.started
             waiters.append(

@@ -53,6 +53,8 @@ def sort_instances(clients: Clients, rollout: Rollout, survey: Survey, refresh: 
         if rollout.status != QUEUED and machine.launched >= int(rollout.started) - lead:
             rollout.new = [*rollout.new, machine.instance_id][-MOST_INSTANCES:]
             rollout.new_images = sorted({*rollout.new_images, machine.image})
+            if _follows_a_finished_change(rollout, survey, member.launched_from):
+                rollout.good_build = rollout.new_builds[-1]
             _add(member.launched_from, rollout.new_builds)
         elif machine.launched > rollout.started:
             continue  # A refresh that we have yet to see may have launched it.
@@ -62,6 +64,16 @@ def sort_instances(clients: Clients, rollout: Rollout, survey: Survey, refresh: 
             rollout.old.append(machine.instance_id)
             rollout.old_images = sorted({*rollout.old_images, machine.image})
             _add(member.launched_from, rollout.old_builds)
+
+
+def _follows_a_finished_change(rollout: Rollout, survey: Survey, build: Build) -> bool:
+    """Without a refresh, nothing else tells one rollout from another that comes right after it."""
+    if not rollout.new_builds or build in (*rollout.old_builds, *rollout.new_builds):
+        return False
+    went_badly = rollout.trouble or rollout.image_at_fault or rollout.line.trouble or rollout.line.suspect
+    return not went_badly and all(
+        each.launched_from in (rollout.new_builds[-1], build) for each in survey.members.values()
+    )
 
 
 def _add(build: Build, builds: list[Build]) -> None:
@@ -85,7 +97,7 @@ def evidence(clients: Clients, rollout: Rollout, survey: Survey, pacing: Pacing)
         if why and now >= max(since, rollout.line.blind_at) + settings.launch_timeout and not survey[key].machine.gone:
             yield key, f"New instance {key} has not been fit for {span(settings.launch_timeout)}: {why}."
     if (retreat := rollout.line.retreating) and retreat.image_is_at_fault:
-        yield from ((key, rollout.diagnosis) for key in rollout.new if survey[key].build in retreat.builds)
+        yield from ((key, retreat.diagnosis) for key in rollout.new if survey[key].build in retreat.builds)
     for verdict in (
         each for each in pacing.down if each.title not in rollout.line.excused and not pacing.retreats.acquits(each)
     ):

@@ -153,12 +153,14 @@ class Retreats:
         title, way = next(
             each for each in retreat.ways.items() if each[1].stage == ("recovered" if at_fault else "fails")
         )
-        self._rollout.image_at_fault = at_fault
-        self._rollout.diagnosis = (
+        retreat.diagnosis = (
             f"The image is at fault: {title} failed on {way.suspect}, and is ready again on {way.good}."
             if at_fault
             else f"The image is not the cause: {title} fails on {way.good} as it does on {way.suspect}."
         )
+        if retreat.began >= self._rollout.started:  # It outlasts its rollout, until the next has replaced the suspects.
+            self._rollout.image_at_fault = at_fault
+            self._rollout.diagnosis = retreat.diagnosis
         if not at_fault:
             self._line.suspect = [each for each in self._line.suspect if each not in retreat.builds]
 
@@ -202,7 +204,10 @@ class Retreats:
         under_way = next(
             (each.obstacle for each in moving if each.obstacle), moving and "Its failing pods are moved back."
         )
-        verdict = "" if retreat.image_is_at_fault is None else self._rollout.diagnosis
+        is_current = retreat.image_is_at_fault is not None and (
+            not retreat.over or self._survey.newest in retreat.builds
+        )
+        verdict = retreat.diagnosis if is_current else ""
         return f"{under_way or ''} {verdict}".strip()
 
     def move_back(self, save: Callable[[], None]) -> None:

@@ -88,6 +88,7 @@ class Retreat:
     holds: bool = False
     # The last of its news that people have heard.
     told: str = ""
+    diagnosis: str = ""
     over: bool = False
 
     def has_yet_to_open(self, drain: Record) -> bool:
@@ -214,7 +215,8 @@ class Rollout(Document):
 
     @property
     def last_good(self) -> Build | None:
-        return self.good_build or next((each for each in self.old_builds if each not in self.new_builds), None)
+        others = [each for each in self.old_builds if each not in self.new_builds[-1:]]
+        return self.good_build or next(iter(others or self.old_builds), None)
 
     @property
     def to_undo(self) -> list[Build]:

@@ -70,7 +70,8 @@ def test_reverting_the_image_lifts_the_pause_with_no_command_of_ours(world, imag
     with watching(world) as seen:
         world.box.updates.start(world.group, image)
         # The emptied node may go, if its pod is back on another old node before it has opened again.
-        play(world, lambda: len(line(world).waiting) == 3 if image == DEAD_IMAGE else len(told(world)) == 2)
+        play(world, lambda: len(line(world).waiting) == 3 or len(told(world)) == 2)
+        play(world, lambda: image == DEAD_IMAGE or line(world).retreat)
         if image == DEAD_IMAGE:
             later(world, 590)
             assert told(world) == []

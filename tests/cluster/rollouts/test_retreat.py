@@ -8,6 +8,7 @@ from rolling import (
     SUSPECT,
     closed,
     cordoned,
+    diagnosed,
     gone,
     later,
     leave_no_way_back,
@@ -15,9 +16,11 @@ from rolling import (
     marked,
     one_app_on_each,
     play,
+    pods_of,
     prepare,
     stored,
     told,
+    until_swept,
     watching,
 )
 
@@ -25,7 +28,7 @@ from node_drainer.aws.shelf import Shelf
 from node_drainer_cli.reports import report
 from node_drainer_sandbox.cluster import pod_status, workloads
 from node_drainer_sandbox.cluster.kube import is_ready
-from node_drainer_sandbox.cluster.kubelet import START_SECONDS, timestamp
+from node_drainer_sandbox.cluster.kubelet import START_SECONDS
 from node_drainer_sandbox.cluster.machine import XLARGE, ZONES
 from stand_ins import Killed
 
@@ -38,19 +41,6 @@ def world(world, monkeypatch):
     return prepare(world, monkeypatch)
 
 
-def until_swept(world, done):
-    """Sweeps come a few seconds apart."""
-    return play(world, lambda: done() or later(world, 5))
-
-
-def diagnosed(world):
-    return until_swept(world, lambda: [each for each in told(world) if each["image_at_fault"] is not None])[0]
-
-
-def pods_of(world, app):
-    return [each for each in world.pods() if each["metadata"]["labels"]["app"] == app]
-
-
 def new_nodes(world):
     return {each.node for each in world.fleet.members(world.group, "InService") if each.machine.image == "bad"}
 
@@ -61,46 +51,6 @@ def retreated(world, nodes=2):
     assert diagnosed(world)["image_at_fault"] is True
     until_swept(world, lambda: len(closed(world)) == nodes)
     return old
-
-
-def test_a_rollout_soon_after_a_good_one_blames_only_its_own_image(world):
-    first = one_app_on_each(world, 2, start=2, **FRAGILE)
-    world.box.updates.start(world.group, "v2")
-    until_swept(world, lambda: gone(first))
-
-    world.box.updates.start(world.group, "bad")
-    message = diagnosed(world)["message"]
-
-    assert "ready again on image v2" in message
-    assert [each.split()[1] for each in line(world).suspect] == ["bad"]
-
-
-def test_an_earlier_rollouts_workload_that_fails_does_not_get_good_nodes_past_a_pause(world, monkeypatch):
-    [first] = one_app_on_each(world, 1)
-    world.box.updates.start(world.group, "v2")
-    until_swept(world, lambda: gone([first]))
-    [home] = world.fleet.members(world.group, "InService")
-    world.ready(1)
-    other = world.node()
-    world.workload("Deployment", "sturdy", 1, nodeSelector={"spare": "yes"})
-    world.kube.patch("Node", None, other.node, {"metadata": {"labels": {"spare": "yes"}}})
-    world.ready(2)
-    monkeypatch.setattr(world.fleet.groups[world.group], "image", "v3")
-    world.jump(2)
-    world.replace(other)
-    world.kube.patch("Node", None, world.fleet.launch(world.group).node, {"metadata": {"labels": {"spare": "yes"}}})
-    until_swept(world, lambda: gone([other]))
-
-    [pod] = pods_of(world, "app-0")
-    now = timestamp(world.clock.now())
-    world.set_status(pod["metadata"]["name"], **pod_status.crashed(pod, now, 3, ended=now))
-    until_swept(world, lambda: line(world).paused)
-    world.fleet.terminate(home, replace=True)
-    world.fleet.launch(world.group)
-    until_swept(world, lambda: home.id in line(world).waiting or gone([home]))
-    later(world, 60)
-
-    assert (line(world).suspect, home.state, cordoned(world)) == ([], "Terminating:Wait", set())
 
 
 def test_a_database_with_a_volume_is_ready_again_on_its_old_node_and_stays_there(world, monkeypatch, cli):

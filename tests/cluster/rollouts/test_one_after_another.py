@@ -1,0 +1,122 @@
+"""A group's line outlives its rollout. What one rollout has left there must not mislead the next."""
+
+import pytest
+from rolling import (
+    AS_TERRAFORM_DOES,
+    FRAGILE,
+    cordoned,
+    diagnosed,
+    gone,
+    later,
+    line,
+    one_app_on_each,
+    pods_of,
+    prepare,
+    start,
+    stored,
+    until_swept,
+)
+
+from node_drainer_sandbox.cluster import pod_status
+from node_drainer_sandbox.cluster.kubelet import timestamp
+
+
+@pytest.fixture
+def world(world, monkeypatch):
+    return prepare(world, monkeypatch)
+
+
+def crash(world, app):
+    [pod] = pods_of(world, app)
+    now = timestamp(world.clock.now())
+    world.set_status(pod["metadata"]["name"], **pod_status.crashed(pod, now, 3, ended=now))
+    return pod["metadata"]["name"]
+
+
+def roll_to(world, image):
+    old = world.fleet.members(world.group, "InService")
+    world.box.updates.start(world.group, image)
+    until_swept(world, lambda: gone(old))
+
+
+def test_a_rollout_soon_after_a_good_one_blames_only_its_own_image(world):
+    first = one_app_on_each(world, 2, start=2, **FRAGILE)
+    world.box.updates.start(world.group, "v2")
+    until_swept(world, lambda: gone(first))
+
+    world.box.updates.start(world.group, "bad")
+    message = diagnosed(world)["message"]
+
+    assert "ready again on image v2" in message
+    assert [each.split()[1] for each in line(world).suspect] == ["bad"]
+    [rollout], _ = stored(world)
+    assert (rollout.last_good["image"], [each["image"] for each in rollout.to_undo]) == ("v2", ["bad"])
+
+
+def test_an_earlier_rollouts_workload_that_fails_does_not_get_good_nodes_past_a_pause(world, monkeypatch):
+    [first] = one_app_on_each(world, 1)
+    world.box.updates.start(world.group, "v2")
+    until_swept(world, lambda: gone([first]))
+    [home] = world.fleet.members(world.group, "InService")
+    world.ready(1)
+    other = world.node()
+    world.workload("Deployment", "sturdy", 1, nodeSelector={"spare": "yes"})
+    world.kube.patch("Node", None, other.node, {"metadata": {"labels": {"spare": "yes"}}})
+    world.ready(2)
+    monkeypatch.setattr(world.fleet.groups[world.group], "image", "v3")
+    world.jump(2)
+    world.replace(other)
+    world.kube.patch("Node", None, world.fleet.launch(world.group).node, {"metadata": {"labels": {"spare": "yes"}}})
+    until_swept(world, lambda: gone([other]))
+
+    crash(world, "app-0")
+    until_swept(world, lambda: line(world).paused)
+    world.fleet.terminate(home, replace=True)
+    world.fleet.launch(world.group)
+    until_swept(world, lambda: home.id in line(world).waiting or gone([home]))
+    later(world, 60)
+
+    assert (line(world).suspect, home.state, cordoned(world)) == ([], "Terminating:Wait", set())
+
+
+def test_an_image_is_no_longer_suspect_once_its_workloads_are_back(world):
+    one_app_on_each(world, 1)
+    roll_to(world, "v2")
+    name = crash(world, "app-0")
+    until_swept(world, lambda: line(world).suspect)
+    world.kube.delete("Pod", world.namespace, name)
+    until_swept(world, lambda: not line(world).paused)
+    assert line(world).suspect == []
+
+
+def test_unpause_excuses_a_workload_for_one_image_only(world):
+    [old] = one_app_on_each(world, 1, **FRAGILE)
+    world.box.updates.start(world.group, "bad")
+    diagnosed(world)
+    world.handle({"command": "pause", "group": world.group})
+    world.handle({"command": "unpause", "group": world.group})
+    until_swept(world, lambda: gone([old]))
+    assert line(world).excused == ["Deployment " + world.namespace + "/app-0"]
+
+    roll_to(world, "v3")
+    world.ready(1)
+    later(world, 20)
+
+    assert (line(world).moved != [], line(world).excused) == (True, [])
+
+
+def test_the_rollout_that_cures_is_not_given_the_diagnosis_of_the_one_before(world, monkeypatch):
+    old = one_app_on_each(world, 1, **FRAGILE)
+    bad = start(world, monkeypatch, "bad", AS_TERRAFORM_DOES | {"MinHealthyPercentage": 100})
+    diagnosed(world)
+    until_swept(world, lambda: bad.status in ("Cancelled", "Successful"))
+    old += world.fleet.members(world.group, "InService")
+    world.jump(2)
+
+    cure = start(world, monkeypatch, "v3", AS_TERRAFORM_DOES | {"MinHealthyPercentage": 100})
+    until_swept(world, lambda: gone(old))
+    later(world, 301)
+    until_swept(world, lambda: not stored(world)[0])
+
+    verdicts = {each.refresh_id: (each.image_at_fault, bool(each.trouble)) for each in stored(world)[1]}
+    assert verdicts == {bad.id: (True, True), cure.id: (None, False)}
