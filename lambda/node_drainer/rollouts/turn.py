@@ -14,6 +14,7 @@ from ..drain.decide import obstacle, stays
 from ..drain.safeguard import Safeguard, Site
 from ..kube import nodes
 from ..kube.reader import Reader
+from ..model import timing
 from ..model.clock import persist
 from ..model.node import UNREACHABLE_SECONDS, Node
 from ..model.record import Record
@@ -130,8 +131,8 @@ class Turnstile:
             if not record.notes(Place):
                 record.node = node.name
                 record.note(place_of(node, movers))
-                # An outage has kept it from joining. Even if its turn comes at once, that time was spent in line.
-                if clients.clock.now() >= (record.began + record.due) / 2:
+                # It joins late, as after an outage. Even if its turn comes at once, that time was spent in line.
+                if clients.clock.now() >= record.started + timing.LEASE:
                     rules.stay_in_line(record)
                 self._lease.save()
             line = persist(
