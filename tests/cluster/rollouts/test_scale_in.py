@@ -44,7 +44,7 @@ def test_pods_that_a_scale_in_leaves_no_room_are_reported_once_and_pause_nothing
     old = one_app_on_each(world, 3, containers=[workloads.container("3")])
     world.fleet.add("batch", size=LARGE)
     world.fleet.scale(world.group, 0)
-    play(world, lambda: len(line(world).waiting) == 2 and world.evictions())
+    play(world, lambda: len(world.evictions()) >= 2)
     play(world, lambda: (gone(old) and told(world, "Drain Not Recovered")) or later(world, 100))
     later(world, 100)
     assert (told(world), len(told(world, "Drain Not Recovered"))) == ([], 1)

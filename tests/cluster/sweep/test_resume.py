@@ -39,7 +39,9 @@ def test_the_same_event_twice_at_once_and_again_tomorrow_is_one_drain(world):
     assert world.writes() == world.calls("dynamodb") == []
 
 
-def test_a_lost_event_is_found_by_the_sweep_with_the_actions_own_deadline(world):
+@pytest.mark.parametrize("takes_turns", [False, True])
+def test_a_lost_event_is_found_by_the_sweep_and_its_time_starts_with_its_turn_or_its_action(world, takes_turns):
+    world.configure(guard_rollouts=takes_turns)
     world.pod("app", instance := world.node())
     world.terminate(instance)
     world.jump(50)
@@ -47,7 +49,8 @@ def test_a_lost_event_is_found_by_the_sweep_with_the_actions_own_deadline(world)
     result = world.resume().result(20)
 
     assert (result["outcome"], instance.killed) == ("drained", [])
-    assert result["deadline"] == timestamp(world.action(instance).started + 3600)
+    put_off = from_text(result["deadline"]) - int(world.action(instance).started + 3600)
+    assert put_off >= 50 if takes_turns else put_off == 0
 
 
 def test_the_deployed_schedule_finishes_a_drain_whose_event_was_lost(world):
