@@ -1,12 +1,9 @@
 """One partition of the table: items that each hold one JSON document, and that are only written on a condition."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
 from typing import Any, Generic, TypeVar
 
-from pydantic import TypeAdapter
-
-from ..model.wire import Json
+from ..model.wire import Json, adapter
 from .clients import AWS_ERRORS, Aws, error_code
 
 T = TypeVar("T")
@@ -32,15 +29,10 @@ def only_if(name: str, value: str | None, or_already: str = "") -> Json:
         expression = "attribute_exists(pk) AND (#name = :value OR attribute_not_exists(#name))"
         values[":value"] = {"S": value}
     if or_already:
-        expression = f"({expression}) OR #name = :already"
+        expression = f"{expression} OR #name = :already"
         values[":already"] = {"S": or_already}
     named = {"ExpressionAttributeNames": {"#name": name}, "ExpressionAttributeValues": values} if values else {}
     return {"ConditionExpression": expression, **named}
-
-
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
 
 
 class Partition(Generic[T]):
@@ -88,7 +80,7 @@ class Partition(Generic[T]):
             version = int(item["version"]["N"])
             if version > FORMAT_VERSION:
                 raise TableError(f"{which} has format {version}, which is newer than this release. Upgrade again.")
-            return self.opened(_adapter(self._kind).validate_json(item["data"]["S"]), item)
+            return self.opened(adapter(self._kind).validate_json(item["data"]["S"]), item)
         except (KeyError, ValueError):
             raise TableError(f"{which} is damaged, and is skipped. Delete it.") from None
 

@@ -3,10 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .demand import NODE_NAME, Choice, Demand, Port, Requests, Rules, allows
 from .node import Node, Taint, tolerates
-from .pod import CORDON
+from .pod import CORDON, Pod
+
+
+class Mover(NamedTuple):
+    """A pod whose replacement needs a place."""
+
+    pod: Pod
+    demand: Demand
+
+    @property
+    def cpu(self) -> int:
+        return dict(self.demand.requests).get("cpu", 0)
 
 
 @dataclass(eq=False, slots=True)

@@ -1,13 +1,13 @@
 """What we write on a node that is draining. The keys are mark format 1, which is released."""
 
-from functools import cache
 from typing import Annotated, NotRequired
 
 from annotated_types import Interval
-from pydantic import AfterValidator, ConfigDict, OnErrorOmit, TypeAdapter, ValidationError, with_config
+from pydantic import AfterValidator, ConfigDict, OnErrorOmit, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from .clock import from_text
+from .wire import adapter
 
 FORMAT_VERSION = 1
 TAINT = {"key": "node-drainer/terminating", "effect": "NoSchedule"}
@@ -58,14 +58,10 @@ class Mark(TypedDict):
     announced: NotRequired[OnErrorOmit[bool]]
 
 
-@cache
-def _reader() -> TypeAdapter[Mark]:
-    return TypeAdapter(Mark)
-
-
 def parse(text: str | None) -> Mark | None:
     """What someone has mangled counts as missing, field by field where it can. It must not stop a drain."""
     try:
-        return _reader().validate_json(text) if text else None
+        mark: Mark | None = adapter(Mark).validate_json(text) if text else None
     except ValidationError:
         return None
+    return mark

@@ -1,10 +1,11 @@
 """What a feature keeps in an action's record, under a key of its own."""
 
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
+
+from .wire import adapter
 
 
 @dataclass(frozen=True)
@@ -18,12 +19,7 @@ class Notes:
         """Damaged notes count as missing. They must not cost the record its deadline."""
         kind: type = cls
         try:
-            parsed: Self = _reader(kind).validate_python(stored)
+            parsed: Self = adapter(kind).validate_python(stored)
         except ValidationError:
             return cls()
         return parsed
-
-
-@cache
-def _reader(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)

@@ -2,10 +2,19 @@
 
 import json
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
 
 Json = dict[str, Any]
 T = TypeVar("T")
+
+
+@cache
+def adapter(kind: Any) -> TypeAdapter[Any]:
+    """Made on first use, since building one slows a cold start."""
+    return TypeAdapter(kind)
 
 
 def plain(text: object, most: int) -> str:

@@ -1,15 +1,13 @@
 """What a node's pods say about its place in line: what they need, which go first, and whether any has a way out."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from ..action.kinds import terms_of
 from ..drain.decide import stays
 from ..health.fit import Needs
 from ..kube import scheduling
 from ..kube.cluster import path
-from ..model.demand import Demand
-from ..model.host import Host
+from ..model.host import Host, Mover
 from ..model.mark import MARKED
 from ..model.node import Node, is_passing
 from ..model.pod import Pod
@@ -20,15 +18,6 @@ from .marks import IN_LINE, ROLE
 from .place import Place
 
 MOST_FIRST = 100
-
-
-class Mover(NamedTuple):
-    pod: Pod
-    demand: Demand
-
-    @property
-    def cpu(self) -> int:
-        return dict(self.demand.requests).get("cpu", 0)
 
 
 def movers_on(clients: Clients, record: Record, node: Node) -> list[Mover]:

@@ -1,7 +1,7 @@
 """The workloads that a group's drains have moved. They are judged again before each turn, also after those drains."""
 
 from collections.abc import Collection, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from ..health.back import Judged, Standing, judge
@@ -115,18 +115,20 @@ class Moves:
                     return True
         return False
 
-    def failing_on_other_builds(self, down: Iterable[Verdict]) -> Iterator[tuple[Pod, str]]:
-        """The moved pods that fail on another build of this group than the one that they came from, and where.
+    @cached_property
+    def _left_behind(self) -> set[str]:
+        """The builds that pods are being moved off, and so can go back to, also if an earlier rollout brought them."""
+        return {each.move["build"] for each in self.verdicts if not each.move.get("spot")} - {self._survey.newest}
 
-        A build that pods are being moved off is what they can go back to, also if an earlier rollout brought it.
-        """
-        left = {each.move["build"] for each in self.verdicts if not each.move.get("spot")} - {self._survey.newest}
+    def failing_on_other_builds(self, down: Iterable[Verdict]) -> Iterator[tuple[Pod, str]]:
+        """The moved pods that fail on another build of this group than the one that they came from, and where."""
         for verdict in down:
+            origin = verdict.move["build"]
+            is_reverted = origin == self._survey.newest
             for pod in filter(verdict.is_moved_pod, verdict.judged.unsteady):
                 host = self.host(pod)
-                member = self._survey.members.get(host.instance_id) if host else None
-                fails = pod.failing or pod.restarts or pod in verdict.judged.failed
-                is_other = member and member.machine.image and verdict.move["build"] not in ("", member.build)
-                is_reverted = verdict.move["build"] == self._survey.newest
-                if fails and member and is_other and (is_reverted or member.build not in left):
-                    yield pod, member.machine.instance_id
+                if host is None or not (pod.failing or pod.restarts or pod in verdict.judged.failed):
+                    continue
+                build = self._survey[host.instance_id].known_build
+                if build and origin not in ("", build) and (is_reverted or build not in self._left_behind):
+                    yield pod, host.instance_id

@@ -16,6 +16,7 @@ from ..kube import nodes
 from ..kube.reader import Reader
 from ..model import timing
 from ..model.clock import persist
+from ..model.host import Mover
 from ..model.node import UNREACHABLE_SECONDS, Node
 from ..model.record import Record
 from ..model.verdict import PENDING, Reason, State, Verdict, Why
@@ -24,7 +25,7 @@ from ..outside.clients import FAILURES, Clients
 from .guard import PATIENCE_SECONDS, RolloutGuard
 from .look import Busy, is_on_watch
 from .marks import IN_LINE, ROLE
-from .movers import Mover, has_a_way_out, movers_on, place_of
+from .movers import has_a_way_out, movers_on, place_of
 from .place import Place
 from .rollout import Line
 from .rule import Waiter

@@ -7,9 +7,9 @@ import pytest
 
 from node_drainer.commands.plan.hosts import Hosts
 from node_drainer.commands.plan.neighbours import Neighbours
-from node_drainer.commands.plan.room import Fit, Mover, Room
+from node_drainer.commands.plan.room import Fit, Room
 from node_drainer.kube import scheduling
-from node_drainer.model.host import Host
+from node_drainer.model.host import Host, Mover
 from node_drainer.model.node import Node
 from node_drainer.model.pod import Pod
 

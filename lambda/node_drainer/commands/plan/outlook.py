@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ...model.demand import HOSTNAME, Demand, is_tied_to
+from ...model.host import Mover
 from ...model.pod import Pod
 from ...model.verdict import Reason, State, Verdict
 from ...model.view import View
 from .census import Census
 from .hosts import Hosts
-from .room import Fit, Judgement, Mover, Room, repels_its_successor
+from .room import Fit, Judgement, Room, repels_its_successor
 
 
 class Place(StrEnum):

@@ -9,19 +9,12 @@ from collections.abc import Container, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ...model.demand import LOWEST, Demand, Term
-from ...model.host import Host
+from ...model.demand import LOWEST, Term
+from ...model.host import Host, Mover
 from ...model.pod import Pod
 from .hosts import Found, Hosts
 from .neighbours import Neighbours
 from .shortage import Claimant, shortage
-
-
-class Mover(NamedTuple):
-    """A pod whose replacement needs a place. Its demand includes its volumes."""
-
-    pod: Pod
-    demand: Demand
 
 
 class Fit(Enum):
@@ -43,7 +36,7 @@ FITS = Judgement(Fit.FITS, placed=True)
 
 
 class Room:
-    """The cluster without some nodes."""
+    """The cluster without some nodes. The demand of each mover includes its volumes."""
 
     def __init__(self, hosts: Hosts, neighbours: Neighbours, leaving: Container[str], movers: Sequence[Mover]) -> None:
         self._hosts = hosts
@@ -58,7 +51,7 @@ class Room:
         packing = _Packing()
         left_over = False
         # The largest go first, while there is most to choose from.
-        for mover in sorted(movers, key=lambda each: dict(each.demand.requests).get("cpu", 0), reverse=True):
+        for mover in sorted(movers, key=lambda each: each.cpu, reverse=True):
             if packing.place(mover, self._places(mover, LOWEST)):
                 judged[mover.pod.uid] = self._placed(mover)
             else:
