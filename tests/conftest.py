@@ -12,7 +12,6 @@ import gc
 import os
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -94,29 +93,21 @@ def box():
 
 @pytest.fixture(scope="session")
 def plain(box):
-    """The default installation, deployed as the README says."""
+    """The default installation: the stack that `cdk deploy` makes."""
+    from installing import deploy, new_app
+    from node_drainer_cdk.stack import build
+
     box.add_group("workers")
     box.add_group("batch")
-    return box.deploy(auto_scaling_groups="workers,batch")
+    return deploy(box, build(new_app(box), {"cluster_name": "sandbox", "auto_scaling_groups": "workers,batch"}))
 
 
 @pytest.fixture(scope="session")
 def install(box):
     """Deploy a NodeDrainer in a stack of its own, with a group of the same name."""
-    from aws_cdk import App, Stack
+    from installing import deploy, stack_of
 
-    from node_drainer_cdk import NodeDrainer
-
-    def deploy(name, **arguments):
-        box.add_group(name)
-        app = App(outdir=tempfile.mkdtemp(dir=box.folder))
-        arguments = {"cluster_name": "sandbox", "auto_scaling_groups": [name]} | arguments
-        NodeDrainer(Stack(app, name), "Drainer", **arguments)
-        deploy.app = app.synth().directory
-        box.cdk("deploy", "--app", deploy.app, "--require-approval=never")
-        return box.deployed(name)
-
-    return deploy
+    return lambda name, **arguments: deploy(box, stack_of(box, name, **arguments))
 
 
 @pytest.fixture(scope="session")

@@ -42,7 +42,7 @@ def make(written: Mapping[str, Any]) -> Package:
         stack.node.set_context(NAME_SUFFIX, "-" + Fn.select(0, Fn.split("-", stack_uuid)))
         # Not the id that `cdk deploy` uses. Deployed over such a stack, this must replace it and not rename its parts.
         add_drainer(stack, "Packaged", written)
-        code = _zip(bundle.bundle())
+        code = zipped(bundle.bundle())
         digest = hashlib.sha256(code).hexdigest()[:16]
         key = f"{name}/{digest}.zip"
         _take_code_from_parameters(stack, key, digest)
@@ -67,7 +67,7 @@ def _take_code_from_parameters(stack: Stack, default_key: str, digest: str) -> N
             each.code = lambda_.CfnFunction.CodeProperty(s3_bucket=bucket.value_as_string, s3_key=key.value_as_string)
 
 
-def _zip(folder: Path) -> bytes:
+def zipped(folder: Path) -> bytes:
     data = io.BytesIO()
     names = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
     with zipfile.ZipFile(data, "w") as archive:

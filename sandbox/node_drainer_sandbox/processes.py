@@ -119,7 +119,7 @@ def free_ports(count: int) -> list[int]:
     return ports
 
 
-def until(condition: Callable[[], T | None], what: str, seconds: float = 60, every: float = 0.03) -> T:
+def until(condition: Callable[[], T | None], what: str, seconds: float = 60, every: float = 0.05) -> T:
     """The longer it has waited, the less often it asks, since asking takes the cores from what it waits for."""
     began = time.monotonic()
     while not (value := condition()):

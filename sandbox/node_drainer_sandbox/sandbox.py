@@ -159,7 +159,9 @@ class Sandbox:
         }
 
     def environment(self) -> dict[str, str]:
-        return os.environ | self.variables() | {"PATH": f"{self.tools}/path:{os.environ['PATH']}"}
+        # The CDK's own check of a template takes half of a synthesis. tests/template has it.
+        quicker = {"NODE_COMPILE_CACHE": str(self.tools / "compiled"), "CDK_VALIDATION": "false"}
+        return os.environ | self.variables() | quicker | {"PATH": f"{self.tools}/path:{os.environ['PATH']}"}
 
     def run(self, *command: str | Path, seconds: float = 180) -> str:
         """Run a program against the sandbox, and return what it printed."""

@@ -26,6 +26,8 @@ CONDA_FORGE = (
 CDK = "aws-cdk@2.1149.0"
 RUNTIME = "awslambdaric==4.2.3"
 AWS_CLI = "awscli=2.36.47"
+# conda-forge ships none. Without it, half of a cold start goes into compiling the standard library.
+BYTECODE = "-m compileall -q -j0 -x /(tests?|idlelib)/"
 TERRAFORM = ("opentofu=1.11.5", "terraform-provider-aws=6.46.0")
 
 
@@ -33,7 +35,7 @@ def fetch(say: Callable[[str], None] = lambda _: None) -> Path:
     """The prefix: `bin` has everything, `path` what belongs on a user's PATH, `runtime` Lambda's client."""
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise SandboxError("the sandbox runs the function's real bundle, so it needs Linux on x86-64; use a VM")
-    prefix = location("tools", *(each.encode() for each in (*CONDA_FORGE, CDK, RUNTIME)))
+    prefix = location("tools", *(each.encode() for each in (*CONDA_FORGE, CDK, RUNTIME, BYTECODE)))
     news = f"Fetching Kubernetes {KUBERNETES}, etcd, Node.js, Python and the cdk CLI (once)"
     return _once(prefix, _install, lambda: say(news), f"Kubernetes {KUBERNETES}")
 
@@ -50,13 +52,13 @@ def fetch_aws(say: Callable[[str], None] = lambda _: None) -> Path:
 
     def install(prefix: Path) -> None:
         _conda([AWS_CLI], prefix)
+        _compile(prefix)
         (prefix / "path").mkdir(exist_ok=True)
         (prefix / "path/aws").unlink(missing_ok=True)
         (prefix / "path/aws").symlink_to(prefix / "bin/aws")
 
-    return (
-        _once(location("aws", AWS_CLI.encode()), install, lambda: say("Fetching the AWS CLI (once)"), AWS_CLI) / "path"
-    )
+    prefix = location("aws", AWS_CLI.encode(), BYTECODE.encode())
+    return _once(prefix, install, lambda: say("Fetching the AWS CLI (once)"), AWS_CLI) / "path"
 
 
 def _once(prefix: Path, install: Callable[[Path], None], announce: Callable[[], None], needed: str) -> Path:
@@ -85,6 +87,11 @@ def _conda(packages: Sequence[str], prefix: Path) -> None:
     asyncio.run(install())
 
 
+def _compile(prefix: Path, *more: Path) -> None:
+    libraries = {each.resolve() for each in prefix.glob("lib/python3.*")}
+    subprocess.run([prefix / "bin/python", *BYTECODE.split(), *libraries, *more], capture_output=True, check=True)
+
+
 def _install(prefix: Path) -> None:
     _conda(CONDA_FORGE, prefix)
     subprocess.run(
@@ -95,7 +102,7 @@ def _install(prefix: Path) -> None:
         check=True,
     )
     bundle.install(prefix / "runtime", RUNTIME)
-    subprocess.run([prefix / "bin/python", "-m", "compileall", "-q", prefix / "runtime"], check=True)
+    _compile(prefix, prefix / "runtime")
     (prefix / "path").mkdir(exist_ok=True)
     for name in ("cdk", "kubectl", "node", f"python{bundle.PYTHON}"):
         (prefix / "path" / name).unlink(missing_ok=True)

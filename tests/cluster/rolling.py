@@ -20,6 +20,7 @@ FRAGILE = {"annotations": {CRASHES_ON_IMAGE: "bad"}}
 ONE_LOOK = 60
 WARM_UP = 200
 STRIDE = 6600
+LONGEST_IN_STRIDES = 6 * 3600
 LAUNCH_FIRST = {"MinHealthyPercentage": 100, "InstanceWarmup": WARM_UP}
 AS_TERRAFORM_DOES = {"MinHealthyPercentage": 66, "InstanceWarmup": 0}
 either_way = pytest.mark.parametrize("waits", [False, True], ids=["runs ahead", "waits for hooks"])
@@ -83,7 +84,7 @@ def play(world, done, what="the rollout to get there"):
         return done()
 
     try:
-        return until(step, what, 90, every=0.05)
+        return until(step, what, 90, every=0.1)
     except SandboxError:
         print(line(world), *world.records(), *world.history(), sep="\n")
         print({each["metadata"]["name"]: each["spec"].get("nodeName") for each in world.pods()})
@@ -92,11 +93,24 @@ def play(world, done, what="the rollout to get there"):
 
 def later(world, seconds):
     """Let time pass, with a sweep before any hook times out. Returns once the nodes that it woke have had a look."""
+    if seconds > LONGEST_IN_STRIDES:
+        sweep(world)
+        skip(world, seconds - STRIDE)
+        seconds = STRIDE
     while seconds > 0:
         world.wait(lambda: line(world).locked_until < world.clock.now(), "the look to end")
         world.jump(min(seconds, STRIDE))
         seconds -= STRIDE
         sweep(world)
+
+
+def skip(world, seconds):
+    """Jump over hours in which sweeps would only send heartbeats. Two tests, of 20 and 47 hours, play those out."""
+    world.wait(lambda: line(world).locked_until < world.clock.now(), "the look to end")
+    with world.fleet.lock:
+        world.jump(seconds)
+        for action in world.fleet.open_actions():
+            action.beaten += seconds
 
 
 def sweep(world):
@@ -119,9 +133,9 @@ def sweep(world):
     world.wait(lambda: all(each.beaten > began - 1800 for each in world.fleet.open_actions()), "heartbeats")
 
 
-def until_swept(world, done):
-    """Sweeps come a few seconds apart."""
-    return play(world, lambda: done() or later(world, 5))
+def until_swept(world, done, every=5):
+    """Sweeps come that many seconds apart."""
+    return play(world, lambda: done() or later(world, every))
 
 
 def diagnosed(world):

@@ -114,12 +114,14 @@ class Reader:
         self.box.functions.cool(function)
 
     def quiet(self):
-        def is_quiet():
-            self.box.deployed("NodeDrainer-prod").invoke({"command": "sweep"})
-            print(shown := self.run("node-drainer status --cluster prod")[1])
-            return shown.count("\n") == 1
+        deployed = self.box.deployed("NodeDrainer-prod")
 
-        until(is_quiet, "the last drains", 120)
+        def is_quiet():
+            deployed.invoke({"command": "sweep"})
+            items = self.box.client("dynamodb").scan(TableName=deployed.settings["table"])["Items"]
+            return not any(each["pk"]["S"] in ("open", "rolling") for each in items)
+
+        until(is_quiet, "the last drains", 120, every=1)
 
 
 @pytest.fixture

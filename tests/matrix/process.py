@@ -75,7 +75,7 @@ class Process(Clock):
         self._waits.append((end, wake))
         # The pauses that only pace a drain must not wait for the cluster to settle.
         while seconds > 0.05 and not self.dead and self.now() < end and not wake.is_set():
-            wake.wait(0.004)
+            wake.wait(0.008)
         self._waits.remove((end, wake))
         if self.dead:
             raise Killed

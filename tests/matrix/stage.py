@@ -60,7 +60,7 @@ class Stage:
     def play(self, is_over, end):
         """Until `is_over()` with no invocation running, or until the clock says `end`."""
         while True:
-            until(self._is_quiet, "the function and the cluster to come to rest", every=0.004)
+            until(self._is_quiet, "the function and the cluster to come to rest", every=0.01)
             alarms = [each.alarm() for each in self.processes if each.running]
             if None in alarms or self._queue:
                 continue
@@ -94,7 +94,7 @@ class Stage:
     def close(self):
         for process in self.processes:
             process.dead = True
-        until(lambda: not any(each.running for each in self.processes), "the invocations to end", every=0.004)
+        until(lambda: not any(each.running for each in self.processes), "the invocations to end", every=0.01)
 
 
 def _is_rolled_out(deployment, ready):

@@ -34,7 +34,7 @@ class Bus:
         self.events: list[Json] = []
         # Tests turn this off, to hand events to the function themselves.
         self.delivering = True
-        timers.every(0.05, self._tick)
+        timers.every(0.1, self._tick)
 
     def deploy_rule(self, name: str, properties: Json) -> str:
         period = 0

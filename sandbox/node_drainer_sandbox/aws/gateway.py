@@ -3,13 +3,11 @@
 import inspect
 import io
 import json
-import logging
 import re
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from threading import Lock, Thread
 from typing import Any
 from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
@@ -21,13 +19,14 @@ from moto.core.request import determine_request_protocol
 from moto.core.routing import get_service_router
 from moto.core.serialize import get_serializer_class
 from moto.core.utils import get_service_model
-from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
-from werkzeug.serving import ThreadedWSGIServer
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.wrappers import Response
 
 from ..cluster.kube import Json
+from .dynamodb import ON_ITEMS, Tables
 from .groups import Group
 from .iam import AwsError, Iam, Role, arn
+from .server import Server
 
 ELB = "elasticloadbalancing"
 # The parameter that names the resource of an action, for those that IAM can scope.
@@ -48,15 +47,11 @@ class Call:
     parameters: Json
 
 
-class _Server(ThreadedWSGIServer):
-    request_queue_size = 512
-
-
 class Gateway:
     def __init__(self, iam: Iam) -> None:
         self._iam = iam
         self._moto = DomainDispatcherApplication(create_backend_app)
-        self._table_lock = Lock()  # moto's conditional writes are not atomic.
+        self._tables = Tables()
         # Services that the sandbox answers itself: objects with a method for each operation.
         self.services: dict[str, Any] = {}
         # By name, for the ARN and the tags that a policy is held against.
@@ -70,16 +65,14 @@ class Gateway:
         self.fault: Callable[[Call], None] = lambda _: None
         self.calls: list[Call] = []
         self.denied: list[Call] = []
-        logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
-        self._server = _Server("127.0.0.1", 0, self._serve, MotoRequestHandler)
+        self._server = Server(self._serve)
         self.port = self._server.port
-        Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def _serve(self, environ: Json, start_response: Any) -> Iterable[bytes]:
         first, *rest = environ["PATH_INFO"].strip("/").split("/")
         signed = re.search(r"Credential=([^/]+)/\d+/[^/]+/([^/]+)/", environ.get("HTTP_AUTHORIZATION", ""))
         if first in self.routes and not signed:
-            body, headers = self.routes[first](rest, MotoRequest(environ).get_data())
+            body, headers = self.routes[first](rest, environ["wsgi.input"].getvalue())
             return Response(body, headers=headers, content_type="application/json")(environ, start_response)
         key, service = signed.groups() if signed else ("", "s3")
         try:
@@ -89,7 +82,7 @@ class Gateway:
         if response is not None:
             response.headers["x-amzn-RequestId"] = str(uuid.uuid4())
             return response(environ, start_response)
-        with self._table_lock if service == "dynamodb" else nullcontext():
+        with self._tables.lock if service == "dynamodb" else nullcontext():
             return list(self._moto(environ, start_response))
 
     def _call(self, key: str, service: str, environ: Json) -> Response | None:
@@ -97,17 +90,13 @@ class Gateway:
         role = self._iam.by_key(key)
         if key == "EXPIRED":
             raise AwsError("ExpiredToken", "The security token included in the request is expired", 403)
-        if service == "cloudformation" and not role:
-            form = MotoRequest(environ).get_data()
-            environ["wsgi.input"] = io.BytesIO(form)
-            if xml := self.group_stacks(dict(parse_qsl(form.decode()))):
-                return Response(xml)
+        body = environ["wsgi.input"].getvalue()
+        if service == "cloudformation" and not role and (xml := self.group_stacks(dict(parse_qsl(body.decode())))):
+            return Response(xml)
         # Anyone may ask STS who they are.
         if service == "sts" or (service not in (*self.services, "dynamodb") and not role):
             return None
-        body = MotoRequest(environ).get_data()
         request = MotoRequest(environ | {"wsgi.input": io.BytesIO(body)})
-        environ["wsgi.input"] = io.BytesIO(body)
         # Two APIs share the name of Elastic Load Balancing.
         api = {"2012-06-01": "elb", "2015-12-01": "elbv2"}[request.values["Version"]] if service == ELB else service
         operation, in_path = get_service_router(api).match(request)
@@ -125,6 +114,8 @@ class Gateway:
         if role:
             self._authorize(role, call)
         self.fault(call)
+        if service == "dynamodb" and operation.name in ON_ITEMS:
+            return Response(self._tables.answer(operation.name, parameters))
         if service not in self.services:
             return None
         if operation.name == "Invoke":
@@ -165,8 +156,7 @@ class Gateway:
         return Response(answer, headers={"X-Amz-Function-Error": "Unhandled"} if failed else {})
 
     def close(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.close()
 
 
 def _error_response(service: str, error: AwsError) -> Response:

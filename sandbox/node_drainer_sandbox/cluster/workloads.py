@@ -100,4 +100,4 @@ def wait_until_ready(kube: Kube, namespace: str, count: int) -> None:
             for each in kube.items("PodDisruptionBudget", namespace)
         )
 
-    until(settled, f"{count} ready pods in {namespace}", 180, every=0.03 + count / 1000)
+    until(settled, f"{count} ready pods in {namespace}", 180, every=0.05 + count / 1000)

@@ -1,6 +1,5 @@
 """A group's line outlives its rollout. What one rollout has left there must not mislead the next."""
 
-import pytest
 from rolling import (
     AS_TERRAFORM_DOES,
     FRAGILE,
@@ -11,7 +10,6 @@ from rolling import (
     line,
     one_app_on_each,
     pods_of,
-    prepare,
     start,
     stored,
     until_swept,
@@ -19,11 +17,6 @@ from rolling import (
 
 from node_drainer_sandbox.cluster import pod_status
 from node_drainer_sandbox.cluster.kubelet import timestamp
-
-
-@pytest.fixture
-def world(world, monkeypatch):
-    return prepare(world, monkeypatch)
 
 
 def crash(world, app):
@@ -95,7 +88,7 @@ def test_unpause_excuses_a_workload_for_one_image_only(world):
     diagnosed(world)
     world.handle({"command": "pause", "group": world.group})
     world.handle({"command": "unpause", "group": world.group})
-    until_swept(world, lambda: gone([old]))
+    until_swept(world, lambda: gone([old]), every=60)
     assert line(world).excused == ["Deployment " + world.namespace + "/app-0"]
 
     roll_to(world, "v3")

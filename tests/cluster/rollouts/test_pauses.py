@@ -13,7 +13,6 @@ from rolling import (
     marked,
     one_app_on_each,
     play,
-    prepare,
     stored,
     sweep,
     told,
@@ -26,11 +25,6 @@ from node_drainer_sandbox.cluster.machine import DEAD_IMAGE
 from world import metrics, states
 
 HOUR = 3600
-
-
-@pytest.fixture
-def world(world, monkeypatch):
-    return prepare(world, monkeypatch)
 
 
 def paused_by_a_crash(world, nodes=3):

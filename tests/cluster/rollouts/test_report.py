@@ -3,16 +3,10 @@
 import csv
 import json
 
-import pytest
-from rolling import gone, later, line, one_app_on_each, play, prepare, stored
+from rolling import gone, later, line, one_app_on_each, play, stored
 
 from node_drainer_sandbox.cluster import pod_status, workloads
 from node_drainer_sandbox.cluster.kubelet import timestamp
-
-
-@pytest.fixture
-def world(world, monkeypatch):
-    return prepare(world, monkeypatch)
 
 
 def history(cli):

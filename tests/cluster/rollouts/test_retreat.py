@@ -17,7 +17,6 @@ from rolling import (
     one_app_on_each,
     play,
     pods_of,
-    prepare,
     stored,
     told,
     until_swept,
@@ -34,11 +33,6 @@ from stand_ins import Killed
 
 HOUR = 3600
 ON_DELETE = {"type": "OnDelete", "rollingUpdate": None}
-
-
-@pytest.fixture
-def world(world, monkeypatch):
-    return prepare(world, monkeypatch)
 
 
 def new_nodes(world):

@@ -34,11 +34,6 @@ from world import metrics
 SLOWLY = LAUNCH_FIRST | {"InstanceWarmup": 10**6}
 
 
-@pytest.fixture
-def world(world, monkeypatch):
-    return prepare(world, monkeypatch)
-
-
 def test_with_guard_rollouts_off_a_refresh_is_left_alone(world, monkeypatch):
     old_nodes(world, 1)
     start(world, monkeypatch, "v2")

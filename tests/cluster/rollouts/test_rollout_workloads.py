@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from rolling import later, line, one_app_on_each, prepare, stored, sweep, told
+from rolling import later, line, one_app_on_each, stored, sweep, told
 
 from node_drainer.rollouts.guard import RolloutGuard
 from node_drainer.rollouts.rollout import Rollouts
@@ -11,11 +11,6 @@ from node_drainer_cli.reports import report
 from node_drainer_sandbox.cluster import pod_status
 from node_drainer_sandbox.cluster.kubelet import timestamp
 from world import states
-
-
-@pytest.fixture
-def world(world, monkeypatch):
-    return prepare(world, monkeypatch)
 
 
 def roll(world, *instances):

@@ -1,16 +1,11 @@
 """A scale-in takes turns too, but nothing is owed to it."""
 
 import pytest
-from rolling import FRAGILE, gone, later, line, one_app_on_each, play, prepare, told
+from rolling import FRAGILE, gone, later, line, one_app_on_each, play, told
 
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.machine import DEAD_IMAGE, LARGE
 from world import metrics
-
-
-@pytest.fixture
-def world(world, monkeypatch):
-    return prepare(world, monkeypatch)
 
 
 def test_a_move_to_a_new_group_on_which_applications_crash_is_held(world):

@@ -10,7 +10,6 @@ from rolling import (
     marked,
     one_app_on_each,
     play,
-    prepare,
     start,
     stored,
     sweep,
@@ -25,11 +24,6 @@ from node_drainer_sandbox.cluster.kubelet import READY, ready_condition
 from node_drainer_sandbox.cluster.machine import XLARGE, ZONES
 from stand_ins import Killed
 from world import states
-
-
-@pytest.fixture
-def world(world, monkeypatch):
-    return prepare(world, monkeypatch)
 
 
 def test_a_rolling_update_moves_each_pod_once_and_one_node_goes_first(world):

@@ -85,14 +85,14 @@ def test_a_drain_of_47_hours_spans_many_invocations_with_one_deadline(world):
     world.configure(drain_timeout="47h")
     world.stuck(instance := world.node())
     results = [world.handle(world.terminate(instance), seconds=61)]
-    while world.clock.now() + 3600 < from_text(results[0]["deadline"]):
-        world.jump(3600)  # The hook would expire in 3900 s without a heartbeat.
+    while world.clock.now() + 6600 < from_text(results[0]["deadline"]):
+        world.jump(6600)  # The hook would expire in 7200 s without a heartbeat.
         results.append(world.resume().result(20))
-    assert len(results) == 47
+    assert len(results) == 26
     assert {(each["outcome"], each["deadline"]) for each in results} == {("in-progress", results[0]["deadline"])}
     assert len(world.notices("stuck")) == len(world.requests("patch", "nodes")) == 1
     assert world.calls("lambda") != []
-    world.jump(3600)
+    world.jump(6600)
 
     [last] = world.sweep()[0]["results"]
 
@@ -290,6 +290,7 @@ def test_the_sweep_closes_the_record_of_an_instance_that_no_longer_waits(world, 
 
 
 def test_many_instances_at_once_are_not_hindered_by_a_blocked_one(world):
+    world.configure(guard_rollouts=False)
     held, _ = blocked(world)
     instances = [world.node() for _ in range(6)]
     for instance in instances:

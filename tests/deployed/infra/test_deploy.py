@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from installing import inventory, rbac_names
+from installing import cdk, destroy, inventory, rbac_names, stack_of
 from node_drainer import installer
 from node_drainer.kube import rbac
 from node_drainer.launch.fitness import STARTUP
@@ -41,22 +41,23 @@ def test_a_rolling_update_drains_every_node_before_it_goes(world, monkeypatch):
     assert any("_aws" in each and "DrainSeconds" in each for each in lines)
 
 
-def test_hooks_come_last_and_go_first_an_update_takes_rights_away_and_destroy_leaves_nothing(box, install):
+def test_hooks_come_last_and_go_first_an_update_takes_rights_away_and_destroy_leaves_nothing(box):
     before, roles = inventory(box), rbac_names(box)
     box.journal.clear()
-    name = install("lifecycle").settings["name"]
+    cdk(box, "deploy", stack_of(box, "lifecycle"))
+    name = box.deployed("lifecycle").settings["name"]
     assert box.journal[-2:] == [("create", HOOK), ("create", WAIT)]
     assert rbac_names(box) - roles == {name, f"{name}-writes", f"{name}-nodes"}
     assert "delete" in str(box.kube.get("ClusterRole", None, name)["rules"])
 
     box.journal.clear()
-    install("lifecycle", on_timeout="continue", keep_available=False)
+    cdk(box, "deploy", stack := stack_of(box, "lifecycle", on_timeout="continue", keep_available=False))
     assert "delete" not in str(box.kube.get("ClusterRole", None, name)["rules"])
     assert rbac_names(box) - roles == {name}
     assert HOOK not in [kind for _, kind in box.journal]
 
     box.journal.clear()
-    box.cdk("destroy", "--app", install.app, "--force")
+    cdk(box, "destroy", stack)
     assert box.journal[:2] == [("delete", WAIT), ("delete", HOOK)]
     assert inventory(box) == before
     assert rbac_names(box) == roles
@@ -66,7 +67,7 @@ def test_hooks_come_last_and_go_first_an_update_takes_rights_away_and_destroy_le
 def test_a_change_of_the_stack_waits_for_the_drain_and_leaves_no_mark(box, install, world_of, change):
     world = world_of(install(change, alarm_email="on-call@example.com"))
     world.stuck(instance := world.node())
-    other, app = world.node(), install.app
+    other = world.node()
     world.kube.patch("Node", None, other.node, {"spec": {"taints": [STARTUP | {"effect": "PreferNoSchedule"}]}})
     assert "alarms" not in [each["name"] for each in world.deployed.invoke({"command": "check"})["warnings"]]
     box.bus.delivering = True
@@ -83,7 +84,7 @@ def test_a_change_of_the_stack_waits_for_the_drain_and_leaves_no_mark(box, insta
 
     with ThreadPoolExecutor(1) as pool:
         helper = pool.submit(unstick)
-        install(change, enabled=False) if change == "disabling" else box.cdk("destroy", "--app", app, "--force")
+        install(change, enabled=False) if change == "disabling" else destroy(box, change)
     helper.result()
 
     assert (world.action(instance).ended_by, instance.killed, box.fleet.groups[change].hooks) == ("call", [], {})
@@ -94,16 +95,17 @@ def test_destroy_succeeds_after_the_cluster_is_gone(box, install, monkeypatch):
     before = inventory(box)
     install("orphan")
     monkeypatch.setattr(box.eks, "exists", False)
-    box.cdk("destroy", "--app", install.app, "--force")
+    destroy(box, "orphan")
     assert inventory(box) == before
 
 
-def test_a_missing_group_fails_the_deployment_and_leaves_no_hook_and_the_corrected_one_works(box, install):
+def test_a_missing_group_fails_the_deployment_and_leaves_no_hook_and_the_corrected_one_works(box):
     before = inventory(box)
     with pytest.raises(SandboxError, match="name not found - typo"):
-        install("misspelt", auto_scaling_groups=["misspelt", "typo"])
+        cdk(box, "deploy", stack_of(box, "misspelt", auto_scaling_groups=["misspelt", "typo"]))
     assert inventory(box) == before
-    name = install("misspelt").settings["name"]
+    cdk(box, "deploy", stack_of(box, "misspelt"))
+    name = box.deployed("misspelt").settings["name"]
     assert list(box.fleet.groups["misspelt"].hooks) == [name]
 
 

@@ -1,8 +1,9 @@
 """One stack that finds its groups, from its first deployment to its last, with groups made through the AWS API."""
 
 import pytest
+from botocore.exceptions import ClientError
 
-from node_drainer_sandbox.processes import SandboxError
+from installing import destroy
 
 TAG = {"Key": "team", "Value": "ml"}
 
@@ -50,14 +51,14 @@ def test_hooks_follow_the_stack_through_every_change(box, install, world_of, cli
             LifecycleHookName=f"theirs-{number}",
             LifecycleTransition="autoscaling:EC2_INSTANCE_TERMINATING",
         )
-    with pytest.raises(SandboxError, match="add it to skip_groups"):
+    with pytest.raises(ClientError, match="add it to skip_groups"):
         install("finder", **finding, cluster_access="manual")
     assert hooks() == []
 
     install("finder", **finding, cluster_access="manual", skip_groups="*-crowded")
     assert hooks() == [("-found", 7200)]
     world.close()
-    box.cdk("destroy", "--app", install.app, "--force")
+    destroy(box, "finder")
     assert (hooks(), len(crowded.hooks)) == ([], 50)
 
 
