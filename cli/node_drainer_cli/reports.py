@@ -56,8 +56,13 @@ def entry(record: Record, now: float, on_timeout: str = "wait") -> Json:
 
 def report(rollout: Rollout, records: Sequence[Record], cluster: str = "") -> Json:
     """`records` are the rollout's own, the earliest first."""
-    finished = [entry(each, time.time()) for each in records if each.finished]
-    under_way = [entry(each, time.time()) for each in records if not each.finished]
+
+    def has_ended(record: Record) -> bool:
+        """The last drain ends the rollout a moment before it closes its own record."""
+        return bool(record.finished or (record.decided and rollout.finished))
+
+    finished = [entry(each, time.time()) for each in records if has_ended(each)]
+    under_way = [entry(each, time.time()) for each in records if not has_ended(each)]
     unclean = [each for each in finished if outcome(each) not in CLEAN]
     down = [*rollout.workloads, *(workload for each in finished for workload in each["workloads"])]
     settled = bool(rollout.finished) and not rollout.unproven and not under_way
