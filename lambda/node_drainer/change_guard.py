@@ -31,13 +31,7 @@ class StillHeld(Exception):
 
 
 def handler(event: Json, context: Any) -> None:
-    handle(
-        event,
-        context.function_name,
-        os.environ[ENVIRONMENT_VARIABLE],
-        Aws(call_seconds=130, config=custom_resource.PATIENT),
-        Clock(),
-    )
+    handle(event, context.function_name, os.environ[ENVIRONMENT_VARIABLE], custom_resource.patient_aws(), Clock())
 
 
 def handle(event: Json, function_name: str, deployed: str, aws: Aws, clock: Clock) -> None:
@@ -101,13 +95,9 @@ def _losing_their_hook(aws: Aws, stack: Stack, uninstalling: bool) -> Iterator[s
 
 def _take_marks_off(aws: Aws, function_name: str, uninstalling: bool) -> None:
     """A cluster that is gone, or cannot be reached, must not hold the stack."""
+    event = json.dumps({"command": "tidy", "uninstalling": uninstalling})
     try:
-        event = json.dumps({"command": "tidy", "uninstalling": uninstalling})
-        log.info(
-            "Took our marks off",
-            answer=aws.call("lambda", "invoke", FunctionName=function_name, Payload=event)["Payload"]
-            .read()[:500]
-            .decode(errors="replace"),
-        )
+        answer = aws.call("lambda", "invoke", FunctionName=function_name, Payload=event)["Payload"].read()
+        log.info("Took our marks off", answer=answer[:500].decode(errors="replace"))
     except AWS_ERRORS as error:
         log.warning("Left our marks on the nodes", error=str(error))

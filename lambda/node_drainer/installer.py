@@ -33,12 +33,7 @@ class NoFence(Exception):
 
 def handler(event: Json, context: Any) -> None:
     def work() -> None:
-        run(
-            event,
-            Installation.from_environment(os.environ),
-            Aws(config=custom_resource.PATIENT, call_seconds=130),
-            Clock(),
-        )
+        run(event, Installation.from_environment(os.environ), custom_resource.patient_aws(), Clock())
 
     custom_resource.answer(event, f"rbac/{event['ResourceProperties'].get('ClusterName')}", work)
 

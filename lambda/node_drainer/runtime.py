@@ -9,7 +9,8 @@ from .launch.gate import Gate
 from .model.clock import Clock
 from .rollouts.guard import RolloutGuard
 from .rollouts.reopening import Reopening
-from .rollouts.turn import TurnKeeper, Turnstile
+from .rollouts.turn import Turnstile
+from .rollouts.turn_keeper import TurnKeeper
 from .safeguards.jobs import Jobs
 from .safeguards.keep_available.keeper import KeepAvailable
 from .safeguards.let_finish import LetFinish

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, Valida
 
 from .model.clock import span
 from .model.selector import Selector
+from .model.wire import some_of
 
 ENVIRONMENT_VARIABLE = "NODE_DRAINER_SETTINGS"
 # How the command line recognises our stack output among others.
@@ -263,10 +264,9 @@ def unknown(name: str, known: Iterable[str]) -> str:
 
 
 def not_our_group(name: str, ours: Sequence[str]) -> str:
-    listed = ", ".join(ours[:20]) + (" and more" if len(ours) > 20 else "")
     close = difflib.get_close_matches(name, ours, n=1)
     hint = f" Did you mean {close[0]}?" if close else ""
-    return f"{name} is none of our groups: {listed or 'we have found none'}.{hint}"
+    return f"{name} is none of our groups: {some_of(ours, 20) or 'we have found none'}.{hint}"
 
 
 def validated(model: type[_Model], values: object, subject: str) -> _Model:

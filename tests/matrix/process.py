@@ -18,6 +18,10 @@ SWEEP = {"command": "sweep"}
 STRIDE = 10
 
 
+def _every_page(each, *arguments, **named):
+    return iter(list(each(*arguments, **named)))
+
+
 class Process(Clock):
     """It is its own clock too, so that the stage can tell when it only waits for time."""
 
@@ -33,6 +37,7 @@ class Process(Clock):
         world = stage.world
         aws = copy.copy(world.aws())
         aws.call = partial(self._call_aws, aws.call)
+        aws.each = partial(self._call_aws, partial(_every_page, aws.each))
         self._runtime = Runtime(world.runtime.installation, aws, self)
         cluster = self._runtime.cluster
         cluster.open = partial(self._call_cluster, cluster.open)

@@ -4,7 +4,7 @@ import copy
 import time
 from collections.abc import Iterable, Iterator
 
-from node_drainer.aws import groups, refreshes
+from node_drainer.aws import ec2, groups, refreshes
 from node_drainer.aws.clients import AWS_ERRORS, error_code
 from node_drainer.aws.coverage import tags_of
 from node_drainer.commands.stored import Rollout
@@ -67,7 +67,7 @@ class Undo:
         refresh, suspects = refreshes.active(connection.aws, name), self._running(group, bad)
         if refresh and refresh["Status"] not in (*refreshes.ROLLING, "Cancelling"):
             raise _refusal(f"The refresh of {name} is rolling back already.")
-        current = refreshes.template_of(connection.aws, group)
+        current = ec2.template_of(connection.aws, group)
         if (
             current
             and (current.id, current.version) == (good["template"], good["version"])
@@ -130,7 +130,7 @@ class Undo:
             each["InstanceId"]: each for each in group.get("Instances", ()) if each["LifecycleState"] == "InService"
         }
         found = []
-        for machine in refreshes.machines(self._connection.aws, sorted(members)):
+        for machine in ec2.machines(self._connection.aws, sorted(members)):
             template = members[machine.instance_id].get("LaunchTemplate", {})
             own = {
                 "template": template.get("LaunchTemplateId"),

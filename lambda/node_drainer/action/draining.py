@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from ..aws import groups
+from ..aws import ec2, groups
 from ..drain.fates import Fates
 from ..drain.passes import Drain, Progress
 from ..drain.safeguard import Site
@@ -10,7 +10,6 @@ from ..kube import nodes
 from ..kube.cluster import ClusterError, ClusterGone
 from ..kube.reader import Reader
 from ..model import timing
-from ..model.maintenance import DRAIN_ENDS
 from ..model.node import Machine, Node
 from ..model.result import Ending, Outcome, Result
 from ..model.verdict import State, Verdict
@@ -43,7 +42,7 @@ class Draining:
         self._herald = Herald(wiring, lease.record)
         self._fates = Fates(lease.record)
         self._drain: Drain | None = None
-        self._ask_turnstile = wiring.turnstile(wiring, lease)
+        self._turnstile = wiring.turnstile(wiring, lease)
         self._machine = Machine(lease.record.instance_id)
         self._machine_seen = self._passed = float("-inf")
         # How often the node was not found, the cluster failed in a row, and our marks were lost.
@@ -60,7 +59,7 @@ class Draining:
             step = Step(Ending(Outcome.CLUSTER_GONE, f"{error}."))
         except ClusterError as error:
             self._record.empty = False
-            if self._may_be_in_line():
+            if self._turnstile.may_hold_unseen():
                 rules.stay_in_line(self._record)
             trouble = "refuses a request" if error.is_refusal else "cannot be reached"
             self._lease.say(f"The cluster {trouble}, so the instance is held: {error}")
@@ -78,28 +77,13 @@ class Draining:
                 site.node = nodes.amend(self._wiring.cluster, site.node, lambda mark: {**mark, "announced": True})
         return step
 
-    def _may_be_in_line(self) -> bool:
-        """With neither the table nor the node to say so, its time may not even have started."""
-        unknown = not self._lease.stored and not self._record.node and self._record.cause == "termination"
-        return unknown and self._wiring.installation.guard_rollouts
-
     def conclude(self) -> Ending:
         return rules.conclusion(self._record)
 
     def _work(self) -> Step:
         wiring, record = self._wiring, self._record
         if wiring.clock.now() - self._machine_seen >= timing.HEARTBEAT:
-            if self._machine_seen < 0 and record.cause == "termination" and wiring.installation.maintenance_lead:
-                with suppress(*FAILURES):
-                    record.maintenance = groups.scheduled(wiring.aws, record.instance_id).get(record.instance_id)
-                record.deadline = min(record.deadline, record.event_at - DRAIN_ENDS)
-            self._machine_seen = wiring.clock.now()
-            self._machine = groups.machine(wiring.aws, record.instance_id)
-            # No policy keeps an instance that AWS stops for maintenance.
-            outlives = record.is_kept and record.event_at > record.started + timing.HOLD
-            if outlives and wiring.clock.now() >= record.deadline - RETENTION_SECONDS:
-                with suppress(*FAILURES):
-                    record.retains = groups.retains_abandoned(wiring.aws, record.group)
+            self._read_instance()
         if self._machine.gone:
             return Step(Ending(Outcome.INSTANCE_GONE, "EC2 has already stopped or terminated the instance."))
         if self._drain:
@@ -115,10 +99,25 @@ class Draining:
             return Step(Ending(Outcome.NODE_NOT_FOUND, message) if self._misses > 1 else None, SECOND_LOOK_SECONDS)
         return self._start_on(node)
 
+    def _read_instance(self) -> None:
+        """What AWS has in store for it: its end, an event that no hook delays, or its retention."""
+        wiring, record, now = self._wiring, self._record, self._wiring.clock.now()
+        if self._machine_seen < 0 and record.cause == "termination" and wiring.installation.maintenance_lead:
+            with suppress(*FAILURES):
+                record.maintenance = ec2.scheduled(wiring.aws, record.instance_id).get(record.instance_id)
+            record.deadline = min(record.deadline, record.latest)
+        self._machine_seen = now
+        self._machine = ec2.machine(wiring.aws, record.instance_id)
+        # No policy keeps an instance that AWS stops for maintenance.
+        outlives = record.is_kept and record.event_at > record.started + timing.HOLD
+        if outlives and now >= record.deadline - RETENTION_SECONDS:
+            with suppress(*FAILURES):
+                record.retains = groups.retains_abandoned(wiring.aws, record.group)
+
     def _start_on(self, node: Node) -> Step:
         wiring, record = self._wiring, self._record
         rules.learn_from(node.mark, record)
-        if hold := self._ask_turnstile(node):
+        if hold := self._turnstile(node):
             return self._stay_in_line(node, hold)
         if record.in_line:
             rules.leave_line(record, wiring.installation.drain_timeout, wiring.clock.now())
@@ -133,7 +132,7 @@ class Draining:
             # Evicting from a node that may get the pods back beats letting it go with all of them.
             if not fatal or (wiring.clock.now() < terms.half_time and not (terms.hurried and error.is_refusal)):
                 raise
-            record.without = record.without | {"our marks on the node": str(error)[:300]}
+            record.go_without("our marks on the node", error)
             self._drain = self._begin(node, marked=False)
         return self._after(self._drain.step(terms))
 

@@ -5,12 +5,12 @@ from enum import Enum, auto
 
 from ..model import timing
 from ..model.clock import from_text
-from ..model.maintenance import DRAIN_ENDS
 from ..model.mark import Mark
 from ..model.record import Record
 from ..model.result import Ending, Outcome
 from ..model.verdict import Reason, State
 from ..model.view import Terms
+from ..model.wire import some_of
 from .kinds import KINDS
 
 TAIL_SECONDS = 600
@@ -62,15 +62,7 @@ def merge(stored: Record, news: Record) -> Record:
 
 def stay_in_line(record: Record) -> None:
     record.in_line = True
-    record.deadline = min(record.started + timing.LONGEST, record.event_at - DRAIN_ENDS)
-
-
-def back_in_line(record: Record) -> None:
-    """Its next turn starts afresh."""
-    stay_in_line(record)
-    record.empty, record.emptied, record.recovered, record.mark = False, None, None, None
-    record.workloads, record.originals, record.refused = [], {}, {}
-    record.turn_at = record.overdue = 0
+    record.deadline = min(record.started + timing.LONGEST, record.latest)
 
 
 def leave_line(record: Record, timeout: int, now: float) -> None:
@@ -105,7 +97,7 @@ def learn_from(mark: Mark | None, record: Record) -> None:
     if from_text(mark["time"]) >= int(record.started):
         record.announced |= mark.get("announced", False)
         if not KINDS[record.cause].hurried:
-            record.deadline = max(record.deadline, min(mark.get("extended_until", 0), record.event_at - DRAIN_ENDS))
+            record.deadline = max(record.deadline, min(mark.get("extended_until", 0), record.latest))
 
 
 class Tending(Enum):
@@ -137,8 +129,7 @@ def conclusion(record: Record) -> Ending:
         return Ending(Outcome.DRAINED, f"No pod is left to wait for.{record.caveats}")
     settled = (State.EVICTED, State.RESTARTED, State.GONE, State.STAYS)
     names = [f"{pod['namespace']}/{pod['name']}" for pod in record.pods if pod["state"] not in settled]
-    more = " and more" if len(names) > 5 else ""
-    held_by = f" Not drained in time: {', '.join(names[:5])}{more}." if names else ""
+    held_by = f" Not drained in time: {some_of(names, 5, record.remaining)}." if names else ""
     return Ending(Outcome.TIMED_OUT, f"Time ran out.{held_by} {record.message}".strip() + record.caveats)
 
 

@@ -57,11 +57,19 @@ class Hold:
     rests: bool = False
 
 
+class Turnstile(Protocol):
+    """What a drain asks before it marks its node. Unlike a safeguard, it holds the node when it fails."""
+
+    def __call__(self, node: Node) -> Hold | None: ...
+
+    def may_hold_unseen(self) -> bool:
+        """Whether the node may be in line, although neither the table nor the cluster can say so."""
+
+
 class Wiring(Clients):
     """What runtime.py plugs into the core."""
 
-    # Makes what a drain asks before it marks its node. Unlike a safeguard, that holds the node when it fails.
-    turnstile: Callable[["Wiring", Lease], Callable[[Node], Hold | None]]
+    turnstile: Callable[["Wiring", Lease], Turnstile]
     works: Mapping[Cause, Callable[["Wiring", Lease], Work]]
     safeguards: Sequence[type[Safeguard]]
 

@@ -1,6 +1,6 @@
 """What Elastic Load Balancing says. A target group goes by its ARN, and a Classic Load Balancer by its name."""
 
-from .clients import AWS_ERRORS, Aws, error_code
+from .clients import Aws, tolerating
 
 # A target in one of these states gets requests, or still has some. One that is merely unhealthy has none.
 _SERVING = ("initial", "healthy", "unavailable")
@@ -14,36 +14,31 @@ def short_name(group: str) -> str:
 
 def targets(aws: Aws, group: str) -> dict[str, bool]:
     """By instance id or address, whether the target is on its way out."""
-    try:
-        if not group.startswith("arn:"):
-            states = aws.call("elb", "describe_instance_health", LoadBalancerName=group)["InstanceStates"]
-            leaving = {each["InstanceId"]: "deregistration" in each.get("Description", "") for each in states}
-            return {
-                each["InstanceId"]: leaving[each["InstanceId"]]
-                for each in states
-                if each["State"] == "InService" or leaving[each["InstanceId"]]
-            }
-        described = aws.call("elbv2", "describe_target_health", TargetGroupArn=group)["TargetHealthDescriptions"]
-    except AWS_ERRORS as error:
-        if error_code(error) not in _GONE:
-            raise
-        return {}
+    with tolerating(*_GONE):
+        return _of_target_group(aws, group) if group.startswith("arn:") else _of_classic(aws, group)
+    return {}
+
+
+def _of_target_group(aws: Aws, arn: str) -> dict[str, bool]:
+    described = aws.call("elbv2", "describe_target_health", TargetGroupArn=arn)["TargetHealthDescriptions"]
     states = [(each["Target"]["Id"], each["TargetHealth"]["State"]) for each in described]
+    draining = {key: True for key, state in states if state in _DRAINING}
     # One target can be there with several ports.
-    return {key: True for key, state in states if state in _DRAINING} | {
-        key: False for key, state in states if state in _SERVING
-    }
+    return draining | {key: False for key, state in states if state in _SERVING}
+
+
+def _of_classic(aws: Aws, name: str) -> dict[str, bool]:
+    states = aws.call("elb", "describe_instance_health", LoadBalancerName=name)["InstanceStates"]
+    serving = {each["InstanceId"]: False for each in states if each["State"] == "InService"}
+    return serving | {each["InstanceId"]: True for each in states if "deregistration" in each.get("Description", "")}
 
 
 def groups_of(aws: Aws, name: str) -> list[str]:
-    try:
+    with tolerating(*_GONE):
         [found] = aws.call("elbv2", "describe_load_balancers", Names=[name])["LoadBalancers"]
-        pages = aws.pages("elbv2", "describe_target_groups", LoadBalancerArn=found["LoadBalancerArn"])
-        return [each["TargetGroupArn"] for page in pages for each in page["TargetGroups"]]
-    except AWS_ERRORS as error:
-        if error_code(error) not in _GONE:
-            raise
-        return []
+        groups = aws.each("elbv2", "describe_target_groups", "TargetGroups", LoadBalancerArn=found["LoadBalancerArn"])
+        return [each["TargetGroupArn"] for each in groups]
+    return []
 
 
 def delay_of(aws: Aws, group: str) -> int:

@@ -1,6 +1,7 @@
 """AWS clients, made on first use and kept for the life of the process."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from threading import Lock
 from typing import Any
@@ -55,10 +56,11 @@ class Aws:
         """Raises one of AWS_ERRORS, whatever goes wrong."""
         return self._checked(operation, partial(getattr(self[service], operation), **arguments))
 
-    def pages(self, service: str, operation: str, **arguments: Any) -> Iterator[Json]:
+    def each(self, service: str, operation: str, key: str, **arguments: Any) -> Iterator[Json]:
+        """The items under that key, of every page."""
         pages = iter(self[service].get_paginator(operation).paginate(**arguments))
         while page := self._checked(operation, partial(next, pages, {})):
-            yield page
+            yield from page.get(key, ())
 
     def _checked(self, operation: str, send: Callable[[], Json]) -> Json:
         try:
@@ -75,6 +77,16 @@ class Aws:
 
 def error_code(error: Exception) -> str:
     return str(error.response["Error"].get("Code", "")) if isinstance(error, ClientError) else ""
+
+
+@contextmanager
+def tolerating(*codes: str) -> Iterator[None]:
+    """Go on after the block if AWS answers with one of these codes."""
+    try:
+        yield
+    except ClientError as error:
+        if error_code(error) not in codes:
+            raise
 
 
 def is_denial(error: Exception) -> bool:

@@ -8,10 +8,15 @@ from botocore.config import Config
 
 from ..model.clock import Clock, persist
 from ..model.wire import Json
+from .clients import Aws
 from .telemetry import log
 
 # For calls to the main function, which can take a cold start and several timeouts of its own.
-PATIENT = Config(connect_timeout=3, read_timeout=60, retries={"mode": "standard", "total_max_attempts": 2})
+_PATIENT = Config(connect_timeout=3, read_timeout=60, retries={"mode": "standard", "total_max_attempts": 2})
+
+
+def patient_aws() -> Aws:
+    return Aws(config=_PATIENT, call_seconds=130)
 
 
 class Later(Exception):

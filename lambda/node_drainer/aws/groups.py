@@ -1,18 +1,14 @@
-"""What Auto Scaling and EC2 know about our instances, and the calls on our own hooks."""
+"""What Auto Scaling knows of groups and their instances, and the calls on our own hooks."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
-from ..model.maintenance import Maintenance
-from ..model.node import Machine
-from ..model.wire import Json
-from .clients import AWS_ERRORS, Aws, error_code
-from .telemetry import log
+from ..model.wire import Json, batches
+from .clients import Aws, tolerating
 
 # A group keeps six weeks of activities, and the one that we look for is recent.
 ACTIVITIES_SEARCHED = 300
-_EVENT_CODES = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
 
 
 @dataclass(frozen=True)
@@ -31,9 +27,9 @@ def instance(aws: Aws, instance_id: str) -> Instance | None:
 
 def instances(aws: Aws, ids: Sequence[str]) -> Iterator[Instance]:
     """Those that are in a group."""
-    for start in range(0, len(ids), 50):
-        pages = aws.pages("autoscaling", "describe_auto_scaling_instances", InstanceIds=list(ids[start : start + 50]))
-        for each in (each for page in pages for each in page["AutoScalingInstances"]):
+    for batch in batches(ids, 50):
+        found = aws.each("autoscaling", "describe_auto_scaling_instances", "AutoScalingInstances", InstanceIds=batch)
+        for each in found:
             yield Instance(each["InstanceId"], each["AutoScalingGroupName"], each["LifecycleState"])
 
 
@@ -44,18 +40,18 @@ def members_of(aws: Aws, groups: Iterable[Json]) -> Members:
         name = group["AutoScalingGroupName"]
         described = list(group.get("Instances", ()))
         if "WarmPoolConfiguration" in group:
-            for page in aws.pages("autoscaling", "describe_warm_pool", AutoScalingGroupName=name):
-                described += page.get("Instances", [])
+            described += aws.each("autoscaling", "describe_warm_pool", "Instances", AutoScalingGroupName=name)
         found[name] = [Instance(each["InstanceId"], name, each["LifecycleState"]) for each in described]
     return found
 
 
 def describe(aws: Aws, names: Sequence[str]) -> Iterator[Json]:
-    for start in range(0, len(names), 100):
-        batch = list(names[start : start + 100])
-        pages = aws.pages("autoscaling", "describe_auto_scaling_groups", AutoScalingGroupNames=batch, MaxRecords=100)
-        for page in pages:
-            yield from page["AutoScalingGroups"]
+    for batch in batches(names, 100):
+        yield from _groups(aws, AutoScalingGroupNames=batch)
+
+
+def _groups(aws: Aws, **only: object) -> Iterator[Json]:
+    return aws.each("autoscaling", "describe_auto_scaling_groups", "AutoScalingGroups", MaxRecords=100, **only)
 
 
 def tagged(aws: Aws, tags: Mapping[str, str | None]) -> Iterator[Json]:
@@ -64,8 +60,15 @@ def tagged(aws: Aws, tags: Mapping[str, str | None]) -> Iterator[Json]:
         {"Name": "tag-key", "Values": [key]} if value is None else {"Name": f"tag:{key}", "Values": [value]}
         for key, value in tags.items()
     ]
-    for page in aws.pages("autoscaling", "describe_auto_scaling_groups", Filters=filters, MaxRecords=100):
-        yield from page["AutoScalingGroups"]
+    return _groups(aws, Filters=filters)
+
+
+def suspended(group: Json) -> set[str]:
+    return {each["ProcessName"] for each in group.get("SuspendedProcesses", ())}
+
+
+def weight_of(member: Json) -> int:
+    return int(member.get("WeightedCapacity") or 1)
 
 
 def has_load_balancers(group: Json) -> bool:
@@ -84,11 +87,8 @@ def hooks_on(aws: Aws, group: str) -> dict[str, Json]:
 
 def other_hooks(aws: Aws, group: str, ours: str) -> list[str]:
     """Its other termination hooks."""
-    return [
-        name
-        for name, hook in hooks_on(aws, group).items()
-        if name != ours and hook["LifecycleTransition"].endswith("TERMINATING")
-    ]
+    hooks = hooks_on(aws, group).items()
+    return [name for name, hook in hooks if name != ours and hook["LifecycleTransition"].endswith("TERMINATING")]
 
 
 def in_service(found: Members) -> list[str]:
@@ -97,8 +97,7 @@ def in_service(found: Members) -> list[str]:
 
 def _activities(aws: Aws, group: str) -> Iterator[Json]:
     """Those under way come first, and then the latest to start."""
-    for page in aws.pages("autoscaling", "describe_scaling_activities", AutoScalingGroupName=group):
-        yield from page["Activities"]
+    return aws.each("autoscaling", "describe_scaling_activities", "Activities", AutoScalingGroupName=group)
 
 
 def under_way(aws: Aws, group: str) -> Iterator[Json]:
@@ -107,10 +106,8 @@ def under_way(aws: Aws, group: str) -> Iterator[Json]:
 
 def action_start(aws: Aws, group: str, instance_id: str) -> float | None:
     """When the scaling activity began that is under way for the instance."""
-    starts = [
-        each["StartTime"].timestamp() for each in under_way(aws, group) if instance_id in each.get("Description", "")
-    ]
-    return float(max(starts)) if starts else None
+    its = (each for each in under_way(aws, group) if instance_id in each.get("Description", ""))
+    return max((float(each["StartTime"].timestamp()) for each in its), default=None)
 
 
 def action_end(aws: Aws, group: str, instance_id: str, open_at: float) -> float | None:
@@ -119,45 +116,6 @@ def action_end(aws: Aws, group: str, instance_id: str, open_at: float) -> float 
         if instance_id in activity.get("Description", "") and activity["StartTime"].timestamp() <= open_at:
             return float(activity["EndTime"].timestamp()) if "EndTime" in activity else None
     return None
-
-
-def machine(aws: Aws, instance_id: str) -> Machine:
-    """Only a short cut, so a drain goes on without it."""
-    try:
-        found = aws.call("ec2", "describe_instances", InstanceIds=[instance_id])["Reservations"]
-    except AWS_ERRORS as error:
-        log.warning("Could not describe the instance", error=str(error))
-        return Machine(instance_id)
-    return machine_of(found[0]["Instances"][0]) if found else Machine(instance_id)
-
-
-def scheduled(aws: Aws, *ids: str) -> dict[str, Maintenance]:
-    """The next event of these instances, or of all that have one. EC2 cannot select by tag."""
-    only: Json = {"InstanceIds": list(ids)} if ids else {"Filters": [{"Name": "event.code", "Values": _EVENT_CODES}]}
-    found = {}
-    for each in (
-        each for page in aws.pages("ec2", "describe_instance_status", **only) for each in page["InstanceStatuses"]
-    ):
-        # An event that is over stays for a week, as "[Completed] ..." or "[Canceled] ...".
-        coming = [
-            event
-            for event in each.get("Events", ())
-            if "NotBefore" in event and not event.get("Description", "").startswith(("[Completed", "[Cancel"))
-        ]
-        if event := min(coming, key=lambda event: event["NotBefore"], default=None):
-            found[each["InstanceId"]] = Maintenance(code=event["Code"], at=event["NotBefore"].timestamp())
-    return found
-
-
-def machine_of(described: Json) -> Machine:
-    return Machine(
-        described["InstanceId"],
-        dns_name=described.get("PrivateDnsName", ""),
-        address=described.get("PrivateIpAddress", ""),
-        launched=described["LaunchTime"].timestamp(),
-        gone=described["State"]["Name"] in ("shutting-down", "terminated", "stopped"),
-        image=described.get("ImageId", ""),
-    )
 
 
 @dataclass(frozen=True)
@@ -196,17 +154,8 @@ class Hook:
     def _call_on(self, name: str, operation: str, **more: str) -> bool:
         # With both ids, an event cannot pair one action's token with another instance.
         more |= {"LifecycleActionToken": self.token} if self.token else {}
-        try:
-            self.aws.call(
-                "autoscaling",
-                operation,
-                LifecycleHookName=name,
-                AutoScalingGroupName=self.group,
-                InstanceId=self.instance_id,
-                **more,
-            )
-        except AWS_ERRORS as error:
-            if error_code(error) != "ValidationError":
-                raise
-            return False
-        return True
+        more |= {"LifecycleHookName": name, "AutoScalingGroupName": self.group, "InstanceId": self.instance_id}
+        with tolerating("ValidationError"):
+            self.aws.call("autoscaling", operation, **more)
+            return True
+        return False

@@ -104,7 +104,6 @@ class Partition(Generic[T]):
             "Limit": PAGE,
         }
         try:
-            for page in self._aws.pages("dynamodb", "query", TableName=self._table, ConsistentRead=True, **more):
-                yield from page["Items"]
+            yield from self._aws.each("dynamodb", "query", "Items", TableName=self._table, ConsistentRead=True, **more)
         except AWS_ERRORS as error:
             raise TableError(f"cannot use table {self._table}: {error}") from error

@@ -8,7 +8,6 @@ from ..aws import groups
 from ..aws.clients import AWS_ERRORS
 from ..aws.telemetry import log
 from ..model.clock import span, to_text
-from ..model.maintenance import DRAIN_ENDS
 from ..model.record import Record
 from ..model.result import Outcome, Result, of_record
 from ..outside.clients import Clients
@@ -58,7 +57,7 @@ def _check(record: Record, seconds: int, latest: float) -> None:
         raise Refused(Outcome.NO_ACTION, "EC2 takes a Spot instance at the end of its notice, whatever we do.")
     if record.in_line:
         raise Refused(Outcome.NO_ACTION, "It is in line, and its time starts with its turn. `pause` keeps it there.")
-    latest = min(latest, record.event_at - DRAIN_ENDS)
+    latest = min(latest, record.latest)
     if record.due + seconds > latest:
         most = span(latest - record.due)
         raise Refused(Outcome.NO_ACTION, f"The instance can be held until {to_text(latest)}. Extend by {most} at most.")

@@ -14,6 +14,7 @@ from ..kube import nodes
 from ..model import pages
 from ..model.mark import OUTGOING
 from ..model.result import Ending, Outcome, Result, Results, result
+from ..model.wire import some_of
 from ..outside.clients import Clients
 from ..sweep.stale_marks import last_mark
 from . import targets
@@ -76,20 +77,14 @@ def complete(clients: Clients, command: Complete) -> Result:
         lease = start.claim(clients, news, insist=True)
         lease.record.released_by = caller = command.caller or "Someone"
         left = [f"{pod['namespace']}/{pod['name']}" for pod in pages.holding(lease.record.pods)]
-        more = max(lease.record.remaining, len(left)) - len(left[:5])
-        pods = (
-            f" These pods were still on it: {', '.join(left[:5])}{f' and {more} more' if more else ''}." if left else ""
-        )
+        pods = f" These pods were still on it: {some_of(left, 5, lease.record.remaining)}." if left else ""
         answer = finish(lease, Ending(Outcome.RELEASED, f"{caller} let the instance go.{pods}"), PATIENCE_SECONDS)
     except Lost as lost:
         return lost.answer
     with suppress(*AWS_ERRORS):
         now_is = groups.instance(clients.aws, instance.id)
-        if (
-            now_is
-            and now_is.state in TERMINATION_WAITS
-            and (others := groups.other_hooks(clients.aws, instance.group, clients.installation.hook))
-        ):
+        is_held = now_is is not None and now_is.state in TERMINATION_WAITS
+        if is_held and (others := groups.other_hooks(clients.aws, instance.group, clients.installation.hook)):
             answer["message"] = f"Our hook has let go, but hook {' or '.join(others)} still holds the instance.{pods}"
     return answer
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from ..aws import groups
+from ..aws import ec2, groups
 from ..aws.coverage import Described
 from ..aws.groups import Instance, Members
 from ..aws.partition import TableError
@@ -42,7 +42,7 @@ def _instance_of(clients: Clients, name: str) -> str:
 
 
 def node(clients: Clients, command: Targeted, of: Instance) -> Node:
-    found = nodes.find(clients.cluster, groups.machine(clients.aws, of.id), command.node or "")
+    found = nodes.find(clients.cluster, ec2.machine(clients.aws, of.id), command.node or "")
     if found:
         return found
     raise Refused(Outcome.NODE_NOT_FOUND, f"No node has the id of instance {of.id}. It may not have joined yet.")

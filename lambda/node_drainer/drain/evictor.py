@@ -111,7 +111,7 @@ class Evictor:
                 backoff = 2 ** min(fate.refusals, 10) * random.uniform(0.75, 1)
                 fate.retry_at = now + min(max(backoff, retry_after), MAX_BACKOFF)
                 fate.refusals += 1
-            if verdict.state is State.BLOCKED and verdict.request and verdict.request.method is not Method.DRY_RUN:
+            if verdict.state is State.BLOCKED and verdict.asks_for_real:
                 self._fates.refused(verdict)
 
     def close(self) -> None:
@@ -127,11 +127,8 @@ def _outcome(flight: _Flight) -> tuple[Verdict, Answer, int]:
         sent = flight.future.result()
     except ClusterError as error:
         verdict = replace(pods.classify(pod, error, flight.view.guarding(pod)), request=request)
-        return (
-            verdict,
-            Answer.NOT_YET if verdict.reason.startswith(Reason.BUDGET) else Answer.REFUSED,
-            error.retry_after,
-        )
+        answer = Answer.NOT_YET if verdict.reason.startswith(Reason.BUDGET) else Answer.REFUSED
+        return verdict, answer, error.retry_after
     if not sent:
         return Verdict(pod, State.BLOCKED, *(request.confirm or request).why), Answer.NOT_YET, 0
     answer = Answer.REHEARSED if request.method is Method.DRY_RUN else Answer.ACCEPTED

@@ -81,7 +81,7 @@ class Fates:
         known = self._record.refused | {verdict.pod.short_uid: verdict.reason.value}
         self._record.refused = dict(list(known.items())[-MAX_REFUSED:])
         if verdict.request and verdict.request.method is Method.DELETE:
-            self._record.without = self._record.without | {"deleting the pods that were left": verdict.message[:300]}
+            self._record.go_without("deleting the pods that were left", verdict.message)
 
     def note(self, verdicts: Sequence[Verdict], now: float) -> list[Verdict]:
         """Bring the record up to date, and return the pods that are newly blocked, or for a new reason."""

@@ -25,13 +25,8 @@ def look(site: Site, terms: Terms, guards: Sequence[Guard], fates: Fates, pods: 
         view = replace(view, alone=site.record.nowhere or not site.has_another_node())
     if view.rushed:
         return view
-    short = {
-        budget
-        for pod in pods
-        if pod.serving
-        for budget in view.guarding(pod)
-        if not budget.allowed and budget.healthy < budget.expected
-    }
+    budgets_here = {budget for pod in pods if pod.serving for budget in view.guarding(pod)}
+    short = [budget for budget in budgets_here if not budget.allowed and budget.healthy < budget.expected]
     found = {str(budget): culprit(site, budget.namespace, budget.selector, now) for budget in short}
     view = replace(view, culprits={name: pod for name, pod in found.items() if pod})
     # Each safeguard sees the advice of those before it.

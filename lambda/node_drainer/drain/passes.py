@@ -41,13 +41,7 @@ class Progress:
 
 class Drain:
     def __init__(
-        self,
-        site: Site,
-        safeguards: Sequence[type[Safeguard]],
-        fates: Fates,
-        herald: Herald,
-        wake: Event,
-        ended: Event,
+        self, site: Site, safeguards: Sequence[type[Safeguard]], fates: Fates, herald: Herald, wake: Event, ended: Event
     ) -> None:
         now = site.clients.clock.now()
         self.site = site

@@ -136,7 +136,7 @@ class Guard:
         log.warning(f"Going on without {self._safeguard.name}", error=error)
         self._given_up = True
         self._failing = {}
-        self._record.without = self._record.without | {self._safeguard.name: error[:300]}
+        self._record.go_without(self._safeguard.name, error)
 
 
 def _may_pass(error: Exception) -> bool:

@@ -152,10 +152,9 @@ class Keeper:
     def _work_on(self, known: Ledger, name: str, arn: str | None) -> None:
         installation = self._clients.installation
         known.problems.pop(name, None)
+        wanted = hooks.wanted(installation, installation.name) if arn else []
         try:
-            self._patiently(
-                partial(self._set_hooks, name, hooks.wanted(installation, installation.name) if arn else [])
-            )
+            self._patiently(partial(self._set_hooks, name, wanted))
         except (Busy, *AWS_ERRORS) as error:
             # A group that was deleted meanwhile has no hooks, and needs none.
             if error_code(error) != "ValidationError" or self._exists(name):

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..model import timing
-from ..model.deployment import KEEP_AVAILABLE
+from ..model.deployment import EXEMPT_IT
 from ..model.pod import Pod
 from ..model.workload import Controller, Doubt, Followed, PodTrouble, Workload
 
@@ -37,6 +37,10 @@ class Judged(NamedTuple):
     stuck: bool = False
     # Those of the unsteady that crash-loop or are late.
     failed: Sequence[Pod] = ()
+
+    @property
+    def lacks_room(self) -> bool:
+        return self.workload is not None and self.workload.get("no_room", False)
 
 
 def crash_loops(pod: Pod) -> bool:
@@ -102,7 +106,7 @@ def _describe(followed: Followed, ready: int, wanted: int, unsteady: Sequence[Po
     kind, _, name = followed["known_as"].partition("/")
     message = f"Pod {pods[0]['name']}: {pods[0]['trouble']}" if pods else "Its controller has made no replacement."
     if followed.get("restarted") and any(pod.main_runs for pod in unsteady):
-        message += f" If two cannot be ready at once, annotate it {KEEP_AVAILABLE}=false."
+        message += f" {EXEMPT_IT}"
     workload = Workload(
         namespace=followed["namespace"],
         kind=kind,

@@ -7,7 +7,7 @@ import base64
 import json
 import ssl
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from threading import Lock
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -60,6 +60,16 @@ class ClusterError(Exception):
 
 class ClusterGone(Exception):
     """EKS says that there is no such cluster."""
+
+
+@contextmanager
+def tolerating(*statuses: int, refusals: bool = False) -> Iterator[None]:
+    """Go on after the block if the cluster answers with one of these or, with `refusals`, refuses in any way."""
+    try:
+        yield
+    except ClusterError as error:
+        if error.status not in statuses and not (refusals and error.is_refusal):
+            raise
 
 
 def path(kind: str, namespace: str | None = None, name: str | None = None) -> str:
@@ -167,7 +177,7 @@ class Cluster:
             if response.status >= 300:
                 raise _refusal(response)
         except (HTTPError, ApiException) as error:
-            raise ClusterError(f"cannot reach cluster {self.name}: {_cause(error)}") from error
+            raise ClusterError(f"cannot reach cluster {self.name}: {plain(error, 300)}") from error
         return response
 
     def watch(self, url: str, query: Json, silence: float) -> Any:
@@ -192,7 +202,7 @@ class Cluster:
                 response.shutdown()
             raise ClusterError(f"cluster {self.name} did not answer within {seconds} s") from None
         except (HTTPError, ValueError) as error:
-            raise ClusterError(f"cluster {self.name} gave a broken answer: {_cause(error)}") from error
+            raise ClusterError(f"cluster {self.name} gave a broken answer: {plain(error, 300)}") from error
         if not isinstance(answer, dict) or not {"kind", "metadata"} <= set(answer):
             raise ClusterError(f"cluster {self.name} gave an answer that is no Kubernetes object")
         return answer
@@ -233,10 +243,6 @@ class Cluster:
     def each(self, url: str, **query: Any) -> Iterator[Json]:
         for page in self.pages(url, **query):
             yield from page.pop("items") or ()
-
-
-def _cause(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]
 
 
 def _refusal(response: Any) -> ClusterError:

@@ -56,17 +56,10 @@ def lacking_in_quota(quota: Json, spec: Json) -> str:
     status, requests = quota.get("status", {}), dict(_requests(spec))
     for name, hard in status.get("hard", {}).items():
         resource = name.removeprefix("requests.").removeprefix("count/")
-        if resource in requests and _quantity(resource, status.get("used", {}).get(name, "0")) + requests[
-            resource
-        ] > _quantity(resource, hard):
+        used = status.get("used", {}).get(name, "0")
+        if resource in requests and _quantity(resource, used) + requests[resource] > _quantity(resource, hard):
             return str(name)
     return ""
-
-
-def is_pinned(pod: Json) -> bool:
-    """Its creator named the node, and so went past the scheduler."""
-    managers = pod["metadata"].get("managedFields", ())
-    return any("f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in managers)
 
 
 def volume_places(cluster: Cluster) -> dict[tuple[str, str], Choice | None]:

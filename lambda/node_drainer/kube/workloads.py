@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from ..model.deployment import failure_of
 from ..model.pod import Pod
 from ..model.selector import Selector
-from ..model.wire import Json, plain
+from ..model.wire import Json
 from ..model.workload import POD_NAME, Controller, Followed, known_as
-from .cluster import Cluster, ClusterError, path
+from .cluster import Cluster, path, tolerating
 from .reader import Reader
 
 READABLE = {"Deployment": "apps/deployments", "ReplicaSet": "apps/replicasets", "StatefulSet": "apps/statefulsets"}
@@ -62,16 +63,11 @@ def _controller(cluster: Cluster, reader: Reader, followed: Followed) -> Control
         wants = sum(first <= int(each.rpartition("-")[2]) < first + wants for each in followed["values"])
     selector = Selector.from_api(spec["selector"]).to_text()
     selected = reader.mirror(path("pods", followed["namespace"]), Pod.parse, labelSelector=selector).read()
-    conditions = found.get("status", {}).get("conditions", ())
-    failure = next((plain(each.get("message", ""), 300) for each in conditions if each["type"] == "ReplicaFailure"), "")
-    return Controller(wants, [pod for pod in selected if known_as(pod) == (kind, name)], failure)
+    return Controller(wants, [pod for pod in selected if known_as(pod) == (kind, name)], failure_of(found))
 
 
 def _get_if_allowed(cluster: Cluster, url: str) -> Json | None:
     """Empty if it is forbidden. Where people apply the RBAC, an upgraded function has the old rules for a while."""
-    try:
+    with tolerating(403):
         return cluster.get(url)
-    except ClusterError as error:
-        if error.status != 403:
-            raise
-        return {}
+    return {}

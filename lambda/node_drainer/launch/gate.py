@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..action.lease import Lease
 from ..action.run import Step
-from ..aws import groups
+from ..aws import ec2, groups
 from ..aws.clients import AWS_ERRORS
 from ..health.fit import why_unfit
 from ..kube import nodes, pods
@@ -102,7 +102,7 @@ class Gate:
     def _find(self, thorough: bool) -> Node | None:
         clients, record = self._clients, self._record
         if not self._machine.dns_name:
-            self._machine = groups.machine(clients.aws, record.instance_id)
+            self._machine = ec2.machine(clients.aws, record.instance_id)
         search = nodes.by_name
         if thorough or clients.clock.now() - self._scanned >= SCAN_SECONDS:
             search = nodes.find

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from .pod import RESTARTED, Pod
+from .pod import RESTARTED, Pod, claims_of, controller_of
 from .selector import Selector
 from .wire import Json, plain
 
 # On a workload. "true" asks for a restart of its single replica, and "false" exempts it from keep_available.
 KEEP_AVAILABLE = "node-drainer/keep-available"
+EXEMPT_IT = f"If two cannot be ready at once, annotate it {KEEP_AVAILABLE}=false."
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,36 +30,34 @@ class Replicated:
     @classmethod
     def parse(cls, raw: Json) -> "Replicated":
         metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
-        volumes = spec["template"]["spec"].get("volumes", ())
-        failures = (
-            each.get("message", "") for each in status.get("conditions", ()) if each["type"] == "ReplicaFailure"
-        )
+        wish = metadata.get("annotations", {}).get(KEEP_AVAILABLE, "").strip().lower()
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
             selector=Selector.from_api(spec["selector"]),
             replicas=spec.get("replicas", 1),
             version=metadata["resourceVersion"],
-            wish={"true": True, "false": False}.get(
-                metadata.get("annotations", {}).get(KEEP_AVAILABLE, "").strip().lower()
-            ),
+            wish={"true": True, "false": False}.get(wish),
             restarted=spec["template"].get("metadata", {}).get("annotations", {}).get(RESTARTED, ""),
-            claims=tuple(
-                each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each
-            ),
+            claims=claims_of(spec["template"]["spec"]),
             obstacle=_obstacle(metadata, spec, status),
-            failure=plain(next(failures, ""), 300),
+            failure=failure_of(raw),
         )
+
+
+def failure_of(controller: Json) -> str:
+    """Why it cannot make a pod."""
+    conditions = controller.get("status", {}).get("conditions", ())
+    return next((plain(each.get("message", ""), 300) for each in conditions if each["type"] == "ReplicaFailure"), "")
 
 
 def _obstacle(metadata: Json, spec: Json, status: Json) -> str:
     strategy = spec.get("strategy", {})
     rolling = strategy.get("rollingUpdate", {})
-    owner = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None)
+    owner = controller_of(metadata)
     # A restart would make the release that is under way the one that `kubectl rollout undo` goes back to.
-    releasing = status.get("observedGeneration") != metadata.get("generation") or status.get(
-        "updatedReplicas", 0
-    ) < status.get("replicas", 0)
+    is_seen = status.get("observedGeneration") == metadata.get("generation")
+    releasing = not is_seen or status.get("updatedReplicas", 0) < status.get("replicas", 0)
     obstacles = {
         "its strategy is Recreate": strategy.get("type") == "Recreate",
         "it is paused": spec.get("paused"),

@@ -157,9 +157,8 @@ class Pod:
     def is_steady(self, now: float) -> bool:
         """One with no probe may be about to crash, and one that has restarted may be between two crashes."""
         outlived = min(2 * (self.last_run or 0), HEALTHY_RUN_SECONDS) if self.has_just_crashed else 0
-        return self.serving and (
-            (self.probed and not self.restarts) or now - self.since >= max(STEADY_SECONDS, outlived)
-        )
+        is_proven = self.probed and not self.restarts
+        return self.serving and (is_proven or now - self.since >= max(STEADY_SECONDS, outlived))
 
     def is_stuck(self, now: float) -> bool:
         """It is unready, and not just starting. An autoscaler gets some time to make room for it."""
@@ -183,16 +182,11 @@ class Pod:
     def parse(cls, raw: Json) -> "Pod":
         metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
         annotations, volumes = metadata.get("annotations", {}), spec.get("volumes", ())
-        owner = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None)
+        owner = controller_of(metadata)
         asks = [key for key, values in _LET_FINISH.items() if annotations.get(key) in values]
-        claims = [each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each]
-        claims += [f"{metadata['name']}-{each['name']}" for each in volumes if "ephemeral" in each]
-        # A creator that sets nodeName goes past the scheduler, and so past every taint.
-        pinned = any(
-            "f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in metadata.get("managedFields", ())
-        )
+        ephemeral = [f"{metadata['name']}-{each['name']}" for each in volumes if "ephemeral" in each]
+        pinned = is_pinned(raw)
         containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-        states = [each.get("state", {}) for each in containers]
         running = [each["name"] for each in containers if "running" in each.get("state", {})]
         idle = status.get("phase", "Pending") == "Pending" and not running
         conditions = {each["type"]: each for each in status.get("conditions", ())}
@@ -217,16 +211,11 @@ class Pod:
             let_finish=asks[0] if asks and spec.get("restartPolicy") in ("Never", "OnFailure") else "",
             sticky=pinned or all(tolerates(spec.get("tolerations", ()), taint) for taint in (TAINT, CORDON)),
             empty_dir=any("emptyDir" in each for each in volumes),
-            claims=tuple(claims),
+            claims=(*claims_of(spec), *ephemeral),
             restarted=annotations.get(RESTARTED, ""),
             generate_name="" if owner else metadata.get("generateName", ""),
             idle_since=from_text(status.get("startTime") or metadata["creationTimestamp"]) if idle else None,
-            failing=any(state.get("waiting", {}).get("reason") not in (None, *_STARTING) for state in states)
-            # After each crash, the kubelet reports the exit before it reports the back-off.
-            or (
-                "deletionTimestamp" not in metadata
-                and any(each.get("terminated", {}).get("exitCode") for each in states)
-            ),
+            failing=any(_is_failing(each, "deletionTimestamp" in metadata) for each in containers),
             main_runs=bool(running) and _main_container(spec) in running,
             unschedulable=conditions.get("PodScheduled", {}).get("status") == "False",
             trouble="" if ready else plain(_trouble(conditions, containers), 400),
@@ -243,6 +232,28 @@ class Pod:
             last_start=max((_last_start(each) for each in containers), default=0),
             last_run=min((_lasted(each) for each in containers if each.get("restartCount")), default=None),
         )
+
+
+def controller_of(metadata: Json) -> Json | None:
+    return next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None)
+
+
+def claims_of(spec: Json) -> tuple[str, ...]:
+    volumes = spec.get("volumes", ())
+    return tuple(each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each)
+
+
+def is_pinned(raw: Json) -> bool:
+    """Its creator named the node, and so went past the scheduler and every taint."""
+    managers = raw["metadata"].get("managedFields", ())
+    return any("f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in managers)
+
+
+def _is_failing(container: Json, stopping: bool) -> bool:
+    """After each crash, the kubelet reports the exit before it reports the back-off."""
+    state = container.get("state", {})
+    crashed = bool(state.get("terminated", {}).get("exitCode")) and not stopping
+    return crashed or state.get("waiting", {}).get("reason") not in (None, *_STARTING)
 
 
 def _names_its_node(spec: Json, pinned: bool, owner: Json | None) -> bool:
@@ -273,11 +284,9 @@ def _last_start(container: Json) -> float:
 
 def _lasted(container: Json) -> float:
     run = container.get("lastState", {}).get("terminated", {})
-    return (
-        from_text(run["finishedAt"]) - from_text(run["startedAt"])
-        if run.get("startedAt") and run.get("finishedAt")
-        else 0
-    )
+    if not (run.get("startedAt") and run.get("finishedAt")):
+        return 0
+    return from_text(run["finishedAt"]) - from_text(run["startedAt"])
 
 
 def _main_container(spec: Json) -> str:

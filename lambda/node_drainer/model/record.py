@@ -12,6 +12,7 @@ from .maintenance import DRAIN_ENDS, Maintenance
 from .mark import Mark
 from .notes import Notes
 from .verdict import PodEntry
+from .wire import some_of
 from .workload import Workload, title
 
 N = TypeVar("N", bound=Notes)
@@ -144,8 +145,13 @@ class Record:
         return self.maintenance["at"] if self.maintenance and is_ahead else float("inf")
 
     @property
+    def latest(self) -> float:
+        """No deadline may be later, because of that event."""
+        return self.event_at - DRAIN_ENDS
+
+    @property
     def kept_until(self) -> float:
-        return min(self.started + timing.KEPT, self.event_at - DRAIN_ENDS)
+        return min(self.started + timing.KEPT, self.latest)
 
     @property
     def due(self) -> float:
@@ -165,12 +171,15 @@ class Record:
     @property
     def caveats(self) -> str:
         """Sentences to add to how a drain went."""
-        names = ", ".join(map(title, self.workloads[:5])) + (" and more" if len(self.workloads) > 5 else "")
+        names = some_of(list(map(title, self.workloads)), 5)
         verdict = "Did not come back" if self.recovered is False else "Not seen to come back in the time left"
         down = f" {verdict}: {names}." if names else ""
         event = self.maintenance
         down += f" AWS had scheduled {event['code']} for {to_text(event['at'])}." if event else ""
         return down + "".join(f" It went without {name}: {error}" for name, error in self.without.items())
+
+    def go_without(self, what: str, why: object) -> None:
+        self.without = self.without | {what: str(why)[:300]}
 
     def held(self, now: float) -> bool:
         return now < self.lease_until

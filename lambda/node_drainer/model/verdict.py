@@ -130,6 +130,16 @@ class Verdict:
     message: str
     request: Request | None = None
 
+    @property
+    def asks_for_real(self) -> bool:
+        """It has a request, which is no dry run."""
+        return self.request is not None and self.request.method is not Method.DRY_RUN
+
+    @property
+    def removes(self) -> bool:
+        """This pass evicts or deletes the pod."""
+        return self.state in (State.EVICT, State.DELETE) and self.asks_for_real
+
     def entry(self) -> PodEntry:
         return {
             "namespace": self.pod.namespace,

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 from .deployment import name_of
 from .notes import Notes
 from .pod import Pod
+from .wire import some_of
 
 POD_NAME = "statefulset.kubernetes.io/pod-name"
 TEMPLATE_HASH = "pod-template-hash"
@@ -132,15 +133,12 @@ def followed_title(followed: Followed) -> str:
     return f"{kind} {followed['namespace']}/{name}"
 
 
-def not_back(workloads: list[Workload]) -> str:
-    def names(some: list[Workload]) -> str:
-        return ", ".join(map(title, some[:NAMED])) + (f" and {len(some) - NAMED} more" if len(some) > NAMED else "")
-
+def not_back(workloads: Sequence[Workload]) -> str:
     if not workloads:
         return "a workload did not come back."
-    down, serving = (
-        [each for each in workloads if each.get("still_serves", False) is wanted] for wanted in (False, True)
-    )
-    words = [f"{names(down)} did not come back."] if down else []
-    words += [f"The new pods of {names(serving)} are not ready, and the old ones still serve."] if serving else []
-    return " ".join([*words, (down or serving)[0]["message"]]).strip()
+    down = [each for each in workloads if not each.get("still_serves")]
+    serving = [title(each) for each in workloads if each.get("still_serves")]
+    words = [f"{some_of(list(map(title, down)), NAMED)} did not come back."] if down else []
+    if serving:
+        words.append(f"The new pods of {some_of(serving, NAMED)} are not ready, and the old ones still serve.")
+    return " ".join([*words, (down or workloads)[0]["message"]]).strip()

@@ -67,9 +67,8 @@ class Herald:
         may_announce = not record.announced and now - self._announced >= REPEAT_SECONDS
         if may_announce and (alarming or self._is_blocked(failing, now)):
             self._announced = now
-            record.announced = _publish(
-                self._clients, "Drain Blocked", record, pages.blocked(record, self._clients.installation.on_timeout)
-            )
+            message = pages.blocked(record, self._clients.installation.on_timeout)
+            record.announced = _publish(self._clients, "Drain Blocked", record, message)
 
     def _is_blocked(self, failing: bool, now: float) -> bool:
         """A pod that is only waiting its turn under a budget is not news."""
@@ -137,9 +136,8 @@ def _publish(clients: Clients, detail_type: str, record: Record, message: str) -
 def publish(clients: Clients, detail_type: str, detail: Mapping[str, object]) -> bool:
     """Its message is made fit to be posted as it is."""
     where = {"cluster": clients.cluster.name, "region": clients.aws.region}
-    message = addressed(" ".join(f"Cluster {clients.cluster.name}: {detail['message']}".split()), where).translate(
-        _HARMLESS
-    )
+    one_line = " ".join(f"Cluster {clients.cluster.name}: {detail['message']}".split())
+    message = addressed(one_line, where).translate(_HARMLESS)
     body = json.dumps({**detail, "message": message, "cluster": clients.cluster.name})
     entry = {"Source": SOURCE, "DetailType": detail_type, "Detail": body}
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..aws import refreshes
+from ..aws import ec2, refreshes
 from ..model.record import Record
 from ..model.result import Outcome
 from ..model.workload import Moved
@@ -51,11 +51,9 @@ class RolloutGuard:
 
         def reject(look: Look) -> None:
             if look.rollout.owns(record):
-                image = next(refreshes.machines(self._clients.aws, [record.instance_id]), None)
-                look.condemn(
-                    image.image if image else "",
-                    f"{record.node or record.instance_id} ended as rejected. {record.message}",
-                )
+                found = next(ec2.machines(self._clients.aws, [record.instance_id]), None)
+                trouble = f"{record.node or record.instance_id} ended as rejected. {record.message}"
+                look.condemn(found.image if found else "", trouble)
 
         has_moved = bool(record.notes(Moved).followed)
         is_spot = record.cause == "spot" and has_moved and self._clients.installation.guard_rollouts

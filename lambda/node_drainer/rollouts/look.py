@@ -88,12 +88,10 @@ class Look:
             gone = {"InstanceRefreshId": rollout.refresh_id, "Status": "Failed", "StatusReason": "It no longer exists."}
             self._refresh = next((each for each in recent if each["InstanceRefreshId"] == rollout.refresh_id), gone)
             refresh.follow(rollout, self._refresh)
-        latest = (
-            recent[0]
-            if recent and recent[0]["InstanceRefreshId"] not in (rollout.refresh_id, rollout.previous_id)
-            else None
-        )
-        if latest and (rollout.status == QUEUED or latest["Status"] not in refreshes.ENDED):
+        latest = recent[0] if recent else None
+        if latest is None or latest["InstanceRefreshId"] in (rollout.refresh_id, rollout.previous_id):
+            return
+        if rollout.status == QUEUED or latest["Status"] not in refreshes.ENDED:
             if rollout.status != QUEUED:
                 self.succeed(Rollout(rollout.group, self._now))
             self._refresh = latest
@@ -111,70 +109,61 @@ class Look:
 
     def _advance(self) -> None:
         clients, rollout, line = self._clients, self.rollout, self.rollout.line
-        if (
-            rollout.status == QUEUED
-            and self._refresh is not None
-            and (rollout.stopped or self._now >= rollout.queued_until)
-        ):
+        has_lapsed = rollout.stopped or self._now >= rollout.queued_until
+        if rollout.status == QUEUED and self._refresh is not None and has_lapsed:
             rollout.status = NO_REFRESH
-        self._records = [
-            each
-            for each in clients.table.open()
-            if each.group == rollout.group and (each.hooked or each.cause == "spot")
-        ]
+        ours = (each for each in clients.table.open() if each.group == rollout.group)
+        self._records = [each for each in ours if each.hooked or each.cause == "spot"]
         survey = Survey(clients, rollout.group, self._records, rollout.reborn, bool(line.suspect or line.retreating))
         self._stack = tags_of(survey.group).get("aws:cloudformation:stack-name")
         self._try(lambda: refresh.sort_instances(clients, rollout, survey, self._refresh or {}))
         pacing = Pacing(clients, rollout, survey, self._records)
         pacing.advance(self._try)
+        self._judge(survey, pacing)
+        over = self._has_nothing_left(survey, pacing)
+        if self._checks_marks:
+            marks.forget_lost(line, survey)
+        if self._mark(survey, {} if over else self._wanted_marks(survey, pacing)):
+            pacing.retreats.move_back(self._save_ahead)
+            line.trouble = pacing.trouble
+        self._is_over = over and not rollout.tainted
+
+    def _judge(self, survey: Survey, pacing: Pacing) -> None:
+        """What the moved workloads and the new nodes say about the rollout as a whole."""
+        clients, rollout = self._clients, self.rollout
         down = pacing.moves.that_are(Standing.DOWN)
         homeless = {each.title: each.judged.workload for each in down if each.lacks_room_by_request}
         telling.of_no_room(clients, rollout, fitting(list(filter(None, homeless.values())), WORKLOAD_BYTES))
         if rollout.refresh_id and not rollout.trouble:
             for key, trouble in list(refresh.evidence(clients, rollout, survey, pacing)):
                 self.condemn(survey[key].machine.image, trouble)
-        # An application can crash well after it was ready.
-        timeout = clients.installation.recovery_timeout
-        doubted = (
-            each
-            for each in pacing.moves.verdicts
-            if self._now < each.move["at"] + timeout
-            or each.judged.standing is Standing.STARTING
-            or (each.move.get("spot") and each.move.get("dark_since"))
-        )
-        rollout.doubted = fitting(sorted({each.title for each in doubted}), WORKLOAD_BYTES)
-        rollout.unproven = bool(
-            rollout.doubted
-            or (refresh.awaited(rollout, survey) and rollout.status == "Successful" and not rollout.stopped)
-        )
-        leaving = not self._about_to_ask(survey).isdisjoint(rollout.old)
+        rollout.doubted = fitting(pacing.moves.doubted(), WORKLOAD_BYTES)
+        awaits_nodes = rollout.status == "Successful" and not rollout.stopped and refresh.awaited(rollout, survey)
+        rollout.unproven = bool(rollout.doubted or awaits_nodes)
+
+    def _has_nothing_left(self, survey: Survey, pacing: Pacing) -> bool:
+        rollout, line = self.rollout, self.rollout.line
+        leaving = rollout.refresh_id and not self._about_to_ask(survey).isdisjoint(rollout.old)
         paused = line.paused_by or (line.trouble and self._now < (line.paused_at or self._now) + timing.HOLD)
         awaited = line.retreating or (rollout.undone_by and self._now < rollout.queued_until)
-        over = rollout.ended and not (
-            pacing.drains or line.turns or (leaving and rollout.refresh_id) or paused or rollout.unproven or awaited
-        )
-        marked = False
-        if self._checks_marks:
-            marks.forget_lost(line, survey)
+        return rollout.ended and not (pacing.drains or line.turns or leaving or paused or rollout.unproven or awaited)
+
+    def _mark(self, survey: Survey, wanted: dict[str, str]) -> bool:
+        """Whether every mark is in place."""
+        line, marked = self.rollout.line, False
         try:
-            marked = marks.bring_up_to_date(
-                clients, rollout, survey, {} if over else self._marks(survey, pacing), self._save_ahead
-            )
+            marked = marks.bring_up_to_date(self._clients, self.rollout, survey, wanted, self._save_ahead)
         finally:
             if line.retreat and not marked:  # No node is emptied while its pods' new nodes may still be closed.
                 line.turns = {key: turn for key, turn in line.turns.items() if self._turns_before.get(key) == turn}
-        if marked:
-            pacing.retreats.move_back(self._save_ahead)
-            line.trouble = pacing.trouble
-        self._is_over = over and not rollout.tainted
+        return marked
 
     def _about_to_ask(self, survey: Survey) -> set[str]:
         begun = {each.instance_id for each in self._records if each.moved or each.decided}
-        return {
-            key for key, each in survey.members.items() if each.state in ("Terminating", "Terminating:Wait")
-        } - begun
+        leaving = {key for key, each in survey.members.items() if each.state in ("Terminating", "Terminating:Wait")}
+        return leaving - begun
 
-    def _marks(self, survey: Survey, pacing: Pacing) -> dict[str, str]:
+    def _wanted_marks(self, survey: Survey, pacing: Pacing) -> dict[str, str]:
         rollout, line = self.rollout, self.rollout.line
         serving = [key for key, each in survey.members.items() if each.state == "InService"]
         replaced = [*line.claimed, *(key for key, turn in line.turns.items() if not turn.scale_in)]
@@ -214,9 +203,8 @@ class Look:
         line = self.rollout.line
         again = self._now >= line.woke_at + WAKE_AGAIN_SECONDS
         asleep = [each for each in self._records if each.notes(Place).state == "waiting" and not each.held(self._now)]
-        wanted = [
-            each for each in asleep if each.instance_id in line.turns or is_on_watch(line, each.instance_id, self._now)
-        ]
+        awaited = {*line.turns, *(key for key in line.waiting if is_on_watch(line, key, self._now))}
+        wanted = [each for each in asleep if each.instance_id in awaited]
         due = [each for each in wanted if again or each.instance_id not in known or line.moved_at >= self._now]
         line.woke_at = self._now if due else line.woke_at
         return due
@@ -238,21 +226,17 @@ class Look:
         rollout = self.rollout
         untold = (rollout.trouble and not rollout.told) or (rollout.line.told_at and not rollout.line.paused)
         if not self._is_over or self._errors or untold:
-            return self._save()
+            self._save()
+            return
         self._archive()
         if not self._rollouts.open.delete(rollout.group, rollout):
             raise Busy
-        return None
 
     def _archive(self) -> None:
         rollout = self.rollout
         blame = rollout.diagnosis if rollout.image_at_fault else ""
-        trouble = (
-            rollout.trouble
-            or rollout.line.trouble
-            or blame
-            or (not_back(rollout.workloads) if rollout.workloads else "")
-        )
+        down = not_back(rollout.workloads) if rollout.workloads else ""
+        trouble = rollout.trouble or rollout.line.trouble or blame or down
         done = replace(rollout, revision="", finished=self._now, trouble=trouble, line=Line())
         if done.is_news or done.outages or done.interventions:
             self._rollouts.done.put(self._rollouts.history_key(done), done, done.started + KEEP_SECONDS)

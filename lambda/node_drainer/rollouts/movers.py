@@ -24,11 +24,8 @@ def movers_on(clients: Clients, record: Record, node: Node) -> list[Mover]:
     view = View(clients.clock.now(), terms_of(clients.installation, record), node, ())
     listed = clients.cluster.each(path("pods"), fieldSelector=f"spec.nodeName={node.name}")
     parsed = ((Pod.parse(raw), raw) for raw in listed)
-    return [
-        Mover(pod, scheduling.demand(raw))
-        for pod, raw in parsed
-        if not (pod.deleted_at or pod.agent or stays(pod, view))
-    ]
+    leaving = ((pod, raw) for pod, raw in parsed if not (pod.deleted_at or pod.agent or stays(pod, view)))
+    return [Mover(pod, scheduling.demand(raw)) for pod, raw in leaving]
 
 
 def place_of(node: Node, movers: Sequence[Mover]) -> Place:

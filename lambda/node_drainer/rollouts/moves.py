@@ -31,7 +31,7 @@ class Verdict(NamedTuple):
 
     @property
     def lacks_room_by_request(self) -> bool:
-        return self.move["scale_in"] and bool(self.judged.workload and self.judged.workload.get("no_room"))
+        return self.move["scale_in"] and self.judged.lacks_room
 
     def is_moved_pod(self, pod: Pod) -> bool:
         """It has the template that was ready before, so that the node is all that differs.
@@ -39,10 +39,24 @@ class Verdict(NamedTuple):
         A restart's pod may merely be waiting for the old one to go, unless it crashes.
         """
         followed = self.judged.followed
-        same_owner = pod.owner is not None and (
-            pod.owner.uid == followed["uid"] or (followed.get("restarted", False) and pod.failing)
-        )
-        return same_owner and pod.labels.get(REVISION, "") == followed.get("revision", "")
+        if pod.owner is None or not self.has_revision(pod):
+            return False
+        return pod.owner.uid == followed["uid"] or (followed.get("restarted", False) and pod.failing)
+
+    def has_revision(self, pod: Pod) -> bool:
+        return pod.labels.get(REVISION, "") == self.judged.followed.get("revision", "")
+
+
+def _updated(known: Move, new: Move) -> Move:
+    """A node that was opened again moves the same workload a second time."""
+    before, followed = known["followed"], new["followed"]
+    new["followed"] = before | followed | {"back": followed.get("back", False)}
+    new["build"] = known["build"] or new["build"]
+    if "dark_since" in known and before.get("left_at") == followed.get("left_at"):
+        new["dark_since"] = known["dark_since"]
+    if "doubt" in before:
+        new["followed"]["doubt"] = before["doubt"]
+    return new
 
 
 class Moves:
@@ -50,54 +64,50 @@ class Moves:
         self._clients = clients
         self._survey = survey
         self._reader = Reader(clients.cluster, clients.clock)
-        now, timeout = clients.clock.now(), clients.installation.recovery_timeout
+        self._now = now = clients.clock.now()
+        self._timeout = clients.installation.recovery_timeout
         moves = {(each["by"], each["followed"]["uid"]): each for each in line.moved}
         for drain in drains:
             turn = line.turns.get(drain.instance_id)
             build = survey[drain.instance_id].known_build or (turn.build if turn else "")
             for followed in drain.notes(Moved).followed or ():
                 new = Move(followed=followed, by=drain.instance_id, build=build, at=now, scale_in=drain.scale_in)
-                known = moves.get(key := (drain.instance_id, followed["uid"]), new)
-                # A node that was opened again moves the same workload a second time.
-                new["followed"] = known["followed"] | followed | {"back": followed.get("back", False)}
-                new["build"] = known["build"] or build
-                if "dark_since" in known and known["followed"].get("left_at") == followed.get("left_at"):
-                    new["dark_since"] = known["dark_since"]
                 if drain.cause == "spot":
                     new["spot"] = True
-                if "doubt" in known["followed"]:
-                    new["followed"]["doubt"] = known["followed"]["doubt"]
-                moves[key] = new
+                key = drain.instance_id, followed["uid"]
+                moves[key] = _updated(moves.get(key, new), new)
         read = workloads.evidence(clients.cluster, self._reader, [each["followed"] for each in moves.values()])
-        self.verdicts = [
-            Verdict(move, judge(*each, now, timeout)) for move, each in zip(moves.values(), read, strict=True)
-        ]
+        judged = (judge(*each, now, self._timeout) for each in read)
+        self.verdicts = list(map(Verdict, moves.values(), judged))
 
-    def worth_keeping(self, now: float) -> list[Move]:
-        return fitting(list(self._worth_keeping(now)), MOVED_BYTES)
-
-    def _worth_keeping(self, now: float) -> Iterator[Move]:
-        seen = set()
-        for move, judged in sorted(
-            self.verdicts, key=lambda each: (each.judged.standing is Standing.BACK, -each.move["at"])
-        ):
+    def worth_keeping(self) -> list[Move]:
+        kept, seen = [], set()
+        by_urgency = sorted(self.verdicts, key=lambda each: (each.judged.standing is Standing.BACK, -each.move["at"]))
+        for move, judged in by_urgency:
             key = judged.followed["uid"], *judged.followed["values"]
-            at_rest = judged.standing in (Standing.BACK, Standing.UNKNOWN)
-            if move.get("spot") and now >= move["at"] + FORGET_SECONDS:
+            is_old = self._now >= move["at"] + FORGET_SECONDS
+            if is_old and move.get("spot"):
                 continue
-            if not at_rest or (key not in seen and now < move["at"] + FORGET_SECONDS):
-                yield move | {"followed": judged.followed}
+            if judged.standing in (Standing.STARTING, Standing.DOWN) or not (is_old or key in seen):
+                kept.append(move | {"followed": judged.followed})
             seen.add(key)
+        return fitting(kept, MOVED_BYTES)
+
+    def doubted(self) -> list[str]:
+        """The titles of those that may yet turn out to be down. An application can crash well after it was ready."""
+
+        def is_doubted(move: Move, judged: Judged) -> bool:
+            is_dark = bool(move.get("spot") and move.get("dark_since"))
+            return self._now < move["at"] + self._timeout or judged.standing is Standing.STARTING or is_dark
+
+        return sorted({each.title for each in self.verdicts if is_doubted(*each)})
 
     def that_are(self, standing: Standing) -> list[Verdict]:
         return [each for each in self.verdicts if each.judged.standing is standing and not each.move.get("spot")]
 
     def host(self, pod: Pod) -> Node | None:
-        return (
-            self._reader.once(("node", pod.node), partial(nodes.get, self._clients.cluster, pod.node))
-            if pod.node
-            else None
-        )
+        read = partial(nodes.get, self._clients.cluster, pod.node)
+        return self._reader.once(("node", pod.node), read) if pod.node else None
 
     def prove_the_newest(self, instance_id: str, leaving: Collection[str]) -> bool:
         """Whether all that this node moved is back, and some of it on a new node."""
@@ -107,11 +117,9 @@ class Moves:
         for move, judged in theirs:
             for pod in (each for each in judged.steady if each.created >= judged.followed["youngest"]):
                 host = self.host(pod)
-                if (
-                    host
-                    and host.instance_id not in leaving
-                    and (move["scale_in"] or self._survey[host.instance_id].build == self._survey.newest)
-                ):
+                if host is None or host.instance_id in leaving:
+                    continue
+                if move["scale_in"] or self._survey[host.instance_id].build == self._survey.newest:
                     return True
         return False
 

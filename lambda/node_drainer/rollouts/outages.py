@@ -24,9 +24,8 @@ def noted(known: Sequence[Outage], verdicts: Sequence[Verdict], now: float) -> l
         is_dark = not ready and judged.standing not in (Standing.BACK, Standing.UNKNOWN)
         since = move.get("dark_since", followed.get("left_at", 0) if followed.get("alone") else 0)
         if is_dark and not since:
-            lasting = [
-                each["since"] for each in outages.values() if each["workload"] == verdict.title and not each["over"]
-            ]
+            its = (each for each in outages.values() if each["workload"] == verdict.title)
+            lasting = [each["since"] for each in its if not each["over"]]
             since = min(lasting, default=min(max((pod.since for pod in pods), default=now), now))
         if since:
             before = outages.get(key := (verdict.title, since))

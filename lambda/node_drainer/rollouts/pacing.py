@@ -32,16 +32,14 @@ class Pacing:
         self._survey = survey
         self.drains = {each.instance_id: each for each in records if each.cause == "termination" and not each.decided}
         # A drain can end between two looks. The history then says what it moved.
-        ended = {
-            key: turn.started for key, turn in line.turns.items() if all(each.instance_id != key for each in records)
-        }
+        still_open = {each.instance_id for each in records}
+        ended = {key: turn.started for key, turn in line.turns.items() if key not in still_open}
         history = clients.table.history(since=min(ended.values())) if ended else ()
         missed = [each for each in history if ended.get(each.instance_id) == each.started]
-        self.moves = Moves(
-            clients, line, survey, [each for each in (*records, *missed) if each.notes(Place) or each.cause == "spot"]
-        )
+        movers = [each for each in (*records, *missed) if each.notes(Place) or each.cause == "spot"]
+        self.moves = Moves(clients, line, survey, movers)
         rollout.outages = outages.noted(rollout.outages, self.moves.verdicts, self._now)
-        line.moved = self.moves.worth_keeping(self._now)
+        line.moved = self.moves.worth_keeping()
         self.down = [each for each in self.moves.that_are(Standing.DOWN) if not each.lacks_room_by_request]
         self.retreats = Retreats(clients, rollout, survey, self.moves, self.drains)
         self.spares: list[rule.Spare] = []
@@ -60,9 +58,7 @@ class Pacing:
         self._down = self._weigh_trouble()
         if self.trouble or line.paused_by:  # A turn that has not begun is taken back.
             line.turns = {key: turn for key, turn in line.turns.items() if not self._is_granted(key)}
-        asking = [
-            each for key, each in self.drains.items() if self._state(key) == "waiting" and not self._is_granted(key)
-        ]
+        asking = [key for key in self.drains if self._state(key) == "waiting" and not self._is_granted(key)]
         if idle:
             line.since = min([self._now, *(each.started for each in self.drains.values())])
         if self._rollout.refresh_id and not self._rollout.ended:
@@ -124,28 +120,24 @@ class Pacing:
         line.suspect = sorted({*line.suspect, *builds})
         line.proven = None
         blame = f" It fails on {builds[0]}, and was ready before." if builds else ""
-        return (
-            not_back([workload for name, workload in down.items() if name not in line.excused]).rstrip(".")
-            + f".{blame}"
-        )
+        unexcused = [workload for name, workload in down.items() if name not in line.excused]
+        return f"{not_back(unexcused).rstrip('.')}.{blame}"
 
     def is_bad(self, instance_id: str) -> bool:
         """Workloads failed on its build, and the group has since turned to another."""
         build = self._survey[instance_id].build
         return build in self._line.suspect and build != self._survey.newest
 
-    def _waiters(self, asking: Sequence[Record]) -> list[rule.Waiter]:
+    def _waiters(self, asking: Sequence[str]) -> list[rule.Waiter]:
         line, survey = self._line, self._survey
-        departures = line.waiting | survey.departures(
-            [each.instance_id for each in asking if each.instance_id not in line.waiting]
-        )
+        departures = line.waiting | survey.departures([key for key in asking if key not in line.waiting])
         # cluster-autoscaler also lowers a capacity to zero, but only an owner sends old nodes away with it.
         if not survey.group["DesiredCapacity"] and "scale-in" in departures.values():
             departures = dict.fromkeys(departures, "scale-in")
         line.claimed = {key: each for key, each in line.claimed.items() if survey[each].stays and not self.is_bad(each)}
         waiters = []
-        for drain in asking:
-            key, member = drain.instance_id, survey[drain.instance_id]
+        for key in asking:
+            drain, member = self.drains[key], survey[key]
             place = drain.notes(Place)
             cordoned, scale_in = place.is_cordoned, departures[key] == "scale-in"
             owed = not (scale_in or cordoned or key in line.claimed)
@@ -166,11 +158,10 @@ class Pacing:
         each_has = [needs for each in self.drains.values() if (needs := each.notes(Place).needs)]
         if not each_has:
             return None
+        shared = [one for one in each_has[0]["tolerations"] if all(one in each["tolerations"] for each in each_has)]
         return Needs(
             taints=sorted({key for each in each_has for key in each["taints"]}),
-            tolerations=[
-                one for one in each_has[0]["tolerations"] if all(one in each["tolerations"] for each in each_has)
-            ],
+            tolerations=shared,
             devices=sorted({name for each in each_has for name in each["devices"]}),
         )
 
@@ -178,28 +169,21 @@ class Pacing:
         line, survey = self._line, self._survey
         staying = {key: each for key, each in survey.members.items() if each.stays and not self.is_bad(key)}
         # An older instance with no fit node is broken, and not on its way.
-        recent = [
-            key
-            for key, each in staying.items()
-            if each.machine.launched >= line.since - self._settings.replacement_wait
-        ]
+        earliest = line.since - self._settings.replacement_wait
+        recent = [key for key, each in staying.items() if each.machine.launched >= earliest]
         unfit = {key: "it is not in service yet" for key in staying if staying[key].state != "InService"}
         if any(each.owed for each in waiters):
             found = survey.nodes_of([key for key in recent if key not in unfit])
             unfit |= {key: why for key, node in found.items() if (why := why_unfit(node, self.needs))}
         new = [key for key in recent if int(line.since) <= staying[key].machine.launched < float("inf")]
         claimed = set(line.claimed.values())
-        self.spares = [
-            rule.Spare(key, key not in unfit, staying[key].zone, staying[key].weight)
-            for key in new
-            if key not in claimed
-        ]
+        unclaimed = [key for key in new if key not in claimed]
+        self.spares = [rule.Spare(key, key not in unfit, staying[key].zone, staying[key].weight) for key in unclaimed]
         short = survey.coming - sum(each.weight for key, each in staying.items() if key not in unfit)
         # cluster-autoscaler gives up on instances that never join, and lowers the desired capacity. That is no cure.
         hopeless = self._is_late and unfit.keys() >= set(recent)
-        line.lacking = next(
-            (f"New instance {key} is not fit: {why}." for key, why in unfit.items()), "The group has launched none."
-        )
+        lacks = (f"New instance {key} is not fit: {why}." for key, why in unfit.items())
+        line.lacking = next(lacks, "The group has launched none.")
         return rule.replacements(waiters, self.spares, float("inf") if hopeless else short)
 
     @property
@@ -217,11 +201,8 @@ class Pacing:
             ready |= {each: "" for each in owed if lacks}
             return ""
         line.lacking_since = line.lacking_since or self._now
-        return (
-            f"No replacement is fit after {span(self._settings.replacement_wait)}. {line.lacking}"
-            if self._is_late
-            else ""
-        )
+        waited = span(self._settings.replacement_wait)
+        return f"No replacement is fit after {waited}. {line.lacking}" if self._is_late else ""
 
     def _grant(self, waiters: Sequence[rule.Waiter], ready: dict[str, str]) -> None:
         line, survey = self._line, self._survey

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TypedDict
 
-from ..aws import refreshes
+from ..aws import ec2, groups
 from ..aws.coverage import tags_of
 from ..health.back import Standing, judge
 from ..kube import workloads
@@ -15,7 +15,7 @@ from ..outside.clients import Clients
 from .rollout import Rollouts
 
 RECORDS_SEARCHED = 500
-NEEDED_PROCESSES = ("Launch", "Terminate", "InstanceRefresh")
+NEEDED_PROCESSES = {"Launch", "Terminate", "InstanceRefresh"}
 
 
 class Preflight(TypedDict):
@@ -30,14 +30,10 @@ class Preflight(TypedDict):
 
 
 def preflight(clients: Clients, group: Json, skip_matching: bool) -> Preflight:
-    target = refreshes.template_of(clients.aws, group)
+    target = ec2.template_of(clients.aws, group)
     serving = [each for each in group.get("Instances", ()) if each["LifecycleState"] == "InService"]
     unclear = f"{group['AutoScalingGroupName']} {target.unclear}" if target and target.unclear else ""
-    no_skipping = (
-        [f"{unclear}, so --skip-matching cannot tell which nodes to keep. Leave it out."]
-        if unclear and skip_matching
-        else []
-    )
+    no_skipping = f"{unclear}, so --skip-matching cannot tell which nodes to keep. Leave it out."
     return {
         "group": group["AutoScalingGroupName"],
         "template": f"{target.name} version {target.version}" if target else None,
@@ -45,7 +41,7 @@ def preflight(clients: Clients, group: Json, skip_matching: bool) -> Preflight:
         "nodes": len(serving),
         "matching": sum(map(target.is_run_by, serving)) if target and not unclear else None,
         "warnings": list(_warnings(clients, group)),
-        "blockers": [*no_skipping, *_obstacles(group), *_left_down(clients)],
+        "blockers": [*([no_skipping] if unclear and skip_matching else []), *_obstacles(group), *_left_down(clients)],
     }
 
 
@@ -67,21 +63,16 @@ def _obstacles(group: Json) -> Iterator[str]:
         yield f"Protected from scale-in: {', '.join(protected[:10])}. {fails} {remedy}"
     if standby := [each["InstanceId"] for each in instances if each["LifecycleState"].endswith("Standby")]:
         yield f"In standby: {', '.join(standby[:10])}. {fails} See `aws autoscaling exit-standby`."
-    for process in (each["ProcessName"] for each in group.get("SuspendedProcesses", ())):
-        if process in NEEDED_PROCESSES:
-            name = group["AutoScalingGroupName"]
-            yield f"{name} has suspended {process}, which a refresh needs. See `aws autoscaling resume-processes`."
+    for process in sorted(groups.suspended(group) & NEEDED_PROCESSES):
+        name = group["AutoScalingGroupName"]
+        yield f"{name} has suspended {process}, which a refresh needs. See `aws autoscaling resume-processes`."
 
 
 def _left_down(clients: Clients) -> Iterator[str]:
     records = [each for each in islice(clients.table.history(), RECORDS_SEARCHED) if each.recovered is False]
     followed = [each for record in records for each in record.notes(Moved).followed or () if not each.get("back")]
-    followed += [
-        move["followed"]
-        for each in Rollouts(clients.table).open.all(lambda _: None)
-        for move in each.line.moved
-        if move["followed"].get("doubt", {}).get("down")
-    ]
+    moves = (move for each in Rollouts(clients.table).open.all(lambda _: None) for move in each.line.moved)
+    followed += [move["followed"] for move in moves if move["followed"].get("doubt", {}).get("down")]
     read = workloads.evidence(clients.cluster, Reader(clients.cluster, clients.clock), followed)
     judged = [judge(*each, clients.clock.now(), clients.installation.recovery_timeout) for each in read]
     down = {

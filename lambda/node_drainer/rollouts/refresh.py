@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..aws import refreshes
+from ..aws import ec2
 from ..health.back import crash_loops
 from ..health.fit import why_unfit
 from ..model.build import Build
@@ -35,15 +35,12 @@ def sort_instances(clients: Clients, rollout: Rollout, survey: Survey, refresh: 
         elif key in rollout.reborn and key in rollout.old and member.stays:
             rollout.old.remove(key)  # It is a new node now.
     known = {*rollout.old, *rollout.skipped, *rollout.new}
-    unsorted = [
-        each
-        for key, each in survey.members.items()
-        if key not in known and each.machine.image and not (key in rollout.reborn and not each.stays)
-    ]
+    known |= {key for key in rollout.reborn if not survey[key].stays}
+    unsorted = [each for key, each in survey.members.items() if key not in known and each.machine.image]
     leaving = {each.build for each in survey.members.values() if not each.stays}
     target = None
     if unsorted and rollout.skip_matching:
-        target = refreshes.template_of(clients.aws, refresh.get("DesiredConfiguration") or survey.group)
+        target = ec2.template_of(clients.aws, refresh.get("DesiredConfiguration") or survey.group)
     for member in sorted(unsorted, key=lambda each: -each.machine.launched):
         machine = member.machine
         # A rolling update may launch before it terminates, and only a termination tells us of it.
@@ -71,9 +68,8 @@ def _follows_a_finished_change(rollout: Rollout, survey: Survey, build: Build) -
     if not rollout.new_builds or build in (*rollout.old_builds, *rollout.new_builds):
         return False
     went_badly = rollout.trouble or rollout.image_at_fault or rollout.line.trouble or rollout.line.suspect
-    return not went_badly and all(
-        each.launched_from in (rollout.new_builds[-1], build) for each in survey.members.values()
-    )
+    present = (each.launched_from for each in survey.members.values())
+    return not went_badly and all(each in (rollout.new_builds[-1], build) for each in present)
 
 
 def _add(build: Build, builds: list[Build]) -> None:
@@ -98,9 +94,8 @@ def evidence(clients: Clients, rollout: Rollout, survey: Survey, pacing: Pacing)
             yield key, f"New instance {key} has not been fit for {span(settings.launch_timeout)}: {why}."
     if (retreat := rollout.line.retreating) and retreat.image_is_at_fault:
         yield from ((key, retreat.diagnosis) for key in rollout.new if survey[key].build in retreat.builds)
-    for verdict in (
-        each for each in pacing.down if each.title not in rollout.line.excused and not pacing.retreats.acquits(each)
-    ):
+    unexcused = (each for each in pacing.down if each.title not in rollout.line.excused)
+    for verdict in (each for each in unexcused if not pacing.retreats.acquits(each)):
         lasting = now >= verdict.judged.followed["doubt"]["since"] + settings.recovery_timeout
         for pod, key in pacing.moves.failing_on_other_builds([verdict]):
             if lasting and crash_loops(pod) and key in rollout.new and verdict.judged.workload:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ..action import rules
 from ..drain.safeguard import Safeguard
 from ..kube.nodes import Unmarked
+from ..model.record import Record
 from ..model.verdict import Verdict
 from ..model.view import View, Wait
 from ..model.workload import Moved
@@ -51,12 +52,21 @@ class Reopening(Safeguard):
     def _open_if_asked(self, rollout: Rollout | None) -> Line:
         """The record is stored first. Whichever invocation reads it then takes the marks off."""
         record, line = self.site.record, rollout.line if rollout else Line()
-        place, retreat = record.notes(Place), line.retreating
+        retreat = line.retreating
         if not (retreat and self.site.marked and retreat.has_yet_to_open(record)):
             return line
-        record.note(replace(place, state="waiting", round=place.round + 1, reopened=True))
-        record.note(replace(record.notes(Moved), followed=[]))
-        record.scale_in = False
-        rules.back_in_line(record)
+        _back_in_line(record)
         self.site.save()
         raise Unmarked(self.site.node.name)
+
+
+def _back_in_line(record: Record) -> None:
+    """Its next turn starts afresh."""
+    place = record.notes(Place)
+    record.note(replace(place, state="waiting", round=place.round + 1, reopened=True))
+    record.note(replace(record.notes(Moved), followed=[]))
+    record.empty = record.scale_in = False
+    record.emptied = record.recovered = record.mark = None
+    record.workloads, record.originals, record.refused = [], {}, {}
+    record.turn_at = record.overdue = 0
+    rules.stay_in_line(record)

@@ -4,16 +4,15 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from ..aws import refreshes
+from ..aws import ec2
 from ..aws.telemetry import log
-from ..health.back import Standing, crash_loops
+from ..health.back import Judged, Standing, crash_loops
 from ..kube import pods
 from ..kube.cluster import ClusterError, path
 from ..model.build import Build, name_of
 from ..model.mark import TAINT
 from ..model.pod import CORDON, Pod
 from ..model.record import Record
-from ..model.workload import REVISION
 from ..outside.clients import Clients
 from .homes import Homes
 from .marks import MARKING_SECONDS, SUSPECT
@@ -100,19 +99,12 @@ class Retreats:
         """An application may exit while its database moves too. Its recovery would then be blamed on the image."""
         if not crash_loops(pod) or self._now >= verdict.judged.followed["doubt"]["since"] + NEIGHBOUR_SECONDS:
             return False
-        return any(
-            min(each.since for each in other.steady) > pod.last_start
-            if other.steady
-            else other.standing is Standing.STARTING
-            and not any(each.failing or each.restarts for each in other.unsteady)
-            for other in (each.judged for each in self._moves.verdicts if each.title != verdict.title)
-        )
+        return any(_came_later(each.judged, pod) for each in self._moves.verdicts if each.title != verdict.title)
 
     def _homes(self, suspect: set[str], opening: Sequence[str]) -> Homes:
         """The nodes that were emptied come first, since they have the room."""
-        others = [
-            key for key, each in self._survey.members.items() if each.state == "InService" or key in self._line.waiting
-        ]
+        members = self._survey.members
+        others = [key for key, each in members.items() if each.state == "InService" or key in self._line.waiting]
         found = self._survey.nodes_of([key for key in (*opening, *others) if self._survey[key].build not in suspect])
         nodes = [node for key, node in found.items() if node and (key in opening or not node.cordoned)]
         return Homes(self._clients, nodes, despite=(CORDON["key"], TAINT["key"]))
@@ -132,8 +124,7 @@ class Retreats:
             for verdict in self._verdicts[title]
             for pod in verdict.judged.steady
             if verdict.judged.followed.get("restarted") or verdict.is_moved_pod(pod)
-            if pod.labels.get(REVISION, "") == verdict.judged.followed.get("revision", "")
-            if not self._is_on_a_suspect(pod, retreat)
+            if verdict.has_revision(pod) and not self._is_on_a_suspect(pod, retreat)
         }
         return len(steady)
 
@@ -150,9 +141,8 @@ class Retreats:
                 del retreat.ways[title]
         if (at_fault := retreat.image_is_at_fault) is None:
             return
-        title, way = next(
-            each for each in retreat.ways.items() if each[1].stage == ("recovered" if at_fault else "fails")
-        )
+        telling = "recovered" if at_fault else "fails"
+        title, way = next((title, way) for title, way in retreat.ways.items() if way.stage == telling)
         retreat.diagnosis = (
             f"The image is at fault: {title} failed on {way.suspect}, and is ready again on {way.good}."
             if at_fault
@@ -172,21 +162,17 @@ class Retreats:
     def _is_still_launched(self, retreat: Retreat) -> bool:
         if self._survey.newest in retreat.builds:
             return True
-        found = refreshes.template_of(self._clients.aws, self._survey.group)
-        return (
-            found is not None
-            and name_of(Build(template=found.id, version=found.version, image=found.image)) in retreat.builds
-        )
+        found = ec2.template_of(self._clients.aws, self._survey.group)
+        if found is None:
+            return False
+        return name_of(Build(template=found.id, version=found.version, image=found.image)) in retreat.builds
 
     def _strands_a_pod(self, retreat: Retreat) -> bool:
         """Whether a pod has found no node, and a suspect would take it."""
         query = {"fieldSelector": "spec.nodeName=,status.phase=Pending", "limit": MOST_PENDING}
         listed = next(self._clients.cluster.pages(path("pods"), **query))["items"]
-        stranded = [
-            raw
-            for raw in listed
-            if (pod := Pod.parse(raw)).unschedulable and self._now >= pod.created + PENDING_SECONDS
-        ]
+        unplaced = [(raw, pod) for raw in listed if (pod := Pod.parse(raw)).unschedulable]
+        stranded = [raw for raw, pod in unplaced if self._now >= pod.created + PENDING_SECONDS]
         closed = [key for key in self.suspects() if stranded and self._survey[key].stays]
         homes = Homes(self._clients, self._survey.nodes_of(closed).values(), despite=[SUSPECT["key"]])
         return any(map(homes.place, stranded))
@@ -201,14 +187,11 @@ class Retreats:
         if retreat is None or not (is_down or (retreat.holds and not retreat.over)):
             return ""
         moving = [] if retreat.over else [each for each in retreat.ways.values() if each.stage in ("closing", "moving")]
-        under_way = next(
-            (each.obstacle for each in moving if each.obstacle), moving and "Its failing pods are moved back."
-        )
-        is_current = retreat.image_is_at_fault is not None and (
-            not retreat.over or self._survey.newest in retreat.builds
-        )
-        verdict = retreat.diagnosis if is_current else ""
-        return f"{under_way or ''} {verdict}".strip()
+        obstacles = (each.obstacle for each in moving if each.obstacle)
+        under_way = next(obstacles, "Its failing pods are moved back.") if moving else ""
+        is_current = not retreat.over or self._survey.newest in retreat.builds
+        verdict = retreat.diagnosis if is_current and retreat.image_is_at_fault is not None else ""
+        return f"{under_way} {verdict}".strip()
 
     def move_back(self, save: Callable[[], None]) -> None:
         """Once the suspects are closed. Only the pods that were on them then are ever evicted, so nothing loops."""
@@ -216,20 +199,12 @@ class Retreats:
             return
         if closing := {title: way for title, way in retreat.ways.items() if way.stage == "closing"}:
             for title, way in closing.items():
-                there = [
-                    pod
-                    for each in self._verdicts[title]
-                    for pod in each.judged.unsteady
-                    if self._is_on_a_suspect(pod, retreat)
-                ]
-                way.stage, way.pods, way.served = (
-                    "moving",
-                    sorted({pod.short_uid for pod in there}),
-                    self._served(title, retreat),
-                )
+                unsteady = (pod for each in self._verdicts[title] for pod in each.judged.unsteady)
+                way.pods = sorted({pod.short_uid for pod in unsteady if self._is_on_a_suspect(pod, retreat)})
+                way.served = self._served(title, retreat)
+                way.stage = "moving"
             save()
         due = list({pod.uid: (way, verdict, pod) for way, verdict, pod in self._due(retreat)}.values())
-        is_opening = any(map(retreat.has_yet_to_open, self._drains.values()))
         homes = self._homes(set(retreat.builds), []) if due else None
         # Those that a volume ties down get the room first.
         for way, verdict, pod in sorted(due, key=lambda each: not each[2].claims):
@@ -237,15 +212,20 @@ class Retreats:
                 return
             if self._has_a_home(homes, verdict, pod):
                 way.obstacle = self._evict(pod)
-            elif not is_opening:
+            elif not self._is_opening(retreat):
                 way.obstacle = f"Pod {pod} stays where it is, since no older node has a place for it."
+
+    def _is_opening(self, retreat: Retreat) -> bool:
+        """A drain notes that its node is to open again before it takes the marks off."""
+        noted = self._survey.nodes_of([key for key, each in self._drains.items() if each.notes(Place).reopened])
+        still_marked = any(node and node.has_any_mark for node in noted.values())
+        return still_marked or any(map(retreat.has_yet_to_open, self._drains.values()))
 
     def _due(self, retreat: Retreat) -> Iterator[tuple[Way, Verdict, Pod]]:
         for title, way in retreat.ways.items():
             for verdict in self._verdicts[title] if way.stage != "fails" else ():
-                yield from (
-                    (way, verdict, pod) for pod in verdict.judged.failed if pod.short_uid in way.pods and not pod.ready
-                )
+                unready = (pod for pod in verdict.judged.failed if not pod.ready)
+                yield from ((way, verdict, pod) for pod in unready if pod.short_uid in way.pods)
 
     def _evict(self, pod: Pod) -> str:
         """Why not, if it was refused. If the pod has changed since we saw it, the next look decides."""
@@ -257,3 +237,11 @@ class Retreats:
                 delete = shlex.join(["kubectl", "delete", "pod", "--namespace", pod.namespace, pod.name])
                 return f"Pod {pod} could not be moved back: {str(error).rstrip('.')[:300]}. To move it, run `{delete}`."
         return ""
+
+
+def _came_later(neighbour: Judged, crashing: Pod) -> bool:
+    """It was not ready when the pod last started, and either is now or may well become so."""
+    if neighbour.steady:
+        return min(each.since for each in neighbour.steady) > crashing.last_start
+    is_failing = any(each.failing or each.restarts for each in neighbour.unsteady)
+    return neighbour.standing is Standing.STARTING and not is_failing

@@ -230,12 +230,10 @@ class Rollout(Document):
     @property
     def is_news(self) -> bool:
         """A scale-in, or the replacement of one broken node, is no rollout that people need to hear of."""
-        new_image = not set(self.new_images) <= set(self.old_images) or any(
-            each not in self.old_builds for each in self.new_builds
-        )
-        return (
-            bool(self.refresh_id or self.trouble or self.line.trouble or self.diagnosis or self.undone_by) or new_image
-        )
+        has_new_image = not set(self.new_images) <= set(self.old_images)
+        has_new_build = any(each not in self.old_builds for each in self.new_builds)
+        is_eventful = bool(self.refresh_id or self.trouble or self.line.trouble or self.diagnosis or self.undone_by)
+        return is_eventful or has_new_image or has_new_build
 
     @property
     def rolling_back(self) -> bool:

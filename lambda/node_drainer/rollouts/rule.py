@@ -79,10 +79,8 @@ def replacements(line: Sequence[Waiter], spares: Sequence[Spare], short: float) 
     pairs: dict[str, Spare] = {}
     for any_zone in (False, True):
         for waiter in (each for each in owed if each.id not in pairs):
-            suitable = (
-                each for each in free if each.weight >= waiter.weight and (any_zone or each.zone == waiter.zone)
-            )
-            if spare := next(suitable, None):
+            near = (each for each in free if any_zone or each.zone == waiter.zone)
+            if spare := next((each for each in near if each.weight >= waiter.weight), None):
                 pairs[waiter.id] = spare
                 free.remove(spare)
     ready = {each.id: "" for each in line if not each.owed}

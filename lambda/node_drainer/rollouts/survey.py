@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from ..aws import groups, refreshes
+from ..aws import ec2, groups
 from ..aws.clients import AWS_ERRORS, Aws
 from ..kube import nodes
 from ..model.build import Build, name_of
@@ -44,7 +44,7 @@ class Member:
 
     @property
     def weight(self) -> int:
-        return int(self.described.get("WeightedCapacity") or 1)
+        return groups.weight_of(self.described)
 
     @property
     def launched_from(self) -> Build:
@@ -63,7 +63,7 @@ class Member:
 
 @lru_cache(maxsize=4)
 def _machines(aws: Aws, ids: tuple[str, ...], minute: float) -> dict[str, Machine]:
-    return {each.instance_id: each for each in refreshes.machines(aws, ids)}
+    return {each.instance_id: each for each in ec2.machines(aws, ids)}
 
 
 class Survey:
@@ -77,9 +77,8 @@ class Survey:
         # Without its image, a build would seem to be one that no suspect has.
         machines = self._ask(described) if needs_images else self._describe(described)
         # An instance keeps its id and its launch time when it gets a new root volume.
-        machines = machines | {
-            key: replace(machines[key], launched=at) for key, at in reborn.items() if key in machines
-        }
+        renewed = {key: replace(machines[key], launched=at) for key, at in reborn.items() if key in machines}
+        machines = machines | renewed
         self.members = {key: Member(machines.get(key, Machine(key)), each) for key, each in described.items()}
         staying = [each for each in self.members.values() if each.stays]
         # The build that the group launches now. That holds for an image behind an alias too.
@@ -105,7 +104,7 @@ class Survey:
     def coming(self) -> int:
         """The capacity that it will have in service. An instance that gets a new root volume replaces itself."""
         members = self.members.values()
-        if any(each["ProcessName"] == "Launch" for each in self.group.get("SuspendedProcesses", ())):
+        if "Launch" in groups.suspended(self.group):
             return min(int(self.group["DesiredCapacity"]), sum(each.weight for each in members if each.stays))
         returning = sum(each.weight for each in members if each.state.startswith("ReplacingRootVolume"))
         return int(self.group["DesiredCapacity"]) - returning
@@ -121,11 +120,8 @@ class Survey:
         if len(machines) <= MOST_BY_NAME:
             self._nodes |= {each.instance_id: nodes.by_name(cluster, each) for each in machines}
             self._usual_names |= any(self._nodes[each.instance_id] for each in machines)
-            machines = [
-                each
-                for each in machines
-                if not (self._nodes[each.instance_id] or (self._usual_names and each.dns_name))
-            ]
+            unnamed = [each for each in machines if not self._nodes[each.instance_id]]
+            machines = [each for each in unnamed if not (self._usual_names and each.dns_name)]
         missing = {each.instance_id for each in machines}
         for node in nodes.scan(cluster) if missing else ():
             # A kubelet that registers under a new name leaves a stale Node behind.

@@ -42,7 +42,7 @@ def of_pause(clients: Clients, rollout: Rollout, stack: str | None) -> None:
 
 def of_no_room(clients: Clients, rollout: Rollout, workloads: Sequence[Workload]) -> None:
     if workloads and not rollout.line.told_of_no_room:
-        message = f"After a scale-in of {rollout.group}, {not_back(list(workloads))}"
+        message = f"After a scale-in of {rollout.group}, {not_back(workloads)}"
         metrics(clients.installation.name, NotRecovered=1)
         rollout.line.told_of_no_room = _publish(
             clients, rollout, "Drain Not Recovered", Outcome.NOT_RECOVERED, message, workloads
@@ -54,9 +54,8 @@ def _pause(clients: Clients, rollout: Rollout, stack: str | None) -> str:
     words = [f"Group {rollout.group} is paused{f' by {line.paused_by}' if line.paused_by else ''}.", line.trouble]
     is_cleared = line.retreat is not None and line.retreat.image_is_at_fault is False
     if line.trouble and stack and not is_cleared:
-        command = (
-            f"aws cloudformation cancel-update-stack --stack-name {shlex.quote(stack)} --region {clients.aws.region}"
-        )
+        cancel = ["aws", "cloudformation", "cancel-update-stack", "--stack-name", stack, "--region", clients.aws.region]
+        command = shlex.join(cancel)
         words.append(f"To revert an update of its stack, run `{command}`, or deploy the last good version.")
     elif (line.suspect or line.lacking) and line.trouble and rollout.to_undo and not rollout.undone_by:
         undo = shlex.join(["node-drainer", "roll", rollout.group, "--undo"])

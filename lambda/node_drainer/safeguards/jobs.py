@@ -1,13 +1,14 @@
 """Noting each Job that loses a pod to a drain, and whether that makes it fail."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from ..drain.safeguard import Safeguard
 from ..kube.cluster import ClusterError, path
 from ..model.job import LostJobs, fails_on_eviction
 from ..model.pod import Pod
-from ..model.verdict import Method, State, Verdict
+from ..model.verdict import State, Verdict
 from ..model.view import View
 from ..model.workload import subject
 
@@ -21,8 +22,8 @@ class Jobs(Safeguard):
         record = self.site.record
         jobs = dict(record.notes(LostJobs).fails)
         for verdict in (each for each in verdicts if each.pod.owner and each.pod.owner.kind == "Job"):
-            pod, request = verdict.pod, verdict.request
-            if verdict.state in (State.EVICT, State.DELETE) and request and request.method is not Method.DRY_RUN:
+            pod = verdict.pod
+            if verdict.removes:
                 jobs[subject(pod)] = self.site.reader.once(subject(pod), partial(self._fails, pod))
             elif verdict.state is State.BLOCKED or (pod.phase == "Succeeded" and pod.uid in view.attempts):
                 jobs.pop(subject(pod), None)  # Its eviction was refused, or it finished all the same.
@@ -30,10 +31,8 @@ class Jobs(Safeguard):
 
     def _fails(self, pod: Pod) -> bool:
         assert pod.owner
-        try:
-            found = self.site.clients.cluster.each(
-                path("batch/jobs", pod.namespace), fieldSelector=f"metadata.name={pod.owner.name}"
-            )
-            return any(map(fails_on_eviction, found))
-        except ClusterError:  # No drain should wait for this.
-            return False
+        its_job = f"metadata.name={pod.owner.name}"
+        with suppress(ClusterError):  # No drain should wait for this.
+            listed = self.site.clients.cluster.each(path("batch/jobs", pod.namespace), fieldSelector=its_job)
+            return any(map(fails_on_eviction, listed))
+        return False

@@ -12,9 +12,9 @@ from ..kube.reader import Reader
 from ..model.clock import from_text
 from ..model.node import Node
 from ..model.pod import START_SECONDS, Pod
-from ..model.verdict import Method, Reason, State, Verdict
+from ..model.verdict import Reason, Verdict
 from ..model.view import View, Wait
-from ..model.wire import fitting
+from ..model.wire import fitting, some_of
 from ..model.workload import (
     POD_NAME,
     REVISION,
@@ -56,15 +56,9 @@ class Recovery(Safeguard):
         moving = [each for each in verdicts if each.request or each.reason is Reason.RESTARTING]
         known = {each["uid"]: each for each in moved.followed or ()}
         followed = _following(known, (each for each in moving if _should_come_back(each.pod, view.now)), view.node)
-        for each in moving:
-            entry = followed.get(each.pod.owner.uid) if each.pod.owner else None
-            if (
-                entry
-                and each.state in (State.EVICT, State.DELETE)
-                and each.request
-                and each.request.method is not Method.DRY_RUN
-            ):
-                followed[entry["uid"]] = entry | {"left_at": int(view.now)}
+        for owner in (each.pod.owner for each in moving if each.removes):
+            if owner and owner.uid in followed:
+                followed[owner.uid] = followed[owner.uid] | {"left_at": int(view.now)}
         if followed == known or view.unreachable:
             return
         partly = moved.partly
@@ -76,12 +70,9 @@ class Recovery(Safeguard):
             partly = True
         kept = fitting(list(followed.values()), FOLLOWED_BYTES)
         expected: dict[str, Expected] = moved.expected | {followed_title(each): each["ready"] for each in kept}
-        record.note(
-            Moved(kept, partly or len(kept) < len(followed), dict(fitting(list(expected.items()), MOVED_BYTES)))
-        )
-        if followed.keys() != known.keys() or any(
-            followed[uid] | {"left_at": 0} != known[uid] | {"left_at": 0} for uid in known
-        ):
+        partly |= len(kept) < len(followed)
+        record.note(Moved(kept, partly, dict(fitting(list(expected.items()), MOVED_BYTES))))
+        if _timeless(followed) != _timeless(known):
             self.site.save()
 
     def _count(self, new: Sequence[Followed], now: float) -> None:
@@ -94,9 +85,9 @@ class Recovery(Safeguard):
         pods = workloads.pods_of(Reader(self.site.clients.cluster, self.site.clients.clock), [*shared, *members])
         for followed in new:
             theirs = pods.get(followed["uid"], [])
-            followed["alone"] = not any(pod.serving and pod.node != self.site.node.name for pod in theirs) and (
-                followed["label"] != POD_NAME or len(theirs) == 1
-            )
+            has_members = followed["label"] == POD_NAME and len(theirs) != 1
+            serves_elsewhere = any(pod.serving and pod.node != self.site.node.name for pod in theirs)
+            followed["alone"] = not (has_members or serves_elsewhere)
         for followed in shared:
             theirs = pods[followed["uid"]]
             followed["ready"] = max(followed["ready"], sum(_should_come_back(pod, now) for pod in theirs))
@@ -123,14 +114,13 @@ class Recovery(Safeguard):
         failed = any(each.standing is Standing.DOWN or each.stuck for each in awaited)
         record.recovered = False if failed else None if unsure else True
         if record.hasty:
-            awaited = [each for each in awaited if not (each.workload and each.workload.get("no_room"))]
+            awaited = [each for each in awaited if not each.lacks_room]
         ends = record.emptied + timeout
         if not any(each.standing is Standing.STARTING or view.now < ends for each in awaited):
             return None
-        names = ", ".join(followed_title(each.followed) for each in awaited[:EXAMPLES])
-        more = " and more" if len(awaited) > EXAMPLES else ""
+        names = some_of([followed_title(each.followed) for each in awaited], EXAMPLES)
         why = awaited[0].workload["message"].rstrip(".") if awaited[0].workload else ""
-        return Wait(f"{names}{more} to come back. {why}", ends)
+        return Wait(f"{names} to come back. {why}", ends)
 
     def _is_on_a_leaving_node(self, judged: Judged) -> bool:
         """A pod that tolerates our taints may have landed on a node that is about to go, and so proves nothing."""
@@ -141,6 +131,11 @@ class Recovery(Safeguard):
 
         moved = (pod for pod in judged.steady if pod.sticky and pod.created >= judged.followed["youngest"])
         return any(is_leaving(pod.node) for pod in moved)
+
+
+def _timeless(followed: dict[str, Followed]) -> dict[str, Followed]:
+    """The time of an eviction is not worth a write before it."""
+    return {uid: each | {"left_at": 0} for uid, each in followed.items()}
 
 
 def _waits_for_us(judged: Judged) -> bool:

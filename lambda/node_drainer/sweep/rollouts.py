@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from ..aws.groups import weight_of
 from ..model.wire import Json
 from ..outside.clients import FAILURES, Clients
 from ..rollouts.guard import RolloutGuard
@@ -27,9 +28,5 @@ def guard_rollouts(clients: Clients, sweep: Round) -> None:
 
 def _has_spares(group: Json) -> bool:
     """A refresh that launches first has spare instances. One that terminates first is noticed by its drains."""
-    weights = [
-        int(each.get("WeightedCapacity") or 1)
-        for each in group.get("Instances", ())
-        if not each["LifecycleState"].startswith("Terminating")
-    ]
-    return sum(weights) > int(group["DesiredCapacity"])
+    staying = (each for each in group.get("Instances", ()) if not each["LifecycleState"].startswith("Terminating"))
+    return sum(map(weight_of, staying)) > int(group["DesiredCapacity"])

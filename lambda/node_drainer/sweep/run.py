@@ -59,10 +59,8 @@ def sweep(wiring: Wiring, chores: Sequence[Chore]) -> Swept:
     read = partial(persist, wiring.clock, PATIENCE_SECONDS, AWS_ERRORS, partial(_read_groups, wiring))
     described, members = attempt(read, "cannot describe the groups: ") or ({}, None)
     strays = attempt(partial(_strays, wiring, records or {}, members, problems), "cannot describe the groups: ")
-    actions = sorted(
-        open_actions(wiring, records or {}, None if members is None or strays is None else members | strays),
-        key=urgency,
-    )
+    known = None if members is None or strays is None else members | strays
+    actions = sorted(open_actions(wiring, records or {}, known), key=urgency)
     with ThreadPoolExecutor(WORKERS) as pool:
         steps = [partial(tend, wiring, action) for action in actions]
         results += filter(None, pool.map(attempt, steps))

@@ -58,9 +58,8 @@ def tend(wiring: Wiring, action: Action) -> Result:
     tending = rules.tend(record, action.waiting, wiring.clock.now())
     try:
         if record and tending is Tending.LEAVE:
-            return of_record(
-                record, Outcome.IN_PROGRESS, "It is in line." if record.in_line else "An invocation is working on it."
-            )
+            message = "It is in line." if record.in_line else "An invocation is working on it."
+            return of_record(record, Outcome.IN_PROGRESS, message)
         if record and tending is Tending.CLOSE:
             return close(wiring, record)
         if record and tending is Tending.ENFORCE and not _has_later_action(wiring, record):

@@ -24,6 +24,8 @@ from rolling import (
 )
 
 from node_drainer.aws.shelf import Shelf
+from node_drainer.kube import nodes
+from node_drainer.rollouts.guard import RolloutGuard
 from node_drainer_cli.reports import report
 from node_drainer_sandbox.cluster import pod_status, workloads
 from node_drainer_sandbox.cluster.kube import is_ready
@@ -265,3 +267,17 @@ def test_a_node_that_keeps_a_last_replica_and_has_asked_for_another_turn_is_open
         later(world, 400)
 
     until_swept(world, lambda: sum(map(is_ready, world.pods(instance))) == 2)
+
+
+def test_a_look_while_the_old_node_is_being_opened_does_not_say_that_there_is_no_place(world, monkeypatch):
+    one_app_on_each(world, 1, **FRAGILE)
+    seen, unmark = [], nodes.unmark
+
+    def look_first(*arguments):
+        seen.append(RolloutGuard(world.runtime).look(world.group, patience=60).line.trouble)
+        return unmark(*arguments)
+
+    monkeypatch.setattr(nodes, "unmark", look_first)
+    world.box.updates.start(world.group, "bad")
+    until_swept(world, lambda: seen)
+    assert "Its failing pods are moved back" in seen[0]

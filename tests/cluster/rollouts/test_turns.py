@@ -17,7 +17,9 @@ from rolling import (
     watching,
 )
 
+from node_drainer.aws.partition import TableError
 from node_drainer.aws.shelf import Shelf
+from node_drainer.rollouts import turn
 from node_drainer_sandbox.aws.groups import REBALANCED
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import READY, ready_condition
@@ -264,3 +266,23 @@ def test_a_setting_of_the_users_for_cluster_autoscaler_is_left_as_it_was(world):
     world.handle({"command": "unpause", "group": world.group})
     world.wait(lambda: gone([instance]))
     assert world.node_of(new)["metadata"]["annotations"] == theirs
+
+
+def test_one_failed_write_does_not_get_the_first_node_past_the_line(world):
+    [instance] = one_app_on_each(world, 1)
+    refused = world.fail("dynamodb:PutItem", times=1, code="Unavailable")
+    world.start(world.replace(instance))
+    world.wait(lambda: line(world).waiting or world.evictions())
+    assert (len(refused), world.evictions()) == (1, [])
+
+
+def test_a_node_whose_group_is_paused_stays_while_the_line_can_be_read_but_not_written(world, monkeypatch):
+    [instance] = one_app_on_each(world, 1)
+    world.handle({"command": "pause", "group": world.group})
+
+    def refuse(*_):
+        raise TableError("injected")
+
+    monkeypatch.setattr(Shelf, "put", refuse)
+    monkeypatch.setattr(turn, "PATIENCE_SECONDS", 0)
+    assert (world.handle(world.replace(instance), 60)["outcome"], world.evictions()) == ("in-progress", [])

@@ -89,8 +89,8 @@ class Cloud:
             raise refusal("ServiceUnavailable")
         return getattr(self, operation)(**arguments) or {}
 
-    def pages(self, *arguments, **named):
-        yield self.call(*arguments, **named)
+    def each(self, service, operation, key, **arguments):
+        yield from self.call(service, operation, **arguments).get(key, ())
 
     @property
     def waiting(self):

@@ -34,7 +34,7 @@ def flat(record):
 @pytest.mark.parametrize("name", ITEMS)
 def test_a_released_record_opens_whole(name):
     item = ITEMS[name]
-    table = Table(SimpleNamespace(pages=lambda *_, **__: [{"Items": [item]}]), "table")
+    table = Table(SimpleNamespace(each=lambda *_, **__: [item]), "table")
 
     [record] = table.open() if item["pk"] == {"S": "open"} else table.history()
 

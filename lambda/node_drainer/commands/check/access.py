@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from ...kube import rbac
-from ...kube.cluster import ClusterError, ClusterGone, path
+from ...kube.cluster import ClusterError, ClusterGone, path, tolerating
 from ...model.wire import Json
 from ...outside.clients import Clients
 
@@ -47,12 +47,9 @@ def access(clients: Clients, thorough: bool = False) -> list[Finding]:
 
 def _is_fenced(clients: Clients) -> bool:
     def is_in_place(manifest: Json) -> bool:
-        try:
+        found = None
+        with tolerating(404):  # A cluster that serves no such kind.
             found = clients.cluster.get(path(rbac.RESOURCES[manifest["kind"]], name=manifest["metadata"]["name"]))
-        except ClusterError as error:
-            if error.status != 404:  # A cluster that serves no such kind.
-                raise
-            return False
         keys = ("validations", "matchConditions", "validationActions")
         return found is not None and all(found["spec"].get(key) == manifest["spec"].get(key) for key in keys)
 
@@ -102,10 +99,8 @@ def remedy(clients: Clients, error: ClusterError) -> str:
     if error.status:
         return f"Cluster {installation.cluster_name} answered {error.status}: {error}. Look at its health in EKS."
     network = cluster.get("resourcesVpcConfig", {})
-    public = network.get("endpointPublicAccess", True) and "0.0.0.0/0" in network.get(
-        "publicAccessCidrs", ["0.0.0.0/0"]
-    )
-    if public:
+    is_open = "0.0.0.0/0" in network.get("publicAccessCidrs", ["0.0.0.0/0"])
+    if is_open and network.get("endpointPublicAccess", True):
         return f"{error}. Look at its health in EKS. If the function is in a VPC, give its subnets a route to it."
     return (
         f"{error}. Its endpoint is private or restricted: deploy with vpc_id, subnet_ids and security_group_ids, "

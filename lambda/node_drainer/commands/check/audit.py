@@ -2,17 +2,18 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TypedDict
 
-from ...aws import groups, refreshes
+from ...aws import ec2, groups
 from ...aws.clients import AWS_ERRORS
 from ...aws.coverage import Described, is_like, why_not_ours
 from ...aws.groups import Members
 from ...kube.cluster import path
 from ...launch.fitness import UNHEALTHY
 from ...model.node import Node
+from ...model.wire import Json, some_of
 from ...outside.clients import Clients
 
 EXAMPLES = 10
@@ -26,89 +27,71 @@ class Caution(TypedDict):
     message: str
 
 
-def _some(names: Collection[str]) -> str:
-    more = f" and {len(names) - EXAMPLES} more" if len(names) > EXAMPLES else ""
-    return ", ".join(sorted(names)[:EXAMPLES]) + more
+def caution(name: str, message: str) -> Caution:
+    return {"name": name, "message": message}
 
 
 def of_alarms(clients: Clients) -> Iterator[Caution]:
     topic = clients.installation.alarm_topic_arn or clients.installation.own_topic_arn
     try:
-        pages = clients.aws.pages("sns", "list_subscriptions_by_topic", TopicArn=topic)
-        subscriptions = [each["SubscriptionArn"] for page in pages for each in page["Subscriptions"]]
+        subscriptions = list(clients.aws.each("sns", "list_subscriptions_by_topic", "Subscriptions", TopicArn=topic))
     except AWS_ERRORS as error:
-        yield {"name": "alarms", "message": f"Cannot tell whether anyone hears the alarms of {topic}: {error}"}
+        yield caution("alarms", f"Cannot tell whether anyone hears the alarms of {topic}: {error}")
         return
-    if not any(each.startswith("arn:") for each in subscriptions):
-        remedy = (
-            "Confirm the subscription, with the link that AWS has sent."
-            if subscriptions
-            else "Set alarm_email, or subscribe to it."
-        )
-        yield {"name": "alarms", "message": f"Nobody hears the alarms, which go to {topic}. {remedy}"}
+    if not any(each["SubscriptionArn"].startswith("arn:") for each in subscriptions):
+        confirm = "Confirm the subscription, with the link that AWS has sent."
+        remedy = confirm if subscriptions else "Set alarm_email, or subscribe to it."
+        yield caution("alarms", f"Nobody hears the alarms, which go to {topic}. {remedy}")
 
 
 def of_set_up(described: Described) -> Iterator[Caution]:
     for name, group in described.items():
         # cluster-autoscaler's own advice is to suspend AZRebalance.
-        suspended = {each["ProcessName"] for each in group.get("SuspendedProcesses", ())} - {"AZRebalance"}
-        if suspended:
-            yield {
-                "name": f"suspended {name}",
-                "message": f"Group {name} has suspended {_some(suspended)}, so it may not replace its instances. "
-                "`aws autoscaling resume-processes` undoes that.",
-            }
+        if suspended := sorted(groups.suspended(group) - {"AZRebalance"}):
+            message = f"Group {name} has suspended {', '.join(suspended)}, so it may not replace its instances."
+            yield caution(f"suspended {name}", f"{message} `aws autoscaling resume-processes` undoes that.")
         if groups.has_load_balancers(group):
-            yield {
-                "name": f"load balancers {name}",
-                "message": f"Group {name} has load balancers attached. AWS takes an instance out of them before our "
+            yield caution(
+                f"load balancers {name}",
+                f"Group {name} has load balancers attached. AWS takes an instance out of them before our "
                 "hook fires, so a node in line gets no traffic from them, and a pause cannot keep it in. "
                 "Have a controller in the cluster register the targets instead.",
-            }
+            )
 
 
 def of_choices(clients: Clients, described: Described) -> Iterator[Caution]:
-    settings = clients.installation
+    aws, settings = clients.aws, clients.installation
     with suppress(*AWS_ERRORS):  # Another finding says so.
-        names = (
-            [each["AutoScalingGroupName"] for each in groups.tagged(clients.aws, settings.wanted_tags)]
-            if settings.skip_groups
-            else []
-        )
-        for pattern in (each for each in settings.skip_groups if not any(is_like(name, each) for name in names)):
-            yield {
-                "name": "skip_groups",
-                "message": f"{pattern} matches none of the groups that have our tags. Correct it, or remove it.",
-            }
+        tagged = list(groups.tagged(aws, settings.wanted_tags)) if settings.skip_groups else []
+        for pattern in settings.skip_groups:
+            if not any(is_like(each["AutoScalingGroupName"], pattern) for each in tagged):
+                message = f"{pattern} matches none of the groups that have our tags. Correct it, or remove it."
+                yield caution("skip_groups", message)
         for name in described:
-            for other in (
-                each
-                for each in groups.other_hooks(clients.aws, name, settings.hook)
-                if each.startswith("node-drainer-")
-            ):
-                yield {
-                    "name": f"two drainers {name}",
-                    "message": f"Another installation drains group {name} too, with hook {other}. "
-                    "An instance goes only when both let it. Remove one.",
-                }
+            others = groups.other_hooks(aws, name, settings.hook)
+            for other in (each for each in others if each.startswith("node-drainer-")):
+                message = f"Another installation drains group {name} too, with hook {other}."
+                yield caution(f"two drainers {name}", f"{message} An instance goes only when both let it. Remove one.")
 
 
 def of_spot(clients: Clients, described: Described) -> Iterator[Caution]:
     for name, group in described.items():
-        distribution = group.get("MixedInstancesPolicy", {}).get("InstancesDistribution", {})
-        is_spot = distribution.get("OnDemandPercentageAboveBaseCapacity", 100) < 100
-        if group.get("CapacityRebalance"):
-            continue
-        with suppress(*AWS_ERRORS):  # Another finding says so.
-            template = None if distribution else refreshes.template_of(clients.aws, group)
-            is_spot |= template is not None and template.spot
-        if is_spot:
+        if not group.get("CapacityRebalance") and _is_spot(clients, group):
             command = f"aws autoscaling update-auto-scaling-group --auto-scaling-group-name {shlex.quote(name)}"
-            yield {
-                "name": f"spot {name}",
-                "message": f"Group {name} replaces a Spot instance only once it has gone, so its pods get two "
+            yield caution(
+                f"spot {name}",
+                f"Group {name} replaces a Spot instance only once it has gone, so its pods get two "
                 f"minutes, and may find no room. Run `{command} --capacity-rebalance`.",
-            }
+            )
+
+
+def _is_spot(clients: Clients, group: Json) -> bool:
+    if distribution := group.get("MixedInstancesPolicy", {}).get("InstancesDistribution"):
+        return bool(distribution.get("OnDemandPercentageAboveBaseCapacity", 100) < 100)
+    with suppress(*AWS_ERRORS):  # Another finding says so.
+        template = ec2.template_of(clients.aws, group)
+        return template is not None and template.spot
+    return False
 
 
 def _other_kind(node: Node) -> str:
@@ -142,11 +125,9 @@ def _other_groups(clients: Clients, nodes: dict[str, list[str]]) -> Iterator[Cau
         found += groups.tagged(clients.aws, installation.wanted_tags)
     for name, group in sorted({group["AutoScalingGroupName"]: group for group in found}.items()):
         if why := why_not_ours(installation, group):
-            which = f"its nodes ({_some(nodes[name])})" if name in nodes else "the nodes that it launches"
-            yield {
-                "name": f"uncovered {name}",
-                "message": f"Group {name} is not ours, so we do not drain {which}. {why}",
-            }
+            its = some_of(sorted(nodes.get(name, ())), EXAMPLES)
+            which = f"its nodes ({its})" if its else "the nodes that it launches"
+            yield caution(f"uncovered {name}", f"Group {name} is not ours, so we do not drain {which}. {why}")
 
 
 def of_autoscaler(clients: Clients) -> Iterator[Caution]:
@@ -155,8 +136,5 @@ def of_autoscaler(clients: Clients) -> Iterator[Caution]:
     flag = f"--status-taint={UNHEALTHY['key']}"
     pods = [pod for labels in AUTOSCALER_PODS for pod in clients.cluster.each(path("pods"), labelSelector=labels)]
     if any(UNHEALTHY["key"] not in str(pod["spec"]["containers"]) for pod in pods):
-        yield {
-            "name": "cluster-autoscaler",
-            "message": f"cluster-autoscaler may take a node with the taint {UNHEALTHY['key']} as its model of new "
-            f"nodes, and then stop scaling up. Start it with {flag}.",
-        }
+        message = f"cluster-autoscaler may take a node with the taint {UNHEALTHY['key']} as its model of new nodes"
+        yield caution("cluster-autoscaler", f"{message}, and then stop scaling up. Start it with {flag}.")

@@ -6,7 +6,7 @@ from math import ceil
 from typing import TypedDict
 
 from ...action.kinds import new_record
-from ...aws import groups
+from ...aws import ec2, groups
 from ...aws.clients import AWS_ERRORS, is_denial
 from ...aws.groups import Members
 from ...groups import hooks
@@ -36,9 +36,7 @@ class Checked(TypedDict):
 
 def check(clients: Clients, command: Check) -> Checked:
     findings = access(clients, thorough=True)
-    warnings: list[audit.Caution] = [
-        {"name": "fence", "message": each["message"]} for each in findings if each["message"].startswith(NO_FENCE)
-    ]
+    warnings = [audit.caution("fence", each["message"]) for each in findings if each["message"].startswith(NO_FENCE)]
     if not command.access_only:
         findings += _the_rest(clients, warnings, reachable=_all_ok(findings))
     return {"ok": _all_ok(findings), "checks": findings, "warnings": warnings}
@@ -81,7 +79,7 @@ def _the_rest(clients: Clients, warnings: list[audit.Caution], reachable: bool) 
         findings.append(finding("coverage", "", covered))
         warnings += [*uncovered, *audit.of_autoscaler(clients)]
     except FAILURES as error:
-        warnings.append({"name": "coverage", "message": f"Cannot tell which nodes are covered: {error}"})
+        warnings.append(audit.caution("coverage", f"Cannot tell which nodes are covered: {error}"))
     return findings
 
 
@@ -118,7 +116,7 @@ class QuickCheck:
         try:
             node = nodes.get(cluster, self._known_node) if self._known_node else None
             if node is None or node.instance_id not in ours:
-                node = nodes.by_name(cluster, groups.machine(self._clients.aws, instances[0]))
+                node = nodes.by_name(cluster, ec2.machine(self._clients.aws, instances[0]))
             node = node or next((each for each in nodes.scan(cluster) if each.instance_id in ours), None)
         except (ClusterError, ClusterGone) as error:
             return f"Cannot list the nodes: {error}"
@@ -131,9 +129,8 @@ def _group(clients: Clients, members: Members, name: str) -> Finding:
 
 
 def _any_group(clients: Clients, members: Members) -> list[Finding]:
-    return (
-        [] if members or clients.installation.auto_scaling_groups else [finding("groups", targets.none_found(clients))]
-    )
+    has_some = members or clients.installation.auto_scaling_groups
+    return [] if has_some else [finding("groups", targets.none_found(clients))]
 
 
 def _group_problem(clients: Clients, members: Members, name: str) -> str:

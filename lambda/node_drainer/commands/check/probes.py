@@ -51,11 +51,10 @@ def problems(clients: Clients, groups: Sequence[str]) -> dict[str, str]:
         nowhere = f"arn:{clients.installation.role_arn.split(':')[1]}:elasticloadbalancing:::targetgroup/check/0"
         probes["elb"] = [("describe_instance_health", {"LoadBalancerName": "node-drainer-check"})]
         probes["elbv2"] = [
-            *((name, {"PageSize": 1}) for name in ("describe_load_balancers", "describe_target_groups")),
-            *(
-                (name, {"TargetGroupArn": nowhere})
-                for name in ("describe_target_health", "describe_target_group_attributes")
-            ),
+            ("describe_load_balancers", {"PageSize": 1}),
+            ("describe_target_groups", {"PageSize": 1}),
+            ("describe_target_health", {"TargetGroupArn": nowhere}),
+            ("describe_target_group_attributes", {"TargetGroupArn": nowhere}),
         ]
     if clients.installation.maintenance_lead:
         probes["ec2"].append(("describe_instance_status", {"MaxResults": 5}))

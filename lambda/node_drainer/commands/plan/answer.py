@@ -97,14 +97,8 @@ def _read_and_judge(
             return answer
     census = Census(wiring.cluster, listed, names)
     census.read_all()
-    return _judge(
-        wiring,
-        command,
-        census,
-        Outlooks(census, command.scale_in, set(names) if command.whole else ()),
-        instances,
-        joined,
-    )
+    outlooks = Outlooks(census, command.scale_in, without=set(names) if command.whole else ())
+    return _judge(wiring, command, census, outlooks, instances, joined)
 
 
 def _judge(

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from ...kube import scheduling
-from ...kube.cluster import Cluster, ClusterError, path
+from ...kube.cluster import Cluster, path, tolerating
 from ...model.demand import Choice, Demand
 from ...model.host import Host
 from ...model.job import fails_on_eviction
 from ...model.node import Node
-from ...model.pod import Pod
-from ...model.wire import Json
+from ...model.pod import Pod, is_pinned
+from ...model.wire import Json, batches
 from ...model.workload import should_serve, subject
 from .neighbours import Neighbours
 from .standing import Standing
@@ -79,9 +79,8 @@ class Census:
         """The other replicas of these pods, without a list of all pods."""
         for label in FAMILY_LABELS:
             values = sorted({pod.labels[label] for pod in replicas if label in pod.labels})
-            for start in range(0, len(values), 50):
-                selector = f"{label} in ({','.join(values[start : start + 50])})"
-                yield from self._cluster.each(path("pods"), labelSelector=selector)
+            for batch in batches(values, 50):
+                yield from self._cluster.each(path("pods"), labelSelector=f"{label} in ({','.join(batch)})")
         # The pods of a ReplicaSet that no Deployment made have neither label.
         unlabelled = (pod for pod in replicas if not any(label in pod.labels for label in FAMILY_LABELS))
         for namespace in sorted({pod.namespace for pod in unlabelled}):
@@ -98,7 +97,7 @@ class Census:
     def _add(self, raw: Json) -> None:
         pod = Pod.parse(raw)
         demand = scheduling.demand(raw)
-        if pod.sticky and scheduling.is_pinned(raw):
+        if pod.sticky and is_pinned(raw):
             demand = demand._replace(unscheduled="its controller names its node")
         demand = self._shared_demands.setdefault(demand, demand)
         if should_serve(pod):
@@ -113,13 +112,10 @@ class Census:
 
     def _if_allowed(self, kind: str, missed: str, read: Callable[[Cluster], dict[K, V]]) -> dict[K, V]:
         """Where people apply the RBAC themselves, an upgraded function runs with the old rules for a while."""
-        try:
+        with tolerating(403):
             return read(self._cluster)
-        except ClusterError as error:
-            if error.status != 403:
-                raise
-            self.forbidden[kind] = missed
-            return {}
+        self.forbidden[kind] = missed
+        return {}
 
 
 def _jobs(cluster: Cluster) -> dict[str, bool]:

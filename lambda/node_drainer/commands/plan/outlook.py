@@ -62,9 +62,8 @@ class Outlooks:
         names = {*views, *(view.node.labels.get(HOSTNAME, name) for name, view in views.items())}
         outlooks = {}
         movers = []
-        for verdict, demand in (
-            pair for _, verdicts, demands in leaving for pair in zip(verdicts, demands, strict=True)
-        ):
+        pairs = (pair for _, verdicts, demands in leaving for pair in zip(verdicts, demands, strict=True))
+        for verdict, demand in pairs:
             if verdict.state in (State.STAYS, State.TERMINATING):
                 continue
             pod = verdict.pod

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...action.kinds import new_record, terms_of
 from ...action.run import Wiring
-from ...aws import groups
+from ...aws import ec2, groups
 from ...drain.decide import decide
 from ...drain.fates import Fates
 from ...drain.look import look
@@ -30,7 +30,7 @@ def no_action(wiring: Wiring, instance_id: str, why: str) -> Result:
     """The answer to a test event or a stale one."""
     untouched = f"{why}, so nothing was touched."
     try:
-        node = nodes.find(wiring.cluster, groups.machine(wiring.aws, instance_id))
+        node = nodes.find(wiring.cluster, ec2.machine(wiring.aws, instance_id))
         if node is None:
             return result(Outcome.NO_ACTION, f"{untouched} No node has this instance's id.", instance_id)
         instance = groups.Instance(instance_id, group="", state="")

@@ -5,7 +5,7 @@ from functools import partial
 
 from ...aws import balancers
 from ...aws.clients import AWS_ERRORS
-from ...kube.cluster import ClusterError
+from ...kube.cluster import tolerating
 from ...kube.reader import Reader
 from ...model.clock import span
 from ...model.pod import Pod
@@ -23,13 +23,10 @@ def short_lived(clients: Clients, reader: Reader, pods: Sequence[Pod]) -> Iterat
             return str(error)
 
     def is_allowed() -> bool:
-        try:
+        with tolerating(refusals=True):
             list(bindings.of_pods(clients.cluster, reader, pods[:1]))
-        except ClusterError as error:
-            if not error.is_refusal:
-                raise
-            return False
-        return True
+            return True
+        return False
 
     if not (clients.installation.load_balancer_hold and pods and reader.once("may list bindings", is_allowed)):
         return

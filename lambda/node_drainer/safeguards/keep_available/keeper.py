@@ -66,7 +66,7 @@ class KeepAvailable(Safeguard):
         except ClusterError as error:
             if kind == "Deployment" or not error.is_refusal:
                 raise
-            self.site.record.without = self.site.record.without | {f"keep_available for {kind}s": str(error)[:300]}
+            self.site.record.go_without(f"keep_available for {kind}s", error)
             return Catalog()
 
     def _of_family(self, view: View, title: str, workload: Replicated | None, here: Sequence[Pod]) -> dict[str, Advice]:

@@ -5,8 +5,8 @@ from functools import partial
 from ...aws.telemetry import log
 from ...drain.safeguard import Site
 from ...kube import nodes, scheduling
-from ...kube.cluster import ClusterError, path
-from ...model.deployment import KEEP_AVAILABLE, Replicated
+from ...kube.cluster import ClusterError, path, tolerating
+from ...model.deployment import EXEMPT_IT, Replicated
 from ...model.mark import Mark
 from ...model.pod import RESTARTED, ROOM_SECONDS, Pod
 from ...model.verdict import Reason, Why
@@ -29,17 +29,21 @@ class Restarts:
 
     def is_under_way(self, pod: Pod, deployment: Replicated) -> bool:
         """This drain's, or another node's."""
-        return pod.restarted != deployment.restarted or pod.short_uid in self._noted("restarts")
+        return pod.restarted != deployment.restarted or self._restarted_at(pod) is not None
 
-    def _noted(self, key: str) -> dict[str, object]:
-        noted = dict(self._site.node.mark or {}).get(key)
-        return noted if isinstance(noted, dict) else {}
+    def _restarted_at(self, pod: Pod) -> int | None:
+        """The Deployment's version after our restart."""
+        mark = self._site.node.mark
+        return mark.get("restarts", {}).get(pod.short_uid) if mark else None
+
+    def _why_given_up(self, pod: Pod) -> str:
+        mark = self._site.node.mark
+        return self._given_up.get(pod.short_uid) or (mark.get("taken_back", {}).get(pod.short_uid, "") if mark else "")
 
     def advice(self, view: View, pod: Pod, deployment: Replicated) -> Advice:
         site, name = self._site, f"Deployment {deployment.name}"
-        given_up = self._given_up.get(pod.short_uid) or self._noted("taken_back").get(pod.short_uid)
-        if obstacle := given_up or self._obstacle(pod, deployment):
-            return Advice(note=unprotected(name, str(obstacle)))
+        if obstacle := self._why_given_up(pod) or self._obstacle(pod, deployment):
+            return Advice(note=unprotected(name, obstacle))
         message, keeps = f"{name} is restarted, and removes it once the new pod is ready elsewhere.", False
         if pod.restarted != deployment.restarted:
             peers = site.reader.once(("peers", pod.uid), partial(peers_of, site, deployment, pod), LOOK_SECONDS)
@@ -52,9 +56,7 @@ class Restarts:
                 self._given_up[pod.short_uid] = f"no second pod can be made: {deployment.failure}"
             keeps = peers.keeps or (site.record.is_kept and peers.ready_elsewhere)
             if peers.keeps and peers.replacements:
-                message += (
-                    f" This one still serves. If two cannot be ready at once, annotate it {KEEP_AVAILABLE}=false."
-                )
+                message += f" This one still serves. {EXEMPT_IT}"
         if pod.short_uid in self._given_up:
             return Advice(note=unprotected(name, self._given_up[pod.short_uid]))
         return Advice(
@@ -65,11 +67,11 @@ class Restarts:
 
     def _obstacle(self, pod: Pod, deployment: Replicated) -> str:
         """Why a restart cannot stand in for the eviction."""
-        site, restarted_at = self._site, self._noted("restarts").get(pod.short_uid)
+        site, restarted_at = self._site, self._restarted_at(pod)
         if pod.restarted != deployment.restarted:
             return ""
         # An older version means only that the watch is behind our own write.
-        if isinstance(restarted_at, int):
+        if restarted_at is not None:
             return "its restart was undone, perhaps by a GitOps tool" if int(deployment.version) > restarted_at else ""
         for name in deployment.claims:
             claim = site.reader.get(path("persistentvolumeclaims", pod.namespace, name))
@@ -82,26 +84,15 @@ class Restarts:
         return site.reader.once(("quota", pod.uid), partial(self._full_quota, deployment), 60)
 
     def _full_quota(self, deployment: Replicated) -> str:
-        cluster = self._site.clients.cluster
-        try:
-            quotas = [
-                each
-                for each in cluster.each(path("resourcequotas", deployment.namespace))
-                if not {"scopes", "scopeSelector"} & each["spec"].keys()
-            ]
-            found = cluster.get(path("apps/deployments", deployment.namespace, deployment.name)) if quotas else None
-        except ClusterError as error:
-            if not error.is_refusal:
-                raise
-            return ""  # Then the restart shows it, and is taken back.
-        lacks = (
-            (each["metadata"]["name"], scheduling.lacking_in_quota(each, found["spec"]["template"]["spec"]))
-            for each in quotas
-            if found
-        )
-        return next(
-            (f"quota {name} has no {resource} left for a second pod" for name, resource in lacks if resource), ""
-        )
+        cluster, namespace = self._site.clients.cluster, deployment.namespace
+        with tolerating(refusals=True):  # Then the restart shows it, and is taken back.
+            listed = cluster.each(path("resourcequotas", namespace))
+            quotas = [each for each in listed if not {"scopes", "scopeSelector"} & each["spec"].keys()]
+            found = cluster.get(path("apps/deployments", namespace, deployment.name)) if quotas else None
+            for quota in quotas:
+                if found and (resource := scheduling.lacking_in_quota(quota, found["spec"]["template"]["spec"])):
+                    return f"quota {quota['metadata']['name']} has no {resource} left for a second pod"
+        return ""
 
     def make(self, pod: Pod, deployment: Replicated) -> None:
         site = self._site
@@ -119,16 +110,12 @@ class Restarts:
     def take_back(self, pod: Pod, deployment: Replicated) -> None:
         """If ours is under way, and is hopeless or no longer wanted. The template is then the old pod's again."""
         site = self._site
-        why = (
-            "it is annotated so"
-            if deployment.wish is False
-            else self._given_up.get(pod.short_uid) or self._noted("taken_back").get(pod.short_uid)
-        )
+        why = "it is annotated so" if deployment.wish is False else self._why_given_up(pod)
         if not why or deployment.restarted != self._value() or pod.restarted == deployment.restarted:
             return
 
         def noted(mark: Mark) -> Mark:
-            return {**mark, "taken_back": {pod.short_uid: str(why)[:300]} | mark.get("taken_back", {})}
+            return {**mark, "taken_back": {pod.short_uid: why[:300]} | mark.get("taken_back", {})}
 
         site.node = nodes.amend(site.clients.cluster, site.node, noted)
         if self._annotate(pod, deployment, pod.restarted or None, {}):
@@ -141,10 +128,9 @@ class Restarts:
     def _annotate(self, pod: Pod, deployment: Replicated, value: str | None, metadata: dict[str, str]) -> str:
         """The Deployment's new version, if that worked."""
         patch = {"metadata": metadata, "spec": {"template": {"metadata": {"annotations": {RESTARTED: value}}}}}
+        url = path("apps/deployments", deployment.namespace, deployment.name)
         try:
-            patched = self._site.clients.cluster.request(
-                "PATCH", path("apps/deployments", deployment.namespace, deployment.name), patch
-            )
+            patched = self._site.clients.cluster.request("PATCH", url, patch)
         except ClusterError as error:
             # That is about this Deployment alone. The others keep their protection.
             if not error.is_refusal and error.status not in (404, 409):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ...kube.cluster import Cluster, ClusterError, path
+from ...kube.cluster import Cluster, path, tolerating
 from ...kube.reader import Reader
 from ...model.node import Node
 from ...model.pod import Pod
@@ -12,7 +12,7 @@ from ...model.selector import Selector
 from ...model.wire import Json
 
 _KIND = "elbv2.k8s.aws/v1beta1/targetgroupbindings"
-_TYPE = "service.beta.kubernetes.io/aws-load-balancer-type"
+ANNOTATIONS = "service.beta.kubernetes.io/aws-load-balancer-"
 
 
 class Binding(NamedTuple):
@@ -25,39 +25,26 @@ class Binding(NamedTuple):
     @classmethod
     def parse(cls, raw: Json) -> "Binding":
         spec = raw["spec"]
+        namespace, service = raw["metadata"]["namespace"], spec["serviceRef"]["name"]
         nodes = Selector.from_api(spec.get("nodeSelector") or {})
-        return cls(
-            spec.get("targetGroupARN", ""),
-            raw["metadata"]["namespace"],
-            spec["serviceRef"]["name"],
-            spec.get("targetType") == "ip",
-            nodes,
-        )
+        return cls(spec.get("targetGroupARN", ""), namespace, service, spec.get("targetType") == "ip", nodes)
 
 
 def _bindings(cluster: Cluster, reader: Reader) -> list[Binding]:
     def read() -> list[Binding]:
-        try:
+        with tolerating(404):  # The load balancer controller is not installed.
             return [each for each in map(Binding.parse, cluster.each(path(_KIND))) if each.group]
-        except ClusterError as error:
-            if error.status != 404:  # The load balancer controller is not installed.
-                raise
-            return []
+        return []
 
     return reader.once(_KIND, read)
 
 
 def of_pods(cluster: Cluster, reader: Reader, pods: Sequence[Pod]) -> Iterator[tuple[str, Pod]]:
     """Each target group that sends straight to one of these pods."""
-    namespaces = {pod.namespace for pod in pods}
     for binding in _bindings(cluster, reader) if pods else ():
-        if binding.to_pods and binding.namespace in namespaces:
-            selector = reader.once(binding, partial(_selector, cluster, binding))
-            yield from (
-                (binding.group, pod)
-                for pod in pods
-                if selector and pod.namespace == binding.namespace and pod.address and selector.matches(pod.labels)
-            )
+        near = [pod for pod in pods if binding.to_pods and pod.namespace == binding.namespace and pod.address]
+        if near and (selector := reader.once(binding, partial(_selector, cluster, binding))):
+            yield from ((binding.group, pod) for pod in near if selector.matches(pod.labels))
 
 
 def _selector(cluster: Cluster, binding: Binding) -> Selector | None:
@@ -76,12 +63,10 @@ def of_node(cluster: Cluster, reader: Reader, node: Node) -> tuple[list[str], li
     for service in cluster.each(path("services"), fieldSelector="spec.type=LoadBalancer"):
         metadata = service["metadata"]
         annotations = metadata.get("annotations", {})
-        kind, only = annotations.get(_TYPE, ""), annotations.get(f"{_TYPE.removesuffix('type')}target-node-labels", "")
-        is_in_tree = (
-            kind in ("", "nlb")
-            and "loadBalancerClass" not in service["spec"]
-            and (metadata["namespace"], metadata["name"]) not in bound
-        )
+        kind = annotations.get(f"{ANNOTATIONS}type", "")
+        only = annotations.get(f"{ANNOTATIONS}target-node-labels", "")
+        is_claimed = "loadBalancerClass" in service["spec"] or (metadata["namespace"], metadata["name"]) in bound
+        is_in_tree = kind in ("", "nlb") and not is_claimed
         if is_in_tree and service.get("status", {}).get("loadBalancer") and _has_labels(node, only):
             (networks if kind else groups).append(f"a{metadata['uid'].replace('-', '')}"[:32])
     return groups, networks

@@ -98,13 +98,9 @@ class LoadBalancerHold(Safeguard):
         return mark["excluded_at"] + self.site.clients.installation.load_balancer_hold
 
     def _is_over(self, now: float) -> bool:
-        ends = self._ends()
-        record = self.site.record
-        return (
-            ends is not None
-            and now >= ends
-            and (not record.notes(Targets).holder or TargetGroups.name in record.without)
-        )
+        ends, record = self._ends(), self.site.record
+        is_registered = bool(record.notes(Targets).holder) and TargetGroups.name not in record.without
+        return ends is not None and now >= ends and not is_registered
 
     def _may_leave(self) -> bool:
         return self._ends() is not None or services.can_leave(self.site)

@@ -38,11 +38,9 @@ class Readings:
         is_ours = now >= reading.claimed_at + CLAIM_SECONDS
         with suppress(TableError):  # Without the table, each drain asks for itself.
             stored = self._shelf.get(key) or Reading()
-            reading = self._own[key] = (
-                stored
-                if stored.at >= reading.at
-                else Reading(reading.answer, reading.at, stored.claimed_at, revision=stored.revision)
-            )
+            if stored.at < reading.at:  # Our last answer did not get stored.
+                stored.answer, stored.at = reading.answer, reading.at
+            reading = self._own[key] = stored
             is_ours = now >= max(reading.at + seconds, reading.claimed_at + CLAIM_SECONDS)
             if is_ours:
                 reading.claimed_at = now

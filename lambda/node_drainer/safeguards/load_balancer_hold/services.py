@@ -7,7 +7,7 @@ from itertools import islice
 
 from ...drain.safeguard import Site
 from ...kube import nodes, pods
-from ...kube.cluster import Cluster, ClusterError, path
+from ...kube.cluster import Cluster, path, tolerating
 from ...model.catalog import Catalog
 from ...model.clock import from_text
 from ...model.mark import EXCLUDE, MARKED
@@ -15,6 +15,7 @@ from ...model.node import Node
 from ...model.pod import Pod
 from ...model.selector import Selector
 from ...model.wire import Json
+from .bindings import ANNOTATIONS
 
 # Nodes that a load balancer could still send traffic to. Those that are draining do not count, and as each
 # drain marks its node before it asks, two cannot each rely on the other.
@@ -23,7 +24,6 @@ WITH_NODE_PORTS = {"fieldSelector": "spec.type!=ClusterIP"}
 NODES_SECONDS = 15
 # A pod that is not ready by now, or a drain that has not begun its hold by now, is not about to.
 STARTING_SECONDS = 600
-_AWS = "service.beta.kubernetes.io/aws-load-balancer-"
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class LocalService:
 
 def routes_through_nodes(service: Json) -> bool:
     spec, annotations = service["spec"], service["metadata"].get("annotations", {})
-    to_pods = annotations.get(f"{_AWS}nlb-target-type") == "ip" or annotations.get(f"{_AWS}type") == "nlb-ip"
+    kind, targets = annotations.get(f"{ANNOTATIONS}type"), annotations.get(f"{ANNOTATIONS}nlb-target-type")
+    to_pods = targets == "ip" or kind == "nlb-ip"
     has_node_port = any(port.get("nodePort") for port in spec.get("ports", ()))
     return has_node_port and (spec["type"] == "NodePort" or not to_pods)
 
@@ -65,9 +66,9 @@ def can_leave(site: Site) -> bool:
 
 def local_services(site: Site, namespaces: set[str]) -> Catalog[LocalService]:
     query = _routing_query(site)
-    return (
-        Catalog() if query is None else site.reader.catalog("services", LocalService.parse, namespaces, False, **query)
-    )
+    if query is None:
+        return Catalog()
+    return site.reader.catalog("services", LocalService.parse, namespaces, False, **query)
 
 
 def _routing_query(site: Site) -> dict[str, str] | None:
@@ -77,11 +78,8 @@ def _routing_query(site: Site) -> dict[str, str] | None:
         return any(map(routes_through_nodes, site.clients.cluster.each(path("services"), limit=20, **query)))
 
     def ask() -> dict[str, str] | None:
-        try:
+        with tolerating(400):  # Kubernetes before 1.31 cannot select Services by type.
             return WITH_NODE_PORTS if any_routes(WITH_NODE_PORTS) else None
-        except ClusterError as error:
-            if error.status != 400:  # Kubernetes before 1.31 cannot select Services by type.
-                raise
         return {} if any_routes({}) else None
 
     return site.reader.once("routing", ask)

@@ -95,13 +95,13 @@ class TargetGroups(Safeguard):
             except AWS_ERRORS as error:
                 if error_code(error) != "ValidationError":
                     raise
-                record.without = record.without | {name: str(error)[:300]}  # It may be another account's.
+                record.go_without(name, error)  # It may be another account's.
                 continue
             if states is not None and target not in states:
                 continue
             if now < since + (LONGEST_SECONDS if states and states[target] else CONTROLLER_SECONDS):
                 return name
-            record.without = record.without | {name: f"it never let {target} go."}
+            record.go_without(name, f"it never let {target} go.")
         return ""
 
     def wait(self, view: View) -> Wait | None:
