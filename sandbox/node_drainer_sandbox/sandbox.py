@@ -92,7 +92,7 @@ class Sandbox:
         webhook = f"http://127.0.0.1:{self.gateway.port}/authenticate"
         self.control_plane = ControlPlane(self.tools, self.folder, self.processes, webhook)
         self.kube = self.control_plane.kube
-        self.kubelets = Kubelets(self.kube, self.timers)
+        self.kubelets = Kubelets(self.kube, self.timers, lambda: self.clock.speed)
         self.fleet = Fleet(self.clock, self.kubelets, self.timers, self.bus.publish)
         self.refreshes = Refreshes(self.fleet, self.timers)
         self.updates = RollingUpdates(self.fleet, self.timers)

@@ -41,7 +41,7 @@ class RollingUpdates:
         """It takes the place of an update that is under way, as a rollback does."""
         with self._fleet.lock:
             group = self._fleet.group(name)
-            old = [each for each in self._fleet.members(name, "InService") if each.machine.image != image]
+            old = [each for each in self._fleet.members(name) if each.counts and each.machine.image != image]
             self.all[name] = update = Update(group, group.image, old)
             group.image = image
             return update
@@ -71,14 +71,15 @@ class RollingUpdates:
         fleet = self._fleet
         with fleet.lock:
             for update in self.all.values():
-                update.old = [each for each in update.old if each.state == "InService"]
+                update.old = [each for each in update.old if each.counts]
                 if update.launching and update.launching.state.startswith("Terminat"):  # A launch hook rejected it.
                     update.launching = fleet.launch(update.group.name, gradual=True)
                 last = update.launching
-                if update.old and (
-                    not last or (last.state == "InService" and fleet.clock.now() >= last.launched + STEP_SECONDS)
-                ):
-                    instance = update.old.pop(0)
+                is_due = not last or (last.state == "InService" and fleet.clock.now() >= last.launched + STEP_SECONDS)
+                # One that the last update is still launching is replaced once it is in service.
+                instance = next((each for each in update.old if each.state == "InService"), None)
+                if instance and is_due:
+                    update.old.remove(instance)
                     instance.gradual = True
                     fleet.terminate(instance, replace=True)
                     update.launching = fleet.launch(update.group.name, gradual=True)

@@ -63,8 +63,9 @@ class _Host:
 
 
 class Kubelets:
-    def __init__(self, kube: Kube, timers: Timers) -> None:
-        self._kube, self._timers = kube, timers
+    def __init__(self, kube: Kube, timers: Timers, speed: Callable[[], float]) -> None:
+        """`speed` is that of the function's clock, by which it judges a crash loop."""
+        self._kube, self._timers, self._speed = kube, timers, speed
         self._hosts: dict[str, _Host] = {}
         self._lock = Lock()
         self._addresses = itertools.count(1)
@@ -229,7 +230,7 @@ class Kubelets:
         if host.runs(pod) and host.responsive:
             status = pod_status.crashed(pod, timestamp(unready_since), restarts, ended=timestamp(time.time()))
             self._report(host, pod, placed | status)
-            self._persist(pod_status.back_off(restarts), restart)
+            self._persist(pod_status.back_off(restarts) / max(self._speed(), 1), restart)
 
     def _report(self, host: _Host, pod: Json, status: Json) -> None:
         metadata = pod["metadata"]

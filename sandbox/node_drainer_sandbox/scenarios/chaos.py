@@ -120,7 +120,7 @@ class Injector:
             if fault.kind == "kill" and (busy := list(box.functions.busy)):
                 busy[int(fault.draw * len(busy))].process.kill()
                 self.hits["invocations killed"] += 1
-            elif fault.kind == "pause" and not self._pauser.is_alive():
+            elif fault.kind == "pause" and not (self._pauser.is_alive() or self._has_a_bad_image()):
                 self._pauser = Thread(target=self._pause, args=(fault.seconds + PAUSE_SECONDS,), daemon=True)
                 self._pauser.start()
             elif fault.kind == "spot":
@@ -134,6 +134,10 @@ class Injector:
                 box.start_cluster()
                 began += time.monotonic() - paused
                 self.downtime += range(int(down), int(box.clock.now()) + 1)
+
+    def _has_a_bad_image(self) -> bool:
+        """`unpause` would then be the order to go on with it, whatever that does to the pods."""
+        return self._spots[0].group.image == BAD_IMAGE
 
     def _pause(self, seconds: float) -> None:
         """As a person would, who tries again until it has worked."""
