@@ -156,7 +156,8 @@ class Turnstile:
         record.node = node.name
         record.note(place_of(node, movers))
         # It joins late, as after an outage. Even if its turn comes at once, that time was spent in line.
-        if self._clients.clock.now() >= record.started + timing.LEASE:
+        # Without its event, all we know is when its scaling activity began, which is before the hook opens.
+        if self._clients.clock.now() >= record.started + timing.LEASE or self._lease.hook.token is None:
             rules.stay_in_line(record)
         self._lease.save()
 

@@ -286,3 +286,14 @@ def test_a_node_whose_group_is_paused_stays_while_the_line_can_be_read_but_not_w
     monkeypatch.setattr(Shelf, "put", refuse)
     monkeypatch.setattr(turn, "PATIENCE_SECONDS", 0)
     assert (world.handle(world.replace(instance), 60)["outcome"], world.evictions()) == ("in-progress", [])
+
+
+def test_a_node_whose_event_was_lost_gets_its_whole_time_however_soon_a_sweep_finds_it(world):
+    world.stuck(instance := world.node())
+    world.replace(instance)
+    world.fleet.launch(world.group)
+    world.jump(10)
+    found_at = world.clock.now()
+    world.resume()
+    world.wait_marked(instance)
+    assert world.records()[0].due >= found_at + 3600
