@@ -26,6 +26,8 @@ class _Exchange(MotoRequestHandler):  # type: ignore[misc]
         environ = self.make_environ()
         size = -1 if environ.pop("wsgi.input_terminated", False) else int(environ.get("CONTENT_LENGTH") or 0)
         received = environ["wsgi.input"].read(size)
+        if len(received) < size:
+            raise ConnectionError("the caller was killed in mid-request")
         environ.pop("HTTP_TRANSFER_ENCODING", None)
         environ |= {"wsgi.input": io.BytesIO(received), "CONTENT_LENGTH": str(len(received))}
         parts, status, headers = run_wsgi_app(self.server.app, environ, buffered=True)
