@@ -74,6 +74,7 @@ def test_after_47_hours_it_is_deleted_with_its_grace_period_unless_the_group_ret
 
     at(world, instance, 47 * HOUR - 600)
     if retains:
+        world.wait(lambda: world.records()[0].retains)
         at(world, instance, 47 * HOUR + 1)
     else:
         pod = world.wait(lambda: (pod := world.get("stuck")) and "deletionTimestamp" in pod["metadata"] and pod)

@@ -208,7 +208,8 @@ def test_a_drain_that_times_out_cancels_nothing(world, monkeypatch):
     world.stuck(first)
     refresh = start(world, monkeypatch, "v2", SLOWLY)
     world.wait(lambda: all(refresh.warming.values()))
-    world.handle(event := world.replace(first), ONE_LOOK)
+    event = world.replace(first)
+    world.wait(lambda: world.handle(event, ONE_LOOK) and world.records()[0].mark, "its turn")
     world.jump(3600)
     assert (world.handle(event)["outcome"], refresh.status, told(world)) == ("timed-out", "InProgress", [])
 
