@@ -9,7 +9,7 @@ from node_drainer.model.clock import span, to_text
 from node_drainer.model.job import LostJobs
 from node_drainer.model.record import Record
 from node_drainer.model.result import Outcome, of_record
-from node_drainer.model.wire import Json
+from node_drainer.model.wire import Json, some_of
 from node_drainer.model.workload import Moved, title
 
 # An instance that never joined had no pod to lose.
@@ -146,8 +146,7 @@ def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
     if rollout.cancelled_by:
         return f"{subject} was cancelled by {rollout.cancelled_by}."
     if rollout.status == "Successful" and rollout.doubted and not (rollout.line.waiting or rollout.line.turns):
-        more = f" and {len(rollout.doubted) - 1} more" if len(rollout.doubted) > 1 else ""
-        return f"{subject} has replaced its instances. We have yet to see {rollout.doubted[0]}{more} stay ready."
+        return f"{subject} has replaced its instances. We have yet to see {some_of(rollout.doubted, 1)} stay ready."
     if rollout.status == "Successful" and not settled:
         last = "had yet to drain or to join when the next began" if rollout.finished else "have yet to drain or to join"
         return f"{subject} has replaced its instances. The last nodes {last}."

@@ -56,11 +56,11 @@ class Aws:
         """Raises one of AWS_ERRORS, whatever goes wrong."""
         return self._checked(operation, partial(getattr(self[service], operation), **arguments))
 
-    def each(self, service: str, operation: str, key: str, **arguments: Any) -> Iterator[Json]:
-        """The items under that key, of every page."""
+    def each(self, service: str, operation: str, key: str, optional: bool = False, **arguments: Any) -> Iterator[Json]:
+        """The items under that key. Unless it is `optional`, a page without it does not count as empty."""
         pages = iter(self[service].get_paginator(operation).paginate(**arguments))
         while page := self._checked(operation, partial(next, pages, {})):
-            yield from page.get(key, ())
+            yield from page.get(key, ()) if optional else page[key]
 
     def _checked(self, operation: str, send: Callable[[], Json]) -> Json:
         try:

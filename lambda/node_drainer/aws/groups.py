@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
+from typing import Any
 
 from ..model.wire import Json, batches
 from .clients import Aws, tolerating
@@ -40,7 +41,9 @@ def members_of(aws: Aws, groups: Iterable[Json]) -> Members:
         name = group["AutoScalingGroupName"]
         described = list(group.get("Instances", ()))
         if "WarmPoolConfiguration" in group:
-            described += aws.each("autoscaling", "describe_warm_pool", "Instances", AutoScalingGroupName=name)
+            described += aws.each(
+                "autoscaling", "describe_warm_pool", "Instances", optional=True, AutoScalingGroupName=name
+            )
         found[name] = [Instance(each["InstanceId"], name, each["LifecycleState"]) for each in described]
     return found
 
@@ -50,7 +53,7 @@ def describe(aws: Aws, names: Sequence[str]) -> Iterator[Json]:
         yield from _groups(aws, AutoScalingGroupNames=batch)
 
 
-def _groups(aws: Aws, **only: object) -> Iterator[Json]:
+def _groups(aws: Aws, **only: Any) -> Iterator[Json]:
     return aws.each("autoscaling", "describe_auto_scaling_groups", "AutoScalingGroups", MaxRecords=100, **only)
 
 

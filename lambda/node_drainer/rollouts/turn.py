@@ -120,9 +120,11 @@ class Turnstile:
         try:
             return self._in_line(node, movers, patience=0 if was_in_line else PATIENCE_SECONDS)
         except TableError:
-            line = None if was_in_line else self._stored_line()
-            stands = was_in_line or (line and (line.waiting or line.turns or line.paused))
-            return Hold(UNREADABLE, [each.pod for each in movers]) if stands else None
+            return Hold(UNREADABLE, [each.pod for each in movers]) if was_in_line or self._line_stands() else None
+
+    def _line_stands(self) -> bool:
+        line = self._stored_line()
+        return line is not None and bool(line.waiting or line.turns or line.paused)
 
     def _stored_line(self) -> Line | None:
         with suppress(TableError):

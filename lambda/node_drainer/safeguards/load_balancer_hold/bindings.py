@@ -41,10 +41,12 @@ def _bindings(cluster: Cluster, reader: Reader) -> list[Binding]:
 
 def of_pods(cluster: Cluster, reader: Reader, pods: Sequence[Pod]) -> Iterator[tuple[str, Pod]]:
     """Each target group that sends straight to one of these pods."""
+    namespaces = {pod.namespace for pod in pods}
     for binding in _bindings(cluster, reader) if pods else ():
-        near = [pod for pod in pods if binding.to_pods and pod.namespace == binding.namespace and pod.address]
-        if near and (selector := reader.once(binding, partial(_selector, cluster, binding))):
-            yield from ((binding.group, pod) for pod in near if selector.matches(pod.labels))
+        if binding.to_pods and binding.namespace in namespaces:
+            selector = reader.once(binding, partial(_selector, cluster, binding))
+            near = (pod for pod in pods if pod.namespace == binding.namespace and pod.address)
+            yield from ((binding.group, pod) for pod in near if selector and selector.matches(pod.labels))
 
 
 def _selector(cluster: Cluster, binding: Binding) -> Selector | None:

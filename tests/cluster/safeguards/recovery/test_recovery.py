@@ -79,20 +79,22 @@ def test_a_replacement_with_no_probe_that_is_ready_and_then_crashes_has_not_come
     assert at_the_timeout(world, drain)["recovered"] is False
 
 
-def test_a_replacement_with_no_probe_is_back_once_it_has_stayed_ready_for_a_while(world):
+def waiting_for_a_pod_with_no_probe(world):
     instance = one_node_with(world, **NO_PROBE)
     world.node()
     drain = held_empty(world, instance)
     shown(world, "to stay ready")
+    return drain
+
+
+def test_a_replacement_with_no_probe_is_back_once_it_has_stayed_ready_for_a_while(world):
+    drain = waiting_for_a_pod_with_no_probe(world)
     world.jump(15)
     assert drain.result(10)["recovered"] is True
 
 
 def test_pods_that_come_once_the_workload_is_back_need_not_stay_ready(world):
-    instance = one_node_with(world, **NO_PROBE)
-    world.node()
-    drain = held_empty(world, instance)
-    shown(world, "to stay ready")
+    drain = waiting_for_a_pod_with_no_probe(world)
     [replacement] = world.pods()
     world.wait(lambda: timestamp(time.time()) > replacement["metadata"]["creationTimestamp"])
     world.kube.patch("Deployment", world.namespace, "web", {"spec": {"replicas": 2}})
@@ -105,10 +107,7 @@ def test_pods_that_come_once_the_workload_is_back_need_not_stay_ready(world):
 
 
 def test_a_replacement_that_is_between_two_crashes_when_the_wait_ends_has_not_come_back(world):
-    instance = one_node_with(world, **NO_PROBE)
-    world.node()
-    drain = held_empty(world, instance)
-    shown(world, "to stay ready")
+    drain = waiting_for_a_pod_with_no_probe(world)
     [pod] = world.pods()
     world.set_status(pod["metadata"]["name"], **crashed(pod, timestamp(time.time()), restarts=5))
     world.passes()
