@@ -60,7 +60,9 @@ class Aws:
         """The items under that key. Unless it is `optional`, a page without it does not count as empty."""
         pages = iter(self[service].get_paginator(operation).paginate(**arguments))
         while page := self._checked(operation, partial(next, pages, {})):
-            yield from page.get(key, ()) if optional else page[key]
+            if key not in page and not optional:
+                raise BadAnswer(operation=operation, why=f"it has no {key}")
+            yield from page.get(key, ())
 
     def _checked(self, operation: str, send: Callable[[], Json]) -> Json:
         try:
