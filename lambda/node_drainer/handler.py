@@ -1,9 +1,13 @@
 """The function's entry point: parse the event, and hand it to the module that deals with it."""
 
+import gc
 import os
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
+
+# Imports make objects that last, and searching them for garbage would take a tenth of a cold start.
+gc.disable()
 
 from .aws.clients import Aws
 from .aws.telemetry import log
@@ -13,6 +17,9 @@ from .model.clock import Clock
 from .model.result import Outcome, result
 from .runtime import Runtime
 from .settings import Installation
+
+gc.freeze()
+gc.enable()
 
 Answer = Mapping[str, object]
 
