@@ -17,7 +17,9 @@ BUCKET = f"cdk-hnb659fds-assets-{ACCOUNT}-{REGION}"
 
 
 def new_app(box):
-    return App(outdir=tempfile.mkdtemp(dir=box.folder), context={"aws:cdk:disable-asset-staging": True})
+    """Without the CDK's own check of the template, which costs each worker seconds. tests/template has it."""
+    unstaged = {"aws:cdk:disable-asset-staging": True}
+    return App(outdir=tempfile.mkdtemp(dir=box.folder), context=unstaged, builtin_cloud_formation_validation=False)
 
 
 def stack_of(box, name, **arguments):
