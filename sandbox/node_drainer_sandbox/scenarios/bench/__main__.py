@@ -37,6 +37,7 @@ def main(parts: list[str]) -> int:
         for name, run in PARTS.items():
             if name in (parts or BY_DEFAULT):
                 run(bench)
+                bench.forget()
     for miss in bench.missed:
         print(f"MISSED: {miss}")
     return 1 if bench.missed else 0

@@ -18,7 +18,9 @@ from ...cluster.kube import Json
 
 # What sets one clone apart. A label's value is under the label's key.
 Values = dict[str, str]
-_PATH = re.compile(r"/(?:api|apis/[^/]+)/v1(?:/namespaces/(?P<namespace>[^/]+))?/(?P<kind>\w+)(?:/(?P<name>[^/]+))?")
+_PATH = re.compile(r"/(?:api|apis/[^/]+)/v\w+(?:/namespaces/(?P<namespace>[^/]+))?/(?P<kind>\w+)(?:/(?P<name>[^/]+))?")
+# A plan lists these too, and the cluster has none.
+_ABSENT = ("jobs", "targetgroupbindings")
 _ONE_OF = re.compile(r"(?P<key>[-\w]+) in \((?P<values>[^()]*)\)")
 
 
@@ -54,6 +56,8 @@ class Server(ThreadingHTTPServer):
         path = _PATH.fullmatch(parts.path)
         if path is None or path["name"] or "watch" in query:
             raise LookupError(target)
+        if path["kind"] in _ABSENT:
+            return '{"kind":"List","metadata":{},"items":[]}'
         clones = self.kinds[path["kind"]]
         members = clones.members
         for key, wanted in _filters(path["namespace"], query):
@@ -72,8 +76,8 @@ def _filters(namespace: str | None, query: Mapping[str, str]) -> Iterator[tuple[
         yield "namespace", {namespace}
     if "fieldSelector" in query:
         field, _, value = query["fieldSelector"].partition("=")
-        # Every Service here is of type ClusterIP, and no clone has a "type", so this term selects none.
-        yield {"spec.nodeName": "node", "spec.type!": "type"}[field], {value}
+        # Every Service here is of type ClusterIP, and no clone has a "type", so these terms select none.
+        yield {"spec.nodeName": "node", "spec.type": "type", "spec.type!": "type"}[field], {value}
     if "labelSelector" in query:
         term = _ONE_OF.fullmatch(query["labelSelector"])
         if term is None:

@@ -161,6 +161,7 @@ def _blocked_look(bench: Bench, relay: Relay) -> Reading:
             reading = Reading((relay.received - before) / MB, stop())
         finally:
             worker.process.kill()
+    bench.forget()  # No sweep runs here, so its record would keep the group's turn.
     box.clear(namespace)
     return reading
 

@@ -13,7 +13,7 @@ from ...aws.groups import Hook, Instance
 from ...cluster import workloads
 from ...cluster.kube import Follower, Json, is_ready
 from ...cluster.kubelet import CRASHES_ON_IMAGE
-from ...cluster.machine import FIRST_IMAGE, ZONES
+from ...cluster.machine import FIRST_IMAGE
 from ...processes import SandboxError, until
 from .bench import GROUP, Bench
 from .images import CRASHING, with_kubectl
@@ -56,7 +56,10 @@ class Outages:
 
 
 def _populate(bench: Bench, namespace: str) -> list[Instance]:
-    """Every service has a pod on the node that goes first, which is the worst case."""
+    """Every service has a pod on the node that goes first, which is the worst case.
+
+    Its volume puts that node first in line. With several zones, whichever replacement is fit first would decide.
+    """
     box = bench.box
     old = [box.fleet.add(GROUP, image=FIRST_IMAGE)]
     options: Json = {"start": 5, "stop": 2, "annotations": {CRASHES_ON_IMAGE: CRASHING}}
@@ -79,7 +82,7 @@ def _populate(bench: Bench, namespace: str) -> list[Instance]:
 
 def run(bench: Bench) -> None:
     box, group = bench.box, bench.box.fleet.groups[GROUP]
-    group.zones, group.joins_after, group.ready_after = ZONES, 3, 1
+    group.joins_after, group.ready_after = 3, 1
     table = Table("Service", "Down with kubectl", "Down with ours", "Up again after it counted as down", "The undo")
     with bench.deployed_with(enabled="false"):
         box.fleet.put_hook(GROUP, Hook("kubectl"))
@@ -99,6 +102,8 @@ def run(bench: Bench) -> None:
         box.updates.start(GROUP, CRASHING)
         until(lambda: any(each["detail-type"] == "Rollout Stopped" for each in box.bus.events[told:]), "the pause", 400)
         counted = time.time()
+        if spared := {"db", "recreate", "solo"} - ours.since.keys():
+            raise SandboxError(f"there is no retreat to measure, since {', '.join(sorted(spared))} never went down")
         with suppress(SandboxError):
             until(
                 lambda: not ours.since and any(each["detail"].get("image_at_fault") for each in box.bus.events[told:]),
@@ -116,11 +121,5 @@ def run(bench: Bench) -> None:
         table.add_row(*row, bench.at_most(moves, 1, "moves a pod", app))
     follower.close()
     box.clear(namespace)
-    group.zones, group.image, group.joins_after, group.ready_after, group.takes_latest = (
-        ZONES[:1],
-        FIRST_IMAGE,
-        0,
-        0,
-        True,
-    )
+    group.image, group.joins_after, group.ready_after, group.takes_latest = FIRST_IMAGE, 0, 0, True
     bench.console.print(table)
