@@ -61,7 +61,7 @@ def leave_no_way_back(world, instances):
 def start(world, monkeypatch, image, preferences=LAUNCH_FIRST, waits=False, **desired):
     """A refresh, as Terraform or CloudFormation would start it."""
     monkeypatch.setattr(world.box.refreshes, "waits_for_hooks", waits)
-    monkeypatch.setattr(world.fleet.groups[world.group], "image", image)
+    world.fleet.groups[world.group].revise(image)
     refresh = world.box.refreshes.start(world.group, preferences, desired or None)
     world.wait(lambda: refresh.status != "Pending" and len(world.fleet.members(world.group)) > refresh.total)
     return refresh

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..health.back import Judged, Standing, judge
 from ..kube import nodes, workloads
 from ..kube.reader import Reader
+from ..model.build import leads_back
 from ..model.node import Node
 from ..model.pod import Pod
 from ..model.record import Record
@@ -132,11 +133,11 @@ class Moves:
         """The moved pods that fail on another build of this group than the one that they came from, and where."""
         for verdict in down:
             origin = verdict.move["build"]
-            is_reverted = origin == self._survey.newest
             for pod in filter(verdict.is_moved_pod, verdict.judged.unsteady):
                 host = self.host(pod)
                 if host is None or not (pod.failing or pod.restarts or pod in verdict.judged.failed):
                     continue
                 build = self._survey[host.instance_id].known_build
+                is_reverted = leads_back(self._survey.newest, origin, build)
                 if build and origin not in ("", build) and (is_reverted or build not in self._left_behind):
                     yield pod, host.instance_id

@@ -91,7 +91,8 @@ class Ec2:
         if set(LaunchTemplateData) != {"ImageId"}:
             raise AwsError("NotImplemented", "the sandbox models only the ImageId of a launch template")
         group = self._owner(LaunchTemplateId, LaunchTemplateName)
-        group.image = LaunchTemplateData["ImageId"] if group.takes_latest else group.image
+        if group.takes_latest:
+            group.revise(LaunchTemplateData["ImageId"])
         return {"LaunchTemplateVersion": _version(group, LaunchTemplateData["ImageId"])}
 
 

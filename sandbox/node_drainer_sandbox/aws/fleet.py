@@ -147,8 +147,10 @@ class Fleet:
         dns_name = f"ip-{address.replace('.', '-')}.ec2.internal"
         name = (node or dns_name).format(id=instance_id)
         usual = Machine(self._emptiest_zone(group), group.size, group.image, address, group.labels)
-        instance = Instance(instance_id, group, dns_name, name, self.clock.now(), dataclasses.replace(usual, **machine))
-        group.version_of(instance.machine.image)
+        chosen = dataclasses.replace(usual, **machine)
+        instance = Instance(
+            instance_id, group, dns_name, name, self.clock.now(), chosen, group.version_of(chosen.image)
+        )
         self.instances[instance_id] = instance
         return instance
 

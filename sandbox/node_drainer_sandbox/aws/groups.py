@@ -77,9 +77,15 @@ class Group:
         return f"lt-{self.id.replace('-', '')[:17]}"
 
     def version_of(self, image: str) -> int:
+        """The latest that has this image."""
         if image not in self.versions:
             self.versions.append(image)
-        return self.versions.index(image) + 1
+        return len(self.versions) - self.versions[::-1].index(image)
+
+    def revise(self, image: str) -> None:
+        """What CloudFormation and Terraform do. No version can be changed, so a revert is a new one too."""
+        if image != self.image:
+            self.versions, self.image = [*self.versions, image], image
 
     def image_of(self, version: str) -> str:
         own = self.version_of(self.image)
@@ -100,6 +106,8 @@ class Instance:
     node: str
     launched: float
     machine: Machine
+    # Of the launch template.
+    version: int
     state: str = "InService"
     power: str = "running"
     protected: bool = False

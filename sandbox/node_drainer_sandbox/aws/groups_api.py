@@ -56,7 +56,7 @@ def member(instance: Instance) -> Json:
         "InstanceType": instance.machine.size.instance_type,
         "HealthStatus": "Healthy",
         "ProtectedFromScaleIn": instance.protected,
-        "LaunchTemplate": _template(instance.group, str(instance.group.version_of(instance.machine.image))),
+        "LaunchTemplate": _template(instance.group, str(instance.version)),
     }
 
 

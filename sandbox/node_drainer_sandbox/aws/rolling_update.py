@@ -43,7 +43,7 @@ class RollingUpdates:
             group = self._fleet.group(name)
             old = [each for each in self._fleet.members(name) if each.counts and each.machine.image != image]
             self.all[name] = update = Update(group, group.image, old)
-            group.image = image
+            group.revise(image)
             return update
 
     def serve(self, form: Mapping[str, str]) -> str | None:

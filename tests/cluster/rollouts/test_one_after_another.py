@@ -72,6 +72,30 @@ def test_an_earlier_rollouts_workload_that_fails_does_not_get_good_nodes_past_a_
     assert (line(world).suspect, home.state, cordoned(world)) == ([], "Terminating:Wait", set())
 
 
+def test_a_workload_that_fails_on_the_image_that_is_being_reverted_does_not_stall_the_revert(world):
+    one_app_on_each(world, 1)
+    roll_to(world, "v2")
+    world.ready(1)
+    [second] = world.fleet.members(world.group, "InService")
+    world.kube.patch("Node", None, second.node, {"spec": {"unschedulable": True}})
+    first = world.node()
+    world.workload("Deployment", "sturdy", 1)
+    world.ready(2)
+    world.fleet.groups[world.group].revise("v1")
+    world.jump(2)
+    world.fleet.terminate(first, replace=True)
+    world.fleet.launch(world.group)
+    until_swept(world, lambda: gone([first]))
+
+    crash(world, "app-0")
+    until_swept(world, lambda: line(world).paused or line(world).retreat)
+    assert [each.split()[1] for each in line(world).suspect] == ["v2"]
+    world.fleet.terminate(second, replace=True)
+    world.fleet.launch(world.group)
+    until_swept(world, lambda: gone([second]))
+    world.ready(2)
+
+
 def test_an_image_is_no_longer_suspect_once_its_workloads_are_back(world):
     one_app_on_each(world, 1)
     roll_to(world, "v2")

@@ -21,7 +21,6 @@ def world(world, monkeypatch):
         "image": "v1",
         "takes_latest": True,
         "overrides": [],
-        "versions": [],
         "deleted_versions": set(),
     }.items():
         monkeypatch.setattr(group, name, value)
