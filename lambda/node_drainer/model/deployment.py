@@ -17,6 +17,7 @@ class Replicated:
     name: str
     selector: Selector
     replicas: int
+    ready: int
     # Changes whenever a replica does, which is when to look again.
     version: str = ""
     wish: bool | None = None
@@ -36,6 +37,7 @@ class Replicated:
             name=metadata["name"],
             selector=Selector.from_api(spec["selector"]),
             replicas=spec.get("replicas", 1),
+            ready=status.get("readyReplicas", 0),
             version=metadata["resourceVersion"],
             wish={"true": True, "false": False}.get(wish),
             restarted=spec["template"].get("metadata", {}).get("annotations", {}).get(RESTARTED, ""),

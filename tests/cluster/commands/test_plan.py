@@ -87,6 +87,21 @@ def test_a_plan_of_500_nodes_lists_pods_once_and_keeps_to_its_size(world, monkey
     assert len(json.dumps(answer)) < 2 * 10_000 + 500 * 400
 
 
+def test_a_plan_does_not_list_the_pods_of_each_healthy_workload_again(world):
+    world.node()
+    for kind in ("Deployment", "StatefulSet"):
+        world.workload(kind, kind.lower(), 2)
+    world.ready(4)
+    world.wait(
+        lambda: all(
+            world.kube.items(kind, world.namespace)[0]["status"].get("readyReplicas") == 2
+            for kind in ("Deployment", "StatefulSet")
+        )
+    )
+    world.handle({"command": "plan"})
+    assert len(world.requests("list", "pods")) == 1
+
+
 def test_a_plan_of_a_small_group_finds_replicas_elsewhere_without_a_list_of_all_pods(world):
     ours = world.node()
     world.workload("StatefulSet", "together", 2)

@@ -101,7 +101,9 @@ class KeepAvailable(Safeguard):
         if pod.uid in self._hopeless:
             return Advice(note=unprotected(title, "no other pod is ready or on its way"))
         self._counts_on_others = True
-        why = Why(why.reason, why.message + waiting_for(culprit(self.site, pod.namespace, workload.selector, view.now)))
+        if workload.ready < workload.replicas:  # Otherwise a plan would read every pod a second time.
+            awaited = culprit(self.site, pod.namespace, workload.selector, view.now)
+            why = Why(why.reason, why.message + waiting_for(awaited))
 
         def may_go() -> bool:
             """Asked just before the eviction."""
