@@ -17,8 +17,10 @@ from unittest import mock
 
 import boto3
 
+from node_drainer import installer
 from node_drainer.action.draining import Draining
 from node_drainer.aws.clients import Aws
+from node_drainer.aws.custom_resource import patient_aws
 from node_drainer.handler import handle
 from node_drainer.rollouts.place import Place
 from node_drainer.runtime import Runtime
@@ -68,6 +70,7 @@ class World:
         self._clocks = [self.clock]
         self._invocations, self._drains = [], []
         self._pool = ThreadPoolExecutor(128)
+        box.gateway.denied.clear()
         self.forget()
 
     # The function
@@ -107,6 +110,15 @@ class World:
                 ):
                     aws[service]
         return _sessions[function.role.key]
+
+    def run_installer(self):
+        """In this process, but with its own role, and its patience for the function's cold start."""
+        functions, ours = self.box.functions, self.deployed.function
+        [its] = [each for each in functions.functions.values() if each is not ours and each.variables == ours.variables]
+        event = {"RequestType": "Update", "ResourceProperties": {"FunctionName": ours.name}}
+        installation = self.runtime.installation
+        with mock.patch.dict(os.environ, functions.environment(its)):
+            installer.run(event, installation, patient_aws(), self.clock)
 
     @property
     def runtime(self):
@@ -251,7 +263,6 @@ class World:
         for statement in (each for policy in policies.values() for each in policy["Statement"]):
             statement["Action"] = [each for each in listed(statement["Action"]) if each != action]
         monkeypatch.setattr(self.deployed.function.role, "policies", policies)
-        monkeypatch.setattr(self.box.gateway, "denied", [])
 
     def cut_route(self, monkeypatch):
         """Have EKS name an endpoint at which nothing listens."""

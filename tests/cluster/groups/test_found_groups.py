@@ -130,8 +130,7 @@ def test_events_and_commands_for_a_group_that_is_not_ours_touch_nothing(world):
     assert ({world.handle(each)["outcome"] for each in events}, world.writes()) == ({"ignored"}, [])
 
 
-def test_iam_keeps_both_functions_off_a_group_without_the_tag(world, monkeypatch):
-    monkeypatch.setattr(world.box.gateway, "denied", [])
+def test_iam_keeps_both_functions_off_a_group_without_the_tag(world):
     world.box.add_group("untagged")
     named = {"AutoScalingGroupName": "untagged", "LifecycleHookName": "any"}
     its = world.aws(world.box.functions.get(world.deployed.settings["hook_keeper"]))

@@ -2,7 +2,6 @@
 
 import pytest
 
-from node_drainer import installer
 from node_drainer.kube import fence, rbac
 from node_drainer.kube.cluster import ClusterError, path
 from node_drainer.model.pod import OVERDUE, RESTARTED
@@ -73,15 +72,12 @@ def test_it_may_delete_only_a_pod_on_a_node_that_we_have_marked(world):
 @pytest.fixture
 def install_again(world):
     """Run the installer in this process. The cluster serves no admission policy if `served` is false."""
-    box, ours = world.box, world.deployed.function
-    [its] = [each for each in box.functions.functions.values() if each is not ours and each.variables == ours.variables]
 
     def run(served=True):
         with pytest.MonkeyPatch.context() as patch:
             for kind in () if served else (fence.POLICY, fence.BINDING):
                 patch.setitem(rbac.RESOURCES, kind, "unserved.example.com/policies")
-            event = {"RequestType": "Update", "ResourceProperties": {"FunctionName": ours.name}}
-            installer.run(event, world.runtime.installation, world.aws(its), world.clock)
+            world.run_installer()
 
     yield run
     run()

@@ -71,7 +71,6 @@ def test_the_right_to_terminate_is_scoped_to_our_groups(world):
             InstanceId=theirs.id,
             ShouldDecrementDesiredCapacity=False,
         )
-    world.box.gateway.denied.clear()
 
 
 @pytest.mark.parametrize("rebalances", [False, True])

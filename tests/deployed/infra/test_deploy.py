@@ -148,7 +148,6 @@ def test_the_installer_fails_with_the_remedy_until_the_function_can_work(world, 
     world.overrides.clear()
     rules = world.kube.get("ClusterRole", None, world.name)["rules"]
     box, ours = world.box, world.deployed.function
-    [its] = [each for each in box.functions.functions.values() if each is not ours and each.variables == ours.variables]
     if broken == "route":
         monkeypatch.setattr(box.eks, "public", False)
         world.cut_route(monkeypatch)
@@ -157,10 +156,9 @@ def test_the_installer_fails_with_the_remedy_until_the_function_can_work(world, 
         # A warm process holds a token that the API server still remembers as good.
         box.functions.cool(ours)
     monkeypatch.setattr(installer, "PATIENCE_SECONDS", 0)
-    event = {"RequestType": "Update", "ResourceProperties": {"FunctionName": ours.name}}
 
     with pytest.raises(installer.NotReady, match=remedy):
-        installer.run(event, world.runtime.installation, world.aws(its), world.clock)
+        world.run_installer()
     assert world.kube.get("ClusterRole", None, world.name)["rules"] == rules
 
 

@@ -46,8 +46,7 @@ def test_a_missing_iam_action_is_refused(world, monkeypatch):
     assert world.writes() == []
 
 
-def test_the_role_cannot_complete_another_groups_action(world, monkeypatch):
-    monkeypatch.setattr(world.box.gateway, "denied", [])
+def test_the_role_cannot_complete_another_groups_action(world):
     with pytest.raises(ClientError, match="AccessDenied"):
         world.aws()["autoscaling"].complete_lifecycle_action(
             AutoScalingGroupName="workers-2",
