@@ -76,10 +76,12 @@ class Process(Clock):
 
     def wait(self, seconds, wake=None):
         end = self.now() + (max(seconds, STRIDE) if seconds >= 1 else seconds)
+        # The pauses that only pace a drain must not wait for the cluster to settle. A wait for something that falls
+        # due must, however short: the clock stands still until then, so the drain would spin.
+        only_paces = wake is None and seconds <= 0.05
         wake = wake or Event()
         self._waits.append((end, wake))
-        # The pauses that only pace a drain must not wait for the cluster to settle.
-        while seconds > 0.05 and not self.dead and self.now() < end and not wake.is_set():
+        while not only_paces and not self.dead and self.now() < end and not wake.is_set():
             wake.wait(0.008)
         self._waits.remove((end, wake))
         if self.dead:
