@@ -26,15 +26,14 @@ class Reopening(Safeguard):
     name = "the way back for its pods"
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
-        site, record = self.site, self.site.record
-        has_moved = record.notes(Place) and record.notes(Moved).followed
-        if has_moved and not view.rushed and record.still_for(view.now) >= POLL_SECONDS:
-            with suppress(*FAILURES):
-                shelf = RolloutGuard(site.clients).rollouts.open
-                self._open_if_asked(site.reader.once("retreat", lambda: shelf.get(record.group), POLL_SECONDS))
+        if not view.rushed and self.site.record.still_for(view.now) >= POLL_SECONDS:
+            self._listen("retreat")
 
     def wait(self, view: View) -> Wait | None:
         site, record = self.site, self.site.record
+        # A retreat may be why its pods are back, on another old node. So ask afresh before this one goes.
+        if record.emptied and not record.workloads:
+            self._listen("retreat, at the end")
         is_down = any(each.get("doubt", {}).get("down") for each in record.notes(Moved).followed or ())
         if not (record.notes(Place) and record.emptied and is_down) or record.lacks_room_by_request:
             return None
@@ -44,6 +43,13 @@ class Reopening(Safeguard):
             if record.instance_id not in line.turns:
                 return None
         return Wait("its group to judge whether its pods should move back", ends) if view.now < ends else None
+
+    def _listen(self, key: str) -> None:
+        site, record = self.site, self.site.record
+        if record.notes(Place) and record.notes(Moved).followed:
+            with suppress(*FAILURES):
+                shelf = RolloutGuard(site.clients).rollouts.open
+                self._open_if_asked(site.reader.once(key, lambda: shelf.get(record.group), POLL_SECONDS))
 
     def _look(self) -> Rollout | None:
         self.site.save()

@@ -1,6 +1,7 @@
 """The pods that fail on a new image move back to the old nodes, once. All on default settings, with nobody there."""
 
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
 from rolling import (
@@ -25,7 +26,9 @@ from rolling import (
 
 from node_drainer.aws.shelf import Shelf
 from node_drainer.kube import nodes
+from node_drainer.rollouts import reopening
 from node_drainer.rollouts.guard import RolloutGuard
+from node_drainer.rollouts.look import Busy
 from node_drainer_cli.reports import report
 from node_drainer_sandbox.cluster import pod_status, workloads
 from node_drainer_sandbox.cluster.kube import is_ready
@@ -92,6 +95,17 @@ def test_pods_that_are_added_during_the_pause_start_on_old_nodes_unless_those_ar
 
     world.ready(5)
     assert (closed(world), bool(line(world).paused)) == (set(), True)
+
+
+def test_an_emptied_node_is_opened_again_even_if_its_pod_is_back_elsewhere_before_it_hears_of_that(world, monkeypatch):
+    monkeypatch.setattr(reopening, "POLL_SECONDS", HOUR)
+    monkeypatch.setattr(reopening.Reopening, "_look", Mock(side_effect=Busy))
+
+    old = retreated(world)
+    until_swept(world, lambda: not cordoned(world))
+
+    assert [each.state for each in old] == ["Terminating:Wait"] * 2
+    assert set(line(world).waiting) == {each.id for each in old}
 
 
 def test_a_pod_that_its_unmet_budget_holds_is_not_forced_and_the_message_names_it(world):
