@@ -29,12 +29,14 @@ from world import states
 
 
 def test_a_rolling_update_moves_each_pod_once_and_one_node_goes_first(world):
-    old = one_app_on_each(world, 12, start=0.5)
+    # On a busy machine evictions come a second apart, and the moves must overlap to show the cap.
+    old = one_app_on_each(world, 12, start=2)
     with watching(world) as seen:
         world.box.updates.start(world.group, "v2")
         play(world, lambda: gone(old))
 
-    assert (seen.moving[:3], max(seen.moving) in (2, 3), set(seen.pods.values())) == ([0, 1, 0], True, {2})
+    assert (seen.moving[:3], set(seen.pods.values())) == ([0, 1, 0], {2})
+    assert max(seen.moving) in (2, 3)
     assert ([each.killed for each in old], told(world)) == ([[]] * 12, [])
     later(world, 301)
     [], [rollout] = stored(world)
