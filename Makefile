@@ -8,7 +8,7 @@ ifdef KUBERNETES
 export NODE_DRAINER_SANDBOX_KUBERNETES := $(KUBERNETES)
 endif
 
-.PHONY: setup demo quick test lint bench matrix chaos terraform placement picture lock
+.PHONY: setup demo quick test lint bench simulate matrix chaos terraform placement picture lock
 
 setup: $(READY)
 
@@ -38,6 +38,9 @@ test: lint
 
 bench: $(READY)
 	$(BIN)/python -m node_drainer_sandbox.scenarios.bench $(PARTS)
+
+simulate: $(READY)
+	PYTHONPATH=dev $(BIN)/python -m node_drainer_dev.simulation $(SEEDS) $(ARGS)
 
 matrix: $(READY)
 	MATRIX=all $(BIN)/pytest tests/cluster/action/test_matrix.py

@@ -22,7 +22,8 @@ from node_drainer.action.draining import Draining
 from node_drainer.aws.clients import Aws
 from node_drainer.aws.custom_resource import patient_aws
 from node_drainer.handler import handle
-from node_drainer.rollouts.place import Place
+from node_drainer.rollouts.queue_state import QueueState
+from node_drainer.rollouts.store import Store
 from node_drainer.runtime import Runtime
 from node_drainer.settings import Installation
 from node_drainer_sandbox.aws.iam import AwsError, listed
@@ -134,7 +135,9 @@ class World:
     def _dispatch(self, send, instance_id, group, cause):
         """A node whose turn has come is woken in this process, so that it has the test's clock and settings."""
         record = None if self._sweeping else self.runtime.table.get(instance_id)
-        if record and record.notes(Place).state == "waiting":
+        line = record and Store(self.runtime.table).line(group)
+        is_reopened = line and instance_id in line.turns and line.turns[instance_id].phase == "reopened"
+        if record and (record.notes(QueueState).state == "waiting" or is_reopened):
             self.start({"command": "resume", "instance_id": instance_id, "group": group})
         else:
             send(instance_id, group, cause)
@@ -256,6 +259,13 @@ class World:
 
         self.box.gateway.fault = fault
         return refused
+
+    def terminate_without_the_table(self, instance):
+        """Returns its event, once the node has waited for the table for as long as it must."""
+        self.fail("dynamodb", code="Unavailable")
+        event = self.terminate(instance)
+        self.jump(self.runtime.installation.drain_timeout)
+        return event
 
     def revoke(self, action, monkeypatch):
         """Take one action out of the deployed IAM policies."""

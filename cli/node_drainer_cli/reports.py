@@ -83,10 +83,12 @@ def report(rollout: Rollout, records: Sequence[Record], cluster: str = "") -> Js
         "jobs": jobs,
         "interventions": _interventions(rollout, records),
         "old_instances": sorted({each.instance_id for each in records if each.cause == "termination"}),
-        "line": list(rollout.line.waiting),
-        "turns": list(rollout.line.turns),
-        "paused": rollout.line.paused or None,
-        "paused_until": to_text(rollout.line.until) if rollout.line.paused and rollout.line.until else None,
+        "line": list(rollout.present.waiting),
+        "turns": list(rollout.present.unsettled),
+        "paused": rollout.present.paused or None,
+        "paused_until": to_text(rollout.present.paused_until)
+        if rollout.present.paused and rollout.present.paused_until
+        else None,
         "refresh_id": rollout.refresh_id,
         "status": rollout.status,
         "status_reason": rollout.status_reason,
@@ -99,13 +101,13 @@ def report(rollout: Rollout, records: Sequence[Record], cluster: str = "") -> Js
         "finished": to_text(rollout.finished) if rollout.finished else None,
         "old_images": rollout.old_images,
         "new_images": rollout.new_images,
-        "old_builds": rollout.old_builds,
-        "new_builds": rollout.new_builds,
+        "old_builds": [each._asdict() for each in rollout.old_builds],
+        "new_builds": [each._asdict() for each in rollout.new_builds],
         "image_at_fault": rollout.image_at_fault,
         "diagnosis": rollout.diagnosis or None,
         "undone_by": rollout.undone_by or None,
         "new_instances": rollout.new,
-        "stopped": rollout.stopped or bool(rollout.line.paused),
+        "stopped": rollout.stopped or bool(rollout.present.paused),
         "moved": sorted({moved for each in records for moved in each.notes(Moved).expected}),
         "workloads": list({title(each): each for each in down}.values()),
     }
@@ -132,9 +134,9 @@ def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
         how = "was cancelled" if rollout.status.startswith("Cancel") else "had ended" if rollout.ended else "goes on"
         refresh = f", and its refresh {how}" if rollout.refresh_id else ""
         undone = f" It was undone by {rollout.undone_by}." if rollout.undone_by else ""
-        why = "" if rollout.line.trouble else f" {rollout.trouble}"
+        why = "" if rollout.present.trouble else f" {rollout.trouble}"
         return f"The rollout of {rollout.group} failed{refresh}.{why}{undone}"
-    if rollout.line.paused:
+    if rollout.present.paused:
         return ""
     if rollout.status == NO_REFRESH:
         ending = f", but {name(unclean[0])} ended as {outcome(unclean[0])}" if unclean else ""
@@ -145,7 +147,11 @@ def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
         )
     if rollout.cancelled_by:
         return f"{subject} was cancelled by {rollout.cancelled_by}."
-    if rollout.status == "Successful" and rollout.doubted and not (rollout.line.waiting or rollout.line.turns):
+    if (
+        rollout.status == "Successful"
+        and rollout.doubted
+        and not (rollout.present.waiting or rollout.present.unsettled)
+    ):
         return f"{subject} has replaced its instances. We have yet to see {some_of(rollout.doubted, 1)} stay ready."
     if rollout.status == "Successful" and not settled:
         last = "had yet to drain or to join when the next began" if rollout.finished else "have yet to drain or to join"
@@ -157,6 +163,6 @@ def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
 
 
 def _line(rollout: Rollout, records: Sequence[Record]) -> str:
-    line, names = rollout.line, {each.instance_id: each.node for each in records}
-    turns = f"It is the turn of {', '.join(names.get(key) or key for key in line.turns)}." if line.turns else ""
+    line, names = rollout.present, {each.instance_id: each.node for each in records}
+    turns = f"It is the turn of {', '.join(names.get(key) or key for key in line.unsettled)}." if line.unsettled else ""
     return f"{line.paused or (f'Nodes in line: {len(line.waiting)}.' if line.waiting else '')} {turns}".strip()

@@ -23,6 +23,8 @@ GROUP_ACTIONS = (
     "autoscaling:CancelInstanceRefresh",
     "autoscaling:CompleteLifecycleAction",
     "autoscaling:RecordLifecycleActionHeartbeat",
+    "autoscaling:ResumeProcesses",
+    "autoscaling:SuspendProcesses",
 )
 BALANCER_ACTIONS = (
     "elasticloadbalancing:DescribeInstanceHealth",

@@ -7,10 +7,9 @@ from .action.run import Wiring
 from .aws.clients import Aws
 from .launch.gate import Gate
 from .model.clock import Clock
-from .rollouts.guard import RolloutGuard
-from .rollouts.reopening import Reopening
-from .rollouts.turn import Turnstile
-from .rollouts.turn_keeper import TurnKeeper
+from .rollouts.during_turn import DuringTurn
+from .rollouts.gate import TurnGate
+from .rollouts.reconcile import reconciler_of
 from .safeguards.jobs import Jobs
 from .safeguards.keep_available.keeper import KeepAvailable
 from .safeguards.let_finish import LetFinish
@@ -35,11 +34,10 @@ class Runtime(Wiring):
             Recovery,
             LoadBalancerHold,
             TargetGroups,
-            TurnKeeper,
-            Reopening,
+            DuringTurn,
         )
-        self.turnstile = Turnstile
-        self.listeners = [RolloutGuard(self).hear]
+        self.gate = TurnGate
+        self.listeners = [reconciler_of(self).hear]
 
     @cached_property
     def chores(self) -> list[Chore]:

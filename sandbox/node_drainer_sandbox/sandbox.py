@@ -196,7 +196,7 @@ class Sandbox:
             self.refreshes.all.clear()
             self.updates.all.clear()
             for group in fleet.groups.values():
-                group.desired, group.versions = 0, []
+                group.desired, group.versions, group.suspended = 0, [], set()
         for kind in ("Deployment", "StatefulSet", "DaemonSet", "PodDisruptionBudget", "Service"):
             kube.delete(kind, namespace)
 

@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from node_drainer.rollouts.rollout import Line, Rollouts
+from node_drainer.rollouts.report import Present
+from node_drainer.rollouts.store import Pass, Store
+from node_drainer.rollouts.stored import Line
 from node_drainer_sandbox.aws.rolling_update import STACK_TAG
 from node_drainer_sandbox.cluster import pod_status
 from node_drainer_sandbox.cluster.kube import Follower
@@ -58,6 +60,10 @@ def leave_no_way_back(world, instances):
         world.kube.patch("Node", None, instance.node, {"spec": {"taints": [{"key": "full", "effect": "NoSchedule"}]}})
 
 
+def crash_every_new_pod(monkeypatch):
+    monkeypatch.setattr(pod_status, "running", lambda pod, at, *_: pod_status.crashed(pod, at, 3))
+
+
 def start(world, monkeypatch, image, preferences=LAUNCH_FIRST, waits=False, **desired):
     """A refresh, as Terraform or CloudFormation would start it."""
     monkeypatch.setattr(world.box.refreshes, "waits_for_hooks", waits)
@@ -86,7 +92,7 @@ def play(world, done, what="the rollout to get there"):
     try:
         return until(step, what, 90, every=0.1)
     except SandboxError:
-        print(line(world), *world.records(), *world.history(), sep="\n")
+        print(facts(world), *world.records(), *world.history(), sep="\n")
         print({each["metadata"]["name"]: each["spec"].get("nodeName") for each in world.pods()})
         raise
 
@@ -98,7 +104,7 @@ def later(world, seconds):
         skip(world, seconds - STRIDE)
         seconds = STRIDE
     while seconds > 0:
-        world.wait(lambda: line(world).locked_until < world.clock.now(), "the look to end")
+        world.wait(lambda: last_pass(world).leased_until < world.clock.now(), "the look to end")
         world.jump(min(seconds, STRIDE))
         seconds -= STRIDE
         sweep(world)
@@ -106,7 +112,7 @@ def later(world, seconds):
 
 def skip(world, seconds):
     """Jump over hours in which sweeps would only send heartbeats. Two tests, of 20 and 47 hours, play those out."""
-    world.wait(lambda: line(world).locked_until < world.clock.now(), "the look to end")
+    world.wait(lambda: last_pass(world).leased_until < world.clock.now(), "the look to end")
     with world.fleet.lock:
         world.jump(seconds)
         for action in world.fleet.open_actions():
@@ -121,12 +127,13 @@ def sweep(world):
         answer, events = world.sweep()
         assert [each for each in answer["problems"] if "matches a node" not in each] == [], answer["problems"]
         sent.extend((each["instance_id"], world.start(each)) for each in events)
-        now = line(world)
-        return now == Line() or (now.looked_at >= began and not now.locked_until)
+        latest = last_pass(world)
+        return not facts(world).revision or (latest.began >= began and not latest.leased_until)
 
     def are_at_rest():
         waiting = line(world).waiting if line(world).paused else ()
-        return all(invocation.done() for key, invocation in sent if key in waiting)
+        poller = facts(world).status.poller
+        return all(invocation.done() for key, invocation in sent if key in waiting and key != poller)
 
     until(has_looked, "a look", 60, every=0.3)
     world.wait(are_at_rest, "the nodes in line to rest again")
@@ -139,16 +146,25 @@ def until_swept(world, done, every=5):
 
 
 def diagnosed(world):
-    return until_swept(world, lambda: [each for each in told(world) if each["image_at_fault"] is not None])[0]
+    return until_swept(world, lambda: [each for each in told(world) if "The image " in each["message"]])[0]
 
 
 def pods_of(world, app):
     return [each for each in world.pods() if each["metadata"]["labels"]["app"] == app]
 
 
+def facts(world, group=None):
+    return Store(world.runtime.table).line(group or world.group) or Line(world.group)
+
+
 def line(world):
-    rollout = Rollouts(world.runtime.table).open.get(world.group)
-    return rollout.line if rollout else Line()
+    """As `status` has it."""
+    report = Store(world.runtime.table).reports.get(world.group)
+    return report.present if report else Present()
+
+
+def last_pass(world):
+    return Store(world.runtime.table).passes.get("cluster") or Pass()
 
 
 def gone(instances):
@@ -179,8 +195,8 @@ def told(world, kind="Rollout Stopped"):
 
 
 def stored(world):
-    rollouts = Rollouts(world.runtime.table)
-    return list(rollouts.open.all(print)), list(rollouts.done.all(print))
+    store = Store(world.runtime.table)
+    return list(store.reports.all(print)), list(store.history.all(print))
 
 
 def cancelled(world, refresh):

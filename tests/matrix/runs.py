@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from node_drainer.rollouts.rollout import Rollouts
+from node_drainer.rollouts.store import Store
 from node_drainer_sandbox.aws.groups import Action, Instance
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.machine import DEAD_IMAGE
@@ -151,19 +151,19 @@ def rollout(world, stage, monkeypatch):
     """A new node never joins. The refresh must be cancelled, and the taints must go."""
     world.configure(launch_timeout="1m", launch_gate=False)
     monkeypatch.delitem(world.fleet.groups[world.group].hooks, f"{world.name}-launch")
-    monkeypatch.setattr(world.fleet.groups[world.group], "image", DEAD_IMAGE)
     empty, other = world.node(), world.node()
+    monkeypatch.setattr(world.fleet.groups[world.group], "image", DEAD_IMAGE)
     refresh = world.box.refreshes.start(world.group, {"MinHealthyPercentage": 100, "InstanceWarmup": 10**6})
     world.wait(lambda: refresh.warming and all(refresh.warming.values()))
     subject = _terminate(world, empty, "drained")
     stage.meanwhile = lambda: world.wait(lambda: refresh.status != "Cancelling")
-    rollouts = Rollouts(world.runtime.table)
+    rollouts = Store(world.runtime.table)
 
     def is_tidy():
-        return refresh.status == "Cancelled" and not rollouts.open.get(world.group) and not world.taints(other)
+        return refresh.status == "Cancelled" and not rollouts.reports.get(world.group) and not world.taints(other)
 
     def is_on_record():
-        return ["has not been fit" in each.trouble for each in rollouts.done.all(print)] == [True]
+        return ["has not been fit" in each.trouble for each in rollouts.history.all(print)] == [True]
 
     also = {"also_told": "Rollout Stopped", "is_on_record": is_on_record}
     subjects = [replace(subject, deadline=stage.now() + TIMEOUT)]

@@ -31,10 +31,10 @@ def status(connection: Connection) -> Json:
     shown = [
         each
         for each in connection.stored.open_rollouts()
-        if each.is_news or not each.ended or each.line.waiting or each.line.paused
+        if each.is_news or not each.ended or each.present.waiting or each.present.paused
     ]
     answer = under_way(connection)
-    places = {key: place for each in shown for place, key in enumerate(each.line.waiting, 1)}
+    places = {key: place for each in shown for place, key in enumerate(each.present.waiting, 1)}
     for each in answer["results"]:
         each["place"] = places.get(each["instance_id"])
     answer["results"].sort(key=lambda each: (each["group"], each["place"]) if each["place"] else ("", 0))

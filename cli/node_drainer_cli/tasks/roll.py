@@ -284,7 +284,9 @@ class Roll:
                     _patiently(partial(follow.report, self._connection, rollout))
                 )
                 # Then a person has work to do, and the line may stand for two days.
-                needs_a_person = (rollout.stopped and rollout.ended) or (rollout.line.paused and rollout.line.trouble)
+                needs_a_person = (rollout.stopped and rollout.ended) or (
+                    rollout.present.paused and rollout.present.trouble
+                )
                 if rollout.finished or (needs_a_person and not _awaits_diagnosis(rollout)):
                     return report
                 table = [drains.status({"results": report["under_way"]}, time.time())] if report["under_way"] else []
@@ -298,10 +300,7 @@ class Roll:
 
 
 def _awaits_diagnosis(rollout: Rollout) -> bool:
-    retreat = rollout.line.retreating
-    if retreat is None or retreat.image_is_at_fault is not None or time.time() > retreat.began + DIAGNOSIS_SECONDS:
-        return False
-    return not all(each.obstacle for each in retreat.ways.values())
+    return rollout.present.is_diagnosing and time.time() < rollout.present.paused_at + DIAGNOSIS_SECONDS
 
 
 def _patiently(call: Callable[[], T]) -> T:

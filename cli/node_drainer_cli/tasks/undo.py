@@ -8,7 +8,8 @@ from node_drainer.aws import ec2, groups, refreshes
 from node_drainer.aws.clients import AWS_ERRORS, error_code
 from node_drainer.aws.coverage import tags_of
 from node_drainer.commands.stored import Rollout
-from node_drainer.model.build import Build, name_of
+from node_drainer.model.build import Build
+from node_drainer.model.refresh import ROLLING
 from node_drainer.model.wire import Json
 
 from ..connection import Connection
@@ -65,18 +66,14 @@ class Undo:
         good, bad = found
         self._check(group, good)
         refresh, suspects = refreshes.active(connection.aws, name), self._running(group, bad)
-        if refresh and refresh["Status"] not in (*refreshes.ROLLING, "Cancelling"):
+        if refresh and refresh["Status"] not in (*ROLLING, "Cancelling"):
             raise _refusal(f"The refresh of {name} is rolling back already.")
         current = ec2.template_of(connection.aws, group)
-        if (
-            current
-            and (current.id, current.version) == (good["template"], good["version"])
-            and not (refresh or suspects)
-        ):
-            raise _refusal(f"{name} launches {name_of(good)}, and no node that the rollout brought is in service.")
+        if current and (current.id, current.version) == (good.template, good.version) and not (refresh or suspects):
+            raise _refusal(f"{name} launches {good}, and no node that the rollout brought is in service.")
         steps = [f"Cancel instance refresh {refresh['InstanceRefreshId']}."] if refresh else []
-        steps += [f"Point the group at {name_of(good)}."]
-        steps += [f"Replace the nodes of {' and '.join(map(name_of, bad))}, in turn: {' '.join(suspects) or 'none'}."]
+        steps += [f"Point the group at {good}."]
+        steps += [f"Replace the nodes of {' and '.join(map(str, bad))}, in turn: {' '.join(suspects) or 'none'}."]
         self._terminal.print(text(f"To undo the rollout of {name} in {connection.where}:", "bold"))
         for number, step in enumerate(steps, 1):
             self._terminal.print(text(f"{number}. {step}"))
@@ -97,32 +94,28 @@ class Undo:
         connection, tags = self._connection, tags_of(group)
         for key, owner in _OWNERS.items():
             if key in tags:
-                raise _refusal(
-                    f"{self._name} belongs to {owner.format(tags[key])}. The last good one is {name_of(good)}."
-                )
+                raise _refusal(f"{self._name} belongs to {owner.format(tags[key])}. The last good one is {good}.")
         if connection.installation.hook not in groups.hooks_on(connection.aws, self._name):
             raise _refusal(
                 f"{self._name} lacks our hook, so its nodes would not be drained. `node-drainer check` says why."
             )
-        if not good["template"]:
-            raise _refusal(
-                f"{self._name} had launch configuration {good['version']}. Put that back with your own tool."
-            )
+        if not good.template:
+            raise _refusal(f"{self._name} had launch configuration {good.version}. Put that back with your own tool.")
         try:
             [found] = connection.aws["ec2"].describe_launch_template_versions(
-                LaunchTemplateId=good["template"], Versions=[good["version"]], ResolveAlias=True
+                LaunchTemplateId=good.template, Versions=[good.version], ResolveAlias=True
             )["LaunchTemplateVersions"]
         except AWS_ERRORS as error:
             if not error_code(error).startswith("InvalidLaunchTemplate"):
                 raise
             raise _refusal(
-                f"Version {good['version']} of launch template {good['template']} has been deleted. "
-                f"Make a new one with image {good['image']}, and roll to that."
+                f"Version {good.version} of launch template {good.template} has been deleted. "
+                f"Make a new one with image {good.image}, and roll to that."
             ) from None
-        if (image := found["LaunchTemplateData"].get("ImageId")) != good["image"]:
+        if (image := found["LaunchTemplateData"].get("ImageId")) != good.image:
             raise _refusal(
-                f"Version {good['version']} now launches image {image}, through an SSM parameter. "
-                f"Set that back to {good['image']}, and run this again."
+                f"Version {good.version} now launches image {image}, through an SSM parameter. "
+                f"Set that back to {good.image}, and run this again."
             )
 
     def _running(self, group: Json, builds: list[Build]) -> list[str]:
@@ -132,11 +125,7 @@ class Undo:
         found = []
         for machine in ec2.machines(self._connection.aws, sorted(members)):
             template = members[machine.instance_id].get("LaunchTemplate", {})
-            own = {
-                "template": template.get("LaunchTemplateId"),
-                "version": template.get("Version"),
-                "image": machine.image,
-            }
+            own = Build(template.get("LaunchTemplateId", ""), template.get("Version", ""), machine.image)
             found += [machine.instance_id] if own in builds else []
         return found
 
@@ -169,7 +158,7 @@ class Undo:
                     replaced.append(key)
                 connection.invoke({"command": "roll", "step": "follow", "group": self._name})
                 rollout = next(each for each in connection.stored.every_rollout() if each.group == self._name)
-                report, line = follow.report(connection, rollout), rollout.line
+                report, line = follow.report(connection, rollout), rollout.present
                 leaving = [each for each in self._group().get("Instances", ()) if each["LifecycleState"] in _CHANGING]
                 # The pause that is being undone lifts once the first replacement is fit.
                 is_stuck = (
@@ -177,7 +166,7 @@ class Undo:
                     or line.paused_at > began
                     or time.time() > began + settings.replacement_wait + settings.recovery_timeout
                 )
-                if (line.paused and is_stuck) or not (suspects or leaving or line.paused or line.turns):
+                if (line.paused and is_stuck) or not (suspects or leaving or line.paused or line.unsettled):
                     break
                 update(
                     drains.status({"results": report["under_way"]}, time.time()),
@@ -185,20 +174,20 @@ class Undo:
                 )
                 time.sleep(roll.POLL_SECONDS)
         connection.invoke({"command": "roll", "step": "withdraw", "group": self._name})
-        done = f"{self._name} is back on {name_of(good)}. It keeps to that version until you point it at another."
+        done = f"{self._name} is back on {good}. It keeps to that version until you point it at another."
         return {"ok": not line.paused, "message": line.paused or done, "replaced": replaced, "rollouts": [report]}
 
 
 def _pointed_at(group: Json, good: Build) -> Json:
     """The arguments of the update. A policy is sent whole, and a template may have its id or its name, but not both."""
-    wanted = {"LaunchTemplateId": good["template"], "Version": good["version"]}
+    wanted = {"LaunchTemplateId": good.template, "Version": good.version}
     if "MixedInstancesPolicy" not in group:
         return {"LaunchTemplate": wanted}
     policy = copy.deepcopy(group["MixedInstancesPolicy"])
     holders = list(_holders(policy["LaunchTemplate"]))
     for each in holders:
         each["LaunchTemplateSpecification"].pop("LaunchTemplateName", None)
-    same = [each for each in holders if each["LaunchTemplateSpecification"]["LaunchTemplateId"] == good["template"]]
+    same = [each for each in holders if each["LaunchTemplateSpecification"]["LaunchTemplateId"] == good.template]
     for each in same or holders[:1]:
         each["LaunchTemplateSpecification"] = wanted
     return {"MixedInstancesPolicy": policy}

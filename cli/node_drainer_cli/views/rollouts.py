@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from node_drainer.aws.refreshes import ROLLING
 from node_drainer.model import pages
-from node_drainer.model.build import name_of
+from node_drainer.model.build import Build
 from node_drainer.model.clock import span
+from node_drainer.model.refresh import ROLLING
 from node_drainer.model.result import Outcome
 from node_drainer.model.verdict import TAKING_TURNS
 from node_drainer.model.wire import Json
@@ -45,7 +45,7 @@ def ending(answer: Json) -> RenderableType:
 
 def _facts(each: Json) -> Iterator[RenderableType]:
     def builds(age: str) -> str:
-        return " and ".join(map(name_of, each[f"{age}_builds"])) or "image " + (
+        return " and ".join(str(Build(**one)) for one in each[f"{age}_builds"]) or "image " + (
             ", ".join(each[f"{age}_images"]) or "unknown"
         )
 

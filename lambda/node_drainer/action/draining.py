@@ -42,7 +42,7 @@ class Draining:
         self._herald = Herald(wiring, lease.record)
         self._fates = Fates(lease.record)
         self._drain: Drain | None = None
-        self._turnstile = wiring.turnstile(wiring, lease)
+        self._gate = wiring.gate(wiring, lease)
         self._machine = Machine(lease.record.instance_id)
         self._machine_seen = self._passed = float("-inf")
         # How often the node was not found, the cluster failed in a row, and our marks were lost.
@@ -59,7 +59,7 @@ class Draining:
             step = Step(Ending(Outcome.CLUSTER_GONE, f"{error}."))
         except ClusterError as error:
             self._record.empty = False
-            if self._turnstile.may_hold_unseen():
+            if self._gate.may_hold_unseen():
                 rules.stay_in_line(self._record)
             trouble = "refuses a request" if error.is_refusal else "cannot be reached"
             self._lease.say(f"The cluster {trouble}, so the instance is held: {error}")
@@ -117,7 +117,7 @@ class Draining:
     def _start_on(self, node: Node) -> Step:
         wiring, record = self._wiring, self._record
         rules.learn_from(node.mark, record)
-        if hold := self._turnstile(node):
+        if hold := self._gate(node):
             return self._stay_in_line(node, hold)
         if record.in_line:
             rules.leave_line(record, wiring.installation.drain_timeout, wiring.clock.now())

@@ -9,7 +9,7 @@ from ..model.mark import Mark
 from ..model.record import Record
 from ..model.result import Ending, Outcome
 from ..model.verdict import Reason, State
-from ..model.view import Terms
+from ..model.view import MARGIN_SECONDS, Terms
 from ..model.wire import some_of
 from .kinds import KINDS
 
@@ -85,6 +85,18 @@ def keep(record: Record, terms: Terms, needed_until: float, now: float) -> None:
     needed = needed_until + tail if needed_until > terms.deadline else 0
     record.deadline = min(terms.longest, max(terms.deadline, needed, min(record.deadline, now + tail)))
     record.retains &= record.is_kept
+
+
+def reprieve(record: Record, terms: Terms, now: float) -> bool:
+    """Move the deadline if the pods' last call passed with no invocation there, and AWS lets us. Whether it did."""
+    if not (terms.longest and record.grace_owed) or record.reprieved_until or record.retains or record.in_line:
+        return False
+    # Before the deadline of drain_timeout, `keep` makes room for any grace period that has begun.
+    is_too_late = now >= record.deadline - (record.grace_owed if record.is_kept else 0)
+    until = min(now + record.grace_owed + MARGIN_SECONDS, record.started + timing.LONGEST, record.latest)
+    if is_too_late and until > max(record.deadline, now):
+        record.deadline = record.reprieved_until = until
+    return bool(record.reprieved_until)
 
 
 def learn_from(mark: Mark | None, record: Record) -> None:

@@ -14,8 +14,9 @@ from ..model.record import Cause
 from ..model.result import Ending, Result
 from ..model.verdict import Why
 from ..outside.clients import Clients
+from . import rules
 from .finish import finish, in_hindsight
-from .kinds import KINDS
+from .kinds import KINDS, terms_of
 from .lease import Lease
 
 # How long to go on asking the table and Auto Scaling to take an outcome.
@@ -57,7 +58,7 @@ class Hold:
     rests: bool = False
 
 
-class Turnstile(Protocol):
+class Admission(Protocol):
     """What a drain asks before it marks its node. Unlike a safeguard, it holds the node when it fails."""
 
     def __call__(self, node: Node) -> Hold | None: ...
@@ -69,13 +70,14 @@ class Turnstile(Protocol):
 class Wiring(Clients):
     """What runtime.py plugs into the core."""
 
-    turnstile: Callable[["Wiring", Lease], Turnstile]
+    gate: Callable[["Wiring", Lease], Admission]
     works: Mapping[Cause, Callable[["Wiring", Lease], Work]]
     safeguards: Sequence[type[Safeguard]]
 
 
 def run(wiring: Wiring, lease: Lease, stop_at: float) -> Result:
     """Raises Lost."""
+    rules.reprieve(lease.record, terms_of(wiring.installation, lease.record), wiring.clock.now())
     with closing(wiring.works[lease.record.cause](wiring, lease)) as work:
         with lease.kept():
             ending = _take_steps(lease, work, stop_at)
@@ -126,4 +128,13 @@ def enforce(wiring: Wiring, lease: Lease, patience: float) -> Result:
         except TableError:
             if not lease.record.hooked:  # No instance is waiting, so this can wait for the table.
                 raise
+        record, next_sweep = lease.record, wiring.clock.now() + timing.SWEEP
+        if (
+            lease.stored
+            and not record.decided
+            and rules.reprieve(record, terms_of(wiring.installation, record), next_sweep)
+        ):
+            answer = lease.hand_over()
+            wiring.dispatch(record.instance_id, record.group, record.cause)
+            return answer
         return finish(lease, None if lease.record.decided else work.conclude(), patience)

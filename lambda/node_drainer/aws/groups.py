@@ -34,17 +34,21 @@ def instances(aws: Aws, ids: Sequence[str]) -> Iterator[Instance]:
             yield Instance(each["InstanceId"], each["AutoScalingGroupName"], each["LifecycleState"])
 
 
+def instances_of(aws: Aws, group: Json) -> list[Json]:
+    """Its warm pool included."""
+    described, name = list(group.get("Instances", ())), group["AutoScalingGroupName"]
+    if "WarmPoolConfiguration" in group:
+        described += aws.each(
+            "autoscaling", "describe_warm_pool", "Instances", optional=True, AutoScalingGroupName=name
+        )
+    return described
+
+
 def members_of(aws: Aws, groups: Iterable[Json]) -> Members:
-    """Their warm pools included."""
     found = {}
     for group in groups:
         name = group["AutoScalingGroupName"]
-        described = list(group.get("Instances", ()))
-        if "WarmPoolConfiguration" in group:
-            described += aws.each(
-                "autoscaling", "describe_warm_pool", "Instances", optional=True, AutoScalingGroupName=name
-            )
-        found[name] = [Instance(each["InstanceId"], name, each["LifecycleState"]) for each in described]
+        found[name] = [Instance(each["InstanceId"], name, each["LifecycleState"]) for each in instances_of(aws, group)]
     return found
 
 

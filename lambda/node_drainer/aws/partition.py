@@ -36,12 +36,13 @@ def only_if(name: str, value: str | None, or_already: str = "") -> Json:
 
 
 class Partition(Generic[T]):
-    def __init__(self, aws: Aws, table: str, name: str, kind: object) -> None:
+    def __init__(self, aws: Aws, table: str, name: str, kind: object, version: int = FORMAT_VERSION) -> None:
         """`kind` is the type that validates its documents."""
         self._aws = aws
         self._table = table
         self._name = name
         self._kind = kind
+        self._version = version
 
     def get(self, key: str) -> T | None:
         item = self.item(key)
@@ -53,16 +54,24 @@ class Partition(Generic[T]):
 
     def all(self, report: Report, lowest: str = "") -> Iterator[T]:
         """The highest key comes first."""
+        for _, document in self.by_key(lowest):
+            if isinstance(document, TableError):
+                report(str(document))
+            else:
+                yield document
+
+    def by_key(self, lowest: str = "") -> Iterator[tuple[str, T | TableError]]:
+        """Each key with its document, or with why that cannot be read."""
         for item in self._query(lowest):
             try:
-                yield self._parse(item)
+                yield item["sk"]["S"], self._parse(item)
             except TableError as error:
-                report(str(error))
+                yield item["sk"]["S"], error
 
     def write(self, key: str, data: str, labels: Mapping[str, str], expires: float | None, condition: Json) -> bool:
         """False if the condition does not hold. `labels` are what later conditions can ask about."""
         item = self._key(key) | {name: {"S": value} for name, value in {"data": data, **labels}.items()}
-        item["version"] = {"N": str(FORMAT_VERSION)}
+        item["version"] = {"N": str(self._version)}
         if expires:
             item["expires"] = {"N": str(int(expires))}
         return self._call("put_item", Item=item, **condition) is not None
@@ -78,10 +87,10 @@ class Partition(Generic[T]):
         which = f"Item {item['pk']['S']} / {item['sk']['S']:.100} of table {self._table}"
         try:
             version = int(item["version"]["N"])
-            if version > FORMAT_VERSION:
+            if version > self._version:
                 raise TableError(f"{which} has format {version}, which is newer than this release. Upgrade again.")
             return self.opened(adapter(self._kind).validate_json(item["data"]["S"]), item)
-        except (KeyError, ValueError):
+        except (KeyError, TypeError, ValueError):
             raise TableError(f"{which} is damaged, and is skipped. Delete it.") from None
 
     def _key(self, key: str) -> Json:

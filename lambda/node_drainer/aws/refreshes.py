@@ -2,12 +2,9 @@
 
 from functools import partial
 
+from ..model.refresh import ENDED, PROCESS
 from ..model.wire import Json
 from .clients import Aws, tolerating
-
-# Only these may be cancelled by us. The same call would cancel a rollback too.
-ROLLING = ("Pending", "InProgress", "Baking")
-ENDED = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
 
 
 def recent(aws: Aws, group: str) -> list[Json]:
@@ -33,3 +30,13 @@ def cancel(aws: Aws, group: str) -> None:
         aws.call(
             "autoscaling", "cancel_instance_refresh", AutoScalingGroupName=group, WaitForTransitioningInstances=False
         )
+
+
+def suspend(aws: Aws, group: str) -> None:
+    """The refresh gives up no more instances until it is resumed."""
+    aws.call("autoscaling", "suspend_processes", AutoScalingGroupName=group, ScalingProcesses=[PROCESS])
+
+
+def resume(aws: Aws, group: str) -> None:
+    with tolerating("ValidationError"):  # The group has been deleted.
+        aws.call("autoscaling", "resume_processes", AutoScalingGroupName=group, ScalingProcesses=[PROCESS])

@@ -1,28 +1,21 @@
 """Documents other than records. Whoever writes one must have read the latest."""
 
 import uuid
-from dataclasses import dataclass
 from typing import TypeVar
 
 from pydantic_core import to_json
 
+from ..model.document import Document
 from ..model.wire import Json
-from .partition import Partition, only_if
+from .partition import FORMAT_VERSION, Partition, only_if
 from .table import Table
-
-
-@dataclass(kw_only=True)
-class Document:
-    # Empty until it is stored.
-    revision: str = ""
-
 
 D = TypeVar("D", bound=Document)
 
 
 class Shelf(Partition[D]):
-    def __init__(self, table: Table, partition: str, kind: type[D]) -> None:
-        super().__init__(table.aws, table.name, partition, kind)
+    def __init__(self, table: Table, partition: str, kind: type[D], version: int = FORMAT_VERSION) -> None:
+        super().__init__(table.aws, table.name, partition, kind, version)
 
     def put(self, key: str, document: D, expires: float | None = None) -> bool:
         """False if the stored one has changed since `document` was read."""

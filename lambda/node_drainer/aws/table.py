@@ -63,6 +63,10 @@ class Table:
         """False if the record was closed, or another invocation has taken it."""
         return _put(self._open, record.key, record, only_if("holder", record.holder))
 
+    def finished(self, instance_id: str, started: float) -> Record | None:
+        """The termination that began then, from the history."""
+        return self._done.get(f"{to_text(started)} {instance_id} termination")
+
     def is_archived(self, record: Record) -> bool:
         return self._done.item(_history_key(record)) is not None
 

@@ -9,7 +9,7 @@ from ..aws.partition import TableError
 from ..model.record import Cause
 from ..model.result import Outcome, Result, result
 from ..outside.clients import FAILURES
-from ..rollouts.guard import RolloutGuard
+from ..rollouts.reconcile import PATIENCE_SECONDS, Busy, reconciler_of
 from . import events
 from .plan import preview
 
@@ -57,8 +57,9 @@ def _is_under_way(wiring: Wiring, event: events.Resume) -> bool:
 
 def refresh_started(wiring: Wiring, group: str) -> Result:
     try:
-        if wiring.groups.covers(group) and RolloutGuard(wiring).notice(group):
+        if wiring.groups.covers(group) and reconciler_of(wiring).notice(group):
+            reconciler_of(wiring).reconcile(wiring.clock.now(), PATIENCE_SECONDS)
             return result(Outcome.IN_PROGRESS, f"The rollout of {group} is guarded.")
-    except FAILURES as error:
+    except (Busy, *FAILURES) as error:
         return result(Outcome.IN_PROGRESS, f"The next sweep will try again: {error}")
     return result(Outcome.IGNORED, f"{group} has no refresh that we guard.")

@@ -1,19 +1,20 @@
-"""Steering a group's rollout: pause, unpause, and the function's side of `node-drainer roll`."""
+"""Steering a group's rollout: pause, unpause, and the function's side of `node-drainer roll`.
+
+Each command only edits the line's stored facts, and then asks for a pass.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 
 from ..aws import refreshes
-from ..model.build import name_of
+from ..model.refresh import ENDED, ROLLING
 from ..model.result import Outcome, Result, result
-from ..model.workload import title
 from ..outside.clients import FAILURES, Clients
-from ..rollouts.guard import LOCK_SECONDS, RolloutGuard
-from ..rollouts.look import Busy, Look
-from ..rollouts.pacing import LATENESS
+from ..rollouts import steering
 from ..rollouts.preflight import preflight
-from ..rollouts.rollout import QUEUED, Rollout
+from ..rollouts.reconcile import LEASE_SECONDS, Busy, reconciler_of
+from ..rollouts.stored import CANCELLED, Line, Request, Undo
 from . import targets
 from .events import Pause, Roll, Unpause
 from .targets import Refused
@@ -22,50 +23,33 @@ from .targets import Refused
 QUEUE_SECONDS = 300
 # From the word that a rollout is undone until its first node is held.
 UNDO_SECONDS = 60
+FOLLOW_SECONDS = 2
 
 
-def _change(clients: Clients, group: str, change: Callable[[Look], None], create: bool = False) -> None:
-    """It outwaits the lock of a look that was killed. No turn is given meanwhile."""
+def _change(clients: Clients, group: str, change: Callable[[Line], None]) -> None:
+    """It outwaits the lease of a pass that was killed. No turn is given meanwhile."""
+    reconciler = reconciler_of(clients)
     try:
-        RolloutGuard(clients).look(group, change, clients.clock.now() if create else 0, patience=LOCK_SECONDS + 5)
+        reconciler.edit(group, change)
     except Busy:
         raise Refused(Outcome.FAILED, f"The line of {group} keeps changing. Try again.") from None
-
-
-def _set(look: Look, **values: object) -> None:
-    vars(look.rollout).update(values)
+    with suppress(Busy):  # The change is stored, and the next pass goes by it.
+        reconciler.reconcile(clients.clock.now(), LEASE_SECONDS + 5)
 
 
 def pause(clients: Clients, command: Pause) -> Result:
-    group, rollouts = command.group, RolloutGuard(clients).rollouts
+    group, store, now = command.group, reconciler_of(clients).store, clients.clock.now()
     targets.described(clients, group)
-    wanted = not isinstance(command, Unpause)
-    before = rollouts.open.get(group)
-    if not wanted and not (before and (before.line.paused_by or before.line.trouble)):
+    wanted, before = not isinstance(command, Unpause), store.line(group)
+    if not wanted and not (before and (before.paused_by or before.status.trouble)):
         raise Refused(
             Outcome.NO_ACTION, f"{group} is not paused, so nothing was changed. `node-drainer status` shows its line."
         )
-
-    def change(look: Look) -> None:
-        line = look.rollout.line
-        line.paused_by = (command.caller or "someone") if wanted else ""
-        look.note(command.caller, "paused it" if wanted else "let it go on")
-        if not wanted and line.trouble:
-            known = [*map(title, look.rollout.workloads), *(line.retreating.ways if line.retreating else ())]
-            line.excused = sorted({*line.excused, *known, *([LATENESS] if line.lacking else [])})
-            if line.retreat:
-                line.retreat.over = True
-            line.trouble = ""
-
-    try:
-        _change(clients, group, change, create=wanted)
-    except FAILURES:  # The change is stored even if the rest of the look fails, as while the cluster is down.
-        after = rollouts.open.get(group)
-        if after is None or bool(after.line.paused) != wanted:
-            raise
-    after = rollouts.open.get(group)
-    if after and after.line.paused:
-        return result(Outcome.STOPPED, f"{after.line.paused} Nodes that have their turn finish it.")
+    step = steering.pause if wanted else steering.unpause
+    _change(clients, group, lambda line: step(line, command.caller or "someone", now))
+    after = store.line(group)
+    if after and after.status.paused:
+        return result(Outcome.STOPPED, f"{after.status.paused} Nodes that have their turn finish it.")
     if wanted:
         return result(
             Outcome.NO_ACTION,
@@ -77,12 +61,9 @@ def pause(clients: Clients, command: Pause) -> Result:
 def roll(clients: Clients, command: Roll) -> Mapping[str, object]:
     group = command.group
     if command.step == "follow":
-        with suppress(Busy):
-            RolloutGuard(clients).look(
-                group, partial(_set, queued_until=clients.clock.now() + QUEUE_SECONDS), patience=2
-            )
-    elif command.step == "withdraw":
-        _change(clients, group, partial(_set, queued_until=0))
+        return _follow(clients, group)
+    if command.step == "withdraw":
+        _change(clients, group, _withdraw)
     else:
         described = targets.described(clients, group)[group]
         if command.step == "preflight":
@@ -90,58 +71,75 @@ def roll(clients: Clients, command: Roll) -> Mapping[str, object]:
         if command.step == "cancel":
             return _cancel(clients, command)
         (_undo if command.step == "undo" else _queue)(clients, command)
-    return result(Outcome.IN_PROGRESS, "The guard has had a look. `node-drainer status` shows the rollout.")
+    return result(Outcome.IN_PROGRESS, "`node-drainer status` shows the rollout.")
+
+
+def _is_queued(line: Line | None) -> bool:
+    return line is not None and line.request is not None and not line.request.refresh_id
+
+
+def _follow(clients: Clients, group: str) -> Result:
+    reconciler, now = reconciler_of(clients), clients.clock.now()
+
+    def renew(line: Line) -> None:
+        line.request = line.request and replace(line.request, until=now + QUEUE_SECONDS)
+
+    with suppress(Busy):
+        if _is_queued(reconciler.store.line(group)):
+            reconciler.edit(group, renew)
+        run = reconciler.reconcile(clients.clock.now(), FOLLOW_SECONDS)
+        if run and run.problems:
+            return result(Outcome.FAILED, f"{run.problems[0]}. `node-drainer check` names the remedy.")
+    return result(Outcome.IN_PROGRESS, "`node-drainer status` shows the rollout.")
+
+
+def _withdraw(line: Line) -> None:
+    line.request = line.request and replace(line.request, until=0)
+    line.undo = line.undo and replace(line.undo, until=0)
 
 
 def _queue(clients: Clients, command: Roll) -> None:
     """Guard the group's refresh that is under way, or else its next one."""
     recent, now = refreshes.recent(clients.aws, command.group), clients.clock.now()
-    new = Rollout(command.group, now, command.by, queued_until=now + QUEUE_SECONDS, batch=command.batch or "")
-    new.previous_id = recent[0]["InstanceRefreshId"] if recent else ""
-    new.skip_matching = command.skip_matching
+    latest = recent[0]["InstanceRefreshId"] if recent else ""
+    request = Request(now, command.by, now + QUEUE_SECONDS, latest, "", command.skip_matching, command.batch or "")
 
-    def change(look: Look) -> None:
+    def change(line: Line) -> None:
         # Whoever attaches to a refresh did not ask for it.
-        if not recent or recent[0]["Status"] in refreshes.ENDED:
-            look.succeed(new)
-        look.rollout.next_groups = list(command.next_groups) or look.rollout.next_groups
+        if not recent or recent[0]["Status"] in ENDED:
+            line.request, line.next_groups = request, ()
+        line.next_groups = command.next_groups or line.next_groups
+        line.status = replace(line.status, is_active=True)
 
-    _change(clients, command.group, change, create=True)
+    _change(clients, command.group, change)
 
 
 def _undo(clients: Clients, command: Roll) -> None:
     """The caller is about to replace the nodes of these builds. They take turns, and need not wait for the pause."""
+    now, by = clients.clock.now(), command.by or "someone"
 
-    def change(look: Look) -> None:
-        look.note(command.by, "undid it")
-        _set(look, undone_by=command.by or "someone", queued_until=clients.clock.now() + UNDO_SECONDS)
-        # The good build is about to be a new one too, and a second undo must lead to the same place.
-        _set(look, good_build=command.good, failed_builds=list(command.bad))
-        suspect = {*look.rollout.line.suspect, *map(name_of, command.bad)}
-        look.rollout.line.suspect = sorted(suspect - {name_of(command.good) if command.good else ""})
+    def change(line: Line) -> None:
+        steering.note(line, by, "undid it", now)
+        line.undo = Undo(
+            by, now + UNDO_SECONDS, command.good, tuple(each for each in command.bad if each != command.good)
+        )
 
-    _change(clients, command.group, change, create=True)
+    _change(clients, command.group, change)
 
 
 def _cancel(clients: Clients, command: Roll) -> Result:
-    def noted(look: Look) -> None:
-        look.note(command.by, "cancelled its refresh")
-        look.rollout.cancelled_by = command.by or "someone"
-
-    group = command.group
+    group, now = command.group, clients.clock.now()
     refresh = refreshes.active(clients.aws, group)
-    if refresh and refresh["Status"] not in (*refreshes.ROLLING, "Cancelling"):
+    if refresh and refresh["Status"] not in (*ROLLING, "Cancelling"):
         return result(Outcome.NO_ACTION, f"The refresh of {group} is rolling back, so it was left alone.")
     if refresh is None:
-        queued = RolloutGuard(clients).rollouts.open.get(group)
-        if queued is None or queued.status != QUEUED:
+        if not _is_queued(reconciler_of(clients).store.line(group)):
             return result(Outcome.NO_ACTION, f"No refresh of {group} is under way.")
-        _change(clients, group, partial(_set, queued_until=0))
+        _change(clients, group, _withdraw)
         return result(Outcome.STOPPED, f"{group} was queued, and will not be rolled.")
-    if refresh["Status"] in refreshes.ROLLING:
-        refreshes.cancel(clients.aws, group)
+    refreshes.cancel(clients.aws, group)
     with suppress(Refused, *FAILURES):  # The sweep does the rest, and only the name is lost.
-        _change(clients, group, noted)
+        _change(clients, group, lambda line: steering.note(line, command.by or "someone", CANCELLED, now))
     return result(
         Outcome.STOPPED,
         f"The refresh of {group} was cancelled. Instances that are leaving still go, unless you `pause` it.",

@@ -7,7 +7,9 @@ from itertools import chain
 from ..aws.clients import Aws
 from ..aws.partition import Report, TableError
 from ..aws.table import Table
-from ..rollouts.rollout import NO_REFRESH, QUEUED, Outage, Rollout, Rollouts
+from ..rollouts.outages import Outage
+from ..rollouts.report import NO_REFRESH, QUEUED, Rollout
+from ..rollouts.store import Store
 
 __all__ = ["NO_REFRESH", "QUEUED", "Outage", "Rollout", "Stored", "TableError"]
 
@@ -16,16 +18,16 @@ class Stored:
     def __init__(self, aws: Aws, name: str, report: Report) -> None:
         table = Table(aws, name)
         self._report = report
-        self._rollouts = Rollouts(table)
+        self._rollouts = Store(table)
         self.record = table.get
         self.open_records = partial(table.open, report)
         self.history = partial(table.history, report)
-        self.rollout = self._rollouts.open.get
+        self.rollout = self._rollouts.reports.get
         self.records_of = self._rollouts.records_of
 
     def open_rollouts(self) -> Iterator[Rollout]:
-        return self._rollouts.open.all(self._report)
+        return self._rollouts.reports.all(self._report)
 
     def every_rollout(self) -> Iterator[Rollout]:
         """The open ones, and then the finished ones, latest first. One that has just finished may come twice."""
-        return chain(self.open_rollouts(), self._rollouts.done.all(self._report))
+        return chain(self.open_rollouts(), self._rollouts.history.all(self._report))

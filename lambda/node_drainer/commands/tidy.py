@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from ..aws import refreshes
 from ..kube import nodes
 from ..kube.cluster import CONCURRENCY
 from ..launch.fitness import STARTUP
@@ -11,7 +12,7 @@ from ..model.node import Node
 from ..model.result import Outcome, Result, result
 from ..outside.clients import Clients
 from ..rollouts import marks
-from ..rollouts.rollout import Rollouts
+from ..rollouts.store import Store
 from ..sweep import launches
 from .events import Tidy
 
@@ -21,6 +22,12 @@ def tidy(clients: Clients, command: Tidy) -> Result:
     stopped = command.uninstalling or not settings.enabled
     if settings.launch_gate and not stopped:
         return result(Outcome.NO_ACTION, "Every mark is still looked after.")
+    store = Store(clients.table)
+    lines = list(store.lines.all(lambda _: None)) if stopped else []
+    # This comes first, since a cluster that cannot be reached must not leave a refresh suspended.
+    for line in lines:
+        if line.suspended_for:
+            refreshes.resume(clients.aws, line.group)
     ours = {each.id for group in clients.groups.members().values() for each in group}
 
     def clean(node: Node) -> None:
@@ -32,11 +39,12 @@ def tidy(clients: Clients, command: Tidy) -> Result:
                 node = nodes.set_taint(cluster, node, STARTUP, wanted=False)
                 node = nodes.update(cluster, node, partial(launches.change, since=None, taint=False))
                 if stopped:
-                    nodes.update(cluster, node, partial(marks.change, role=None))
+                    nodes.update(cluster, node, partial(marks.patch, marks=marks.Marks()))
 
     with ThreadPoolExecutor(CONCURRENCY) as pool:
         list(pool.map(clean, nodes.scan(cluster)))
-    shelf = Rollouts(clients.table).open
-    for rollout in list(shelf.all(lambda _: None)) if stopped else ():
-        shelf.delete(rollout.group, rollout)
+    for rollout in list(store.reports.all(lambda _: None)) if stopped else ():
+        store.reports.delete(rollout.group, rollout)
+    for line in lines:
+        store.lines.delete(line.group, line)
     return result(Outcome.UNCORDONED, "The marks that nothing looks after are off.")

@@ -20,7 +20,9 @@ def look(site: Site, terms: Terms, guards: Sequence[Guard], fates: Fates, pods: 
     namespaces = {pod.namespace for pod in pods if not stays(pod, view)}
     # The API server enforces budgets. We read them only to ask at the right moment, and to explain a refusal.
     budgets = site.reader.catalog_or_none("policy/poddisruptionbudgets", Budget.parse, namespaces)
-    view = replace(view, budgets=budgets, attempts=fates.attempts(), marked=site.marked)
+    view = replace(
+        view, budgets=budgets, attempts=fates.attempts(), last_round=site.record.last_round, marked=site.marked
+    )
     if terms.longest and (site.record.nowhere or site.record.overdue or now >= terms.half_time):
         view = replace(view, alone=site.record.nowhere or not site.has_another_node())
     if view.rushed:

@@ -10,13 +10,14 @@ from ..kube import nodes
 from ..kube.cluster import ClusterError, path
 from ..model.node import Node
 from ..model.pod import Pod
-from ..model.verdict import PENDING, State, Verdict
+from ..model.verdict import PENDING, Reason, State, Verdict
 from ..model.view import Terms, View
 from ..model.wire import fitting
+from ..model.workload import should_serve
 from ..outside.announce import Herald
 from .decide import decide, has_more_to_evict, is_empty, needed_until
 from .evictor import Evictor
-from .fates import Fates
+from .fates import MAX_PODS, Fates
 from .look import look
 from .safeguard import Safeguard, Site, guards_for
 
@@ -92,6 +93,8 @@ class Drain:
         for verdict in self._fates.note(verdicts, view.now):
             self._herald.pod_blocked(verdict)
         record.has_culprit = any(pod.is_stuck(view.now) for pod in view.culprits.values())
+        unsignalled = (each.pod for each in verdicts if each.state in PENDING and each.state is not State.TERMINATING)
+        record.grace_owed = max((pod.grace for pod in unsignalled), default=0)
         record.empty = is_empty(verdicts)
         record.emptied = (record.emptied or view.now) if record.empty else None
         if record.pods != earlier and any(verdict.state is State.DELETE for verdict in verdicts):
@@ -128,7 +131,18 @@ class Drain:
         due += [view.last_call(each.pod, view.protects(each)) for each in verdicts if each.state in PENDING]
         if not is_empty(verdicts):
             return Progress(busy=busy, due=due, needed_until=needed_until(view, verdicts))
+        if not (waits or view.rushed) and self._begins_a_last_round(verdicts):
+            return Progress(busy=True, due=[view.now + SETTLE_SECONDS])
         return Progress(settled and not waits, busy=busy, waiting_for=waits[0].message if waits else "", due=due)
+
+    def _begins_a_last_round(self, verdicts: Sequence[Verdict]) -> bool:
+        """Servers that came back to the node are about to die with it, so they get their signal too."""
+        record = self.site.record
+        if record.last_round or not record.hooked:
+            return False
+        returned = (each.pod for each in verdicts if each.reason is Reason.SUCCESSOR)
+        record.last_round = [pod.short_uid for pod in returned if should_serve(pod) and not pod.dispensable][:MAX_PODS]
+        return bool(record.last_round)
 
     def close(self) -> None:
         self._evictor.close()

@@ -50,6 +50,8 @@ class Site:
 class Safeguard:
     # As it reads after "went without".
     name: str
+    # If this is true, the drain never goes on without it: its pods and the empty node wait for as long as it fails.
+    fails_closed = False
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -84,7 +86,10 @@ class Guard:
         advice = self._try("advise", view, partial(self._safeguard.advise, view)) or {}
         if "advise" in self._failing:
             why = Why(Reason.RETRYING, f"Waiting for {self._trouble('advise')}.")
-            return {pod.uid: Advice(wait=why, keeps=self._record.is_kept) for pod in view.pods}
+            return {
+                pod.uid: Advice(wait=why, keeps=self._record.is_kept or self._safeguard.fails_closed)
+                for pod in view.pods
+            }
         return {uid: self._guarded(each, view) for uid, each in advice.items()}
 
     def _guarded(self, advice: Advice, view: View) -> Advice:
@@ -108,6 +113,8 @@ class Guard:
 
     def _patience_ends(self, view: View) -> float:
         emptied = self._record.emptied
+        if self._safeguard.fails_closed:
+            return float("inf")
         if self._record.is_kept and emptied is None:  # It may be all that protects the pod that the node is kept for.
             return view.terms.longest
         return view.terms.half_time if emptied is None else min(view.terms.half_time, emptied + EMPTY_SECONDS)
@@ -124,7 +131,8 @@ class Guard:
         except Exception as error:
             if isinstance(error, NodeGone | Unmarked | ClusterGone) and self._safeguard.site.marked:
                 raise  # These are news about the drain, and no fault of the safeguard.
-            if _may_pass(error) and not view.rushed and view.now < self._patience_ends(view):
+            may_wait = _may_pass(error) and not view.rushed and view.now < self._patience_ends(view)
+            if may_wait or self._safeguard.fails_closed:
                 self._failing[step] = view.now + RETRY_SECONDS, str(error)
             else:
                 self._give_up(str(error) or repr(error))

@@ -5,8 +5,9 @@ import json
 from dataclasses import dataclass, field
 
 from ..aws.coverage import Described
-from ..aws.shelf import Document, Shelf
+from ..aws.shelf import Shelf
 from ..aws.table import Table
+from ..model.document import Document
 from ..settings import Installation, Settings
 
 KEY = "ledger"

@@ -3,19 +3,22 @@
 A false alarm holds a whole group, so it is down only on evidence.
 """
 
+import re
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from ..model import timing
 from ..model.deployment import EXEMPT_IT
-from ..model.pod import Pod
+from ..model.pod import START_SECONDS, Pod
 from ..model.workload import Controller, Doubt, Followed, PodTrouble, Workload
 
 EXAMPLES = 3
 # Each pod has its own clock, so pods that are made again and again would never be late without this.
 CHURN_SECONDS = 3600
 VANISHED_SECONDS = 30
+# The scheduler's words for a node that is full.
+_NO_ROOM = re.compile("Insufficient|Too many pods|free ports|anti-affinity|topology spread|max volume count")
 
 
 class Standing(Enum):
@@ -47,6 +50,11 @@ def crash_loops(pod: Pod) -> bool:
     return pod.crashed_often and pod.failing
 
 
+def _lacks_room(pod: Pod) -> bool:
+    """One more node like those that the cluster has would take it."""
+    return pod.unschedulable and _NO_ROOM.search(pod.trouble) is not None
+
+
 def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None, now: float, timeout: int) -> Judged:
     """`controller` is None if it was not asked, or cannot be."""
     live = [pod for pod in pods if pod.deleted_at is None and not pod.finished]
@@ -54,13 +62,17 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
     wanted = min(followed["ready"], controller.wants) if controller else followed["ready"]
     followed = followed.copy()
     before = followed.pop("doubt", Doubt(since=now))
-    if len(steady) >= wanted:
+    # The pods that an autoscaler has added may have taken the room. That leaves it no worse off than it was.
+    is_as_before = len(steady) >= followed.get("usual", wanted) and len(live) >= wanted
+    if len(steady) >= wanted or (is_as_before and all(pod.is_steady(now) or _lacks_room(pod) for pod in live)):
         return Judged(followed, Standing.BACK, steady)
     allowance = max(timeout, 2 * followed.get("took", 0))
 
     def has_failed(pod: Pod) -> bool:
-        late = now >= max(pod.since, before["since"]) + max(allowance, pod.start_allowance)
-        return crash_loops(pod) or (late and not pod.ready)
+        # A pod's time to start begins once its images are there.
+        began = max(pod.since, before["since"], 0 if pod.restarts else pod.started)
+        patience = max(allowance, START_SECONDS if pod.is_pulling else pod.start_allowance)
+        return crash_loops(pod) or (now >= began + patience and not pod.ready)
 
     unsteady = sorted((pod for pod in live if not pod.is_steady(now)), key=lambda pod: (not has_failed(pod), pod.ready))
     failed = list(filter(has_failed, unsteady))
@@ -85,16 +97,16 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
         standing = Standing.DOWN
         doubt["down"] = True
     failure = controller.failure if controller else ""
-    stuck = bool(failure) or any(pod.failing or pod.unschedulable for pod in unsteady)
-    workload = _describe(followed, len(steady), wanted, unsteady, failure)
+    workload = describe(followed, len(steady), wanted, unsteady, failure)
     # A StatefulSet makes no pod while an earlier member has no room.
     unplaced = unsteady or [pod for pod in family if pod.deleted_at is None and not pod.ready]
-    if unplaced and all(pod.unschedulable for pod in unplaced):
+    stuck = bool(failure) or any(pod.failing for pod in unsteady) or any(pod.unschedulable for pod in unplaced)
+    if unplaced and all(map(_lacks_room, unplaced)):
         workload["no_room"] = True
     return Judged(followed, standing, steady, unsteady, workload, stuck, failed)
 
 
-def _describe(followed: Followed, ready: int, wanted: int, unsteady: Sequence[Pod], failure: str) -> Workload:
+def describe(followed: Followed, ready: int, wanted: int, unsteady: Sequence[Pod], failure: str) -> Workload:
     def trouble(pod: Pod) -> str:
         if pod.unschedulable and "zone" in followed:
             return f"Its volume is in {followed['zone']}, where no node can take it: {pod.trouble}"

@@ -1,7 +1,9 @@
 """Finding an instance's node, and putting our marks on it or taking them off."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 from ..model.clock import from_text, to_text
@@ -9,10 +11,14 @@ from ..model.mark import ANNOTATION, EXCLUDE, FORMAT_VERSION, MARKED, SOFT_TAINT
 from ..model.node import Machine, Node, Taint
 from ..model.record import Record
 from ..model.wire import Json
-from .cluster import Cluster, ClusterError, path
+from .cluster import CONCURRENCY, PAGE, Cluster, ClusterError, path
 
 # Kubelets and controllers write to a node too, but not this many times in a row.
 WRITE_ATTEMPTS = 8
+# The first page of a list has this many nodes more than are wanted, so that a small cluster takes one request.
+SPARE_NODES = 10
+# Listing this many nodes costs about as much as asking for one by its name.
+NODES_PER_REQUEST = 4
 
 
 class NodeGone(Exception):
@@ -54,6 +60,32 @@ def find(cluster: Cluster, machine: Machine, known: str = "") -> Node | None:
     if not found and unidentified and not machine.dns_name:
         raise ClusterError("some nodes have no providerID, and EC2 did not say which of them is this instance")
     return max(found, key=_likelihood, default=None)
+
+
+def of_machines(cluster: Cluster, machines: Sequence[Machine], known: Mapping[str, str]) -> dict[str, Node]:
+    """By instance, the nodes of those that have joined. `known` has the names that earlier searches found."""
+    pages = cluster.pages(path("nodes"), limit=min(len(machines) + SPARE_NODES, PAGE))
+    first = next(pages)
+    if first["metadata"].get("remainingItemCount", 0) > NODES_PER_REQUEST * len(machines):
+        with ThreadPoolExecutor(CONCURRENCY) as pool:
+            named = list(pool.map(lambda each: by_name(cluster, each, known.get(each.instance_id, "")), machines))
+        found = {each.instance_id: node for each, node in zip(machines, named, strict=True) if node}
+        # A group names its nodes alike. So only if their names are unusual must a missing one be listed for.
+        has_usual_names = any(
+            node and node.name in (each.dns_name, each.instance_id) for each, node in zip(machines, named, strict=True)
+        )
+        if has_usual_names or len(found) == len(machines):
+            return found
+        pages = cluster.pages(path("nodes"))
+    by_id = {each.instance_id: each for each in machines}
+    by_dns_name = {each.dns_name: each for each in machines}
+    found = {}
+    for node in (Node.parse(raw) for page in chain([first], pages) for raw in page.pop("items") or ()):
+        machine = by_id.get(node.instance_id or node.name) or by_dns_name.get(node.name)
+        if machine and machine.runs(node):
+            # A kubelet that registers under a new name leaves a stale Node behind.
+            found[machine.instance_id] = max(node, found.get(machine.instance_id, node), key=_likelihood)
+    return found
 
 
 def _likelihood(node: Node) -> tuple[bool, bool, bool, float]:

@@ -1,44 +1,52 @@
 """Reading the workloads that a drain has moved: their pods and, if those are too few, their controller."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
 
 from ..model.deployment import failure_of
 from ..model.pod import Pod
 from ..model.selector import Selector
-from ..model.wire import Json
+from ..model.wire import Json, batches
 from ..model.workload import POD_NAME, Controller, Followed, known_as
 from .cluster import Cluster, path, tolerating
-from .reader import Reader
+from .reader import FEW_NAMESPACES, Reader
 
 READABLE = {"Deployment": "apps/deployments", "ReplicaSet": "apps/replicasets", "StatefulSet": "apps/statefulsets"}
 LOOK_AGAIN_SECONDS = 5
+# This many values of a label keep a URL within 8 KB.
+VALUES = 100
 
 
 def pods_of(reader: Reader, followed: Sequence[Followed]) -> dict[str, list[Pod]]:
     """By their controller's UID. Workloads of one namespace that have the same label share a list."""
+    is_scattered = len({each["namespace"] for each in followed}) > FEW_NAMESPACES
     values: dict[tuple[str, str], set[str]] = defaultdict(set)
     for each in followed:
-        values[each["namespace"], each["label"]].update(each["values"])
+        # One list across namespaces is quicker than a list in each of many, if a label keeps it short.
+        namespace = "" if is_scattered and each["label"] else each["namespace"]
+        values[namespace, each["label"]].update(each["values"])
     found: dict[str, dict[str, Pod]] = defaultdict(dict)
     for (namespace, label), wanted in sorted(values.items()):
-        query = {"labelSelector": f"{label} in ({','.join(sorted(wanted))})"} if label else {}
-        for pod in reader.mirror(path("pods", namespace), Pod.parse, True, **query).read():
-            if pod.owner:
-                found[pod.owner.uid][pod.uid] = pod
+        queries = [{"labelSelector": f"{label} in ({','.join(some)})"} for some in batches(sorted(wanted), VALUES)]
+        for query in queries or [{}]:
+            for pod in reader.mirror(path("pods", namespace), Pod.parse, True, **query).read():
+                if pod.owner:
+                    found[pod.owner.uid][pod.uid] = pod
     return {each["uid"]: list(found[each["uid"]].values()) for each in followed}
 
 
 def evidence(
-    cluster: Cluster, reader: Reader, followed: Sequence[Followed]
+    cluster: Cluster, reader: Reader, followed: Sequence[Followed], thoroughly: Container[str] = ()
 ) -> Iterator[tuple[Followed, list[Pod], Controller | None]]:
+    """The controllers with the UIDs in `thoroughly` are read even if they have all their pods."""
     listed = pods_of(reader, followed)
     for each in followed:
         pods, controller = listed[each["uid"]], None
         if each["label"] == POD_NAME:
             pods = [pod for pod in pods if pod.name in each["values"]]
-        if each.get("restarted") or sum(pod.deleted_at is None and not pod.finished for pod in pods) < each["ready"]:
+        is_short = sum(pod.deleted_at is None and not pod.finished for pod in pods) < each["ready"]
+        if is_short or each.get("restarted") or each["uid"] in thoroughly:
             controller = _controller(cluster, reader, each)
         if controller and each["label"] != POD_NAME:  # A Deployment that is updated has them in another ReplicaSet.
             old = each["uid"] if each.get("restarted") else None

@@ -1,7 +1,7 @@
 """A node as the scheduler sees it: whom it suits, and how much room it has."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,10 +34,10 @@ class Host:
     _free: dict[int, Counter[str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, node: Node, allocatable: Mapping[str, int]) -> "Host":
-        taints = [taint for taint in node.taints if taint["effect"] != "PreferNoSchedule"]
-        if node.cordoned:
-            taints.append(CORDON)
+    def of(cls, node: Node, allocatable: Mapping[str, int], despite: Container[str] = ()) -> "Host":
+        """`despite` has the keys of taints that are about to come off."""
+        taints = [*node.taints, CORDON] if node.cordoned else node.taints
+        taints = [each for each in taints if each["effect"] != "PreferNoSchedule" and each["key"] not in despite]
         return cls(node.name, {**node.labels, NODE_NAME: node.name}, taints, allocatable)
 
     def take(self, demand: Demand) -> None:

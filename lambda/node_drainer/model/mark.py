@@ -15,6 +15,10 @@ TAINT = {"key": "node-drainer/terminating", "effect": "NoSchedule"}
 SOFT_TAINT = TAINT | {"effect": "PreferNoSchedule"}
 # On the nodes that a rollout is going to replace.
 OUTGOING = {"key": "node-drainer/outgoing", "effect": "PreferNoSchedule"}
+# On a new node whose room is for the pods of an old node that has yet to have its turn.
+RESERVED = {"key": "node-drainer/reserved", "effect": "PreferNoSchedule"}
+# On the nodes of a build that a workload has failed on.
+SUSPECT = {"key": "node-drainer/suspect", "effect": "NoSchedule"}
 NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 ANNOTATION = "node-drainer/drain"
 # Taints and annotations cannot be selected on. This label lets one request find the marked nodes.

@@ -112,6 +112,8 @@ class Pod:
     last_run: float | None = None
     # When the latest run that has ended began.
     last_start: float = 0
+    # When the latest of its running containers started.
+    started: float = 0
     address: str = ""
     # Only while it is not ready.
     version: str = ""
@@ -136,6 +138,11 @@ class Pod:
     def agent(self) -> bool:
         """It belongs to its node, as a DaemonSet's pod does."""
         return self.owner is not None and (self.owner.kind == "DaemonSet" or self.calls_itself_an_agent)
+
+    @property
+    def daemon_set(self) -> str:
+        """The namespace and name of the DaemonSet that runs it, if one does."""
+        return f"{self.namespace}/{self.owner.name}" if self.owner and self.owner.kind == "DaemonSet" else ""
 
     @property
     def can_return(self) -> bool:
@@ -165,6 +172,11 @@ class Pod:
         waited = now - max(self.since, self.created)
         patience = ROOM_SECONDS if self.unschedulable else max(self.start_allowance, HEALTHY_RUN_SECONDS)
         return not self.ready and (self.failing or self.crashed_often or waited >= patience)
+
+    @property
+    def is_pulling(self) -> bool:
+        """It has a node, and the kubelet is still fetching its images or volumes, with no error so far."""
+        return bool(self.node) and self.idle_since is not None and not self.failing
 
     @property
     def has_just_crashed(self) -> bool:
@@ -228,7 +240,8 @@ class Pod:
             dispensable=spec.get("priority", 0) < 0 or _names_its_node(spec, pinned, owner),
             address=status.get("podIP", ""),
             version="" if ready else metadata["resourceVersion"],
-            start_allowance=max(map(_start_allowance, spec["containers"])),
+            start_allowance=_start_allowance(spec),
+            started=0 if ready else max(map(_started, containers), default=0),
             last_start=max((_last_start(each) for each in containers), default=0),
             last_run=min((_lasted(each) for each in containers if each.get("restartCount")), default=None),
         )
@@ -270,11 +283,26 @@ def _names_its_node(spec: Json, pinned: bool, owner: Json | None) -> bool:
     return pinned or by_affinity or HOSTNAME in spec.get("nodeSelector", ())
 
 
-def _start_allowance(container: Json) -> int:
-    startup = container.get("startupProbe", {})
-    tries = startup.get("failureThreshold", 0) * startup.get("periodSeconds", 0)
-    delays = (probe.get("initialDelaySeconds", 0) for probe in (startup, container.get("readinessProbe", {})))
-    return int(tries + sum(delays))
+def _start_allowance(spec: Json) -> int:
+    """Sidecars start one after another, and then the other containers start together."""
+    return sum(map(_declared_start, spec.get("initContainers", ()))) + max(map(_declared_start, spec["containers"]))
+
+
+def _declared_start(container: Json) -> int:
+    """A liveness probe that must not kill a container while it starts says how long that may take, too."""
+
+    def patience(name: str) -> int:
+        probe = container.get(name, {})
+        return int(
+            probe.get("initialDelaySeconds", 0) + probe.get("failureThreshold", 0) * probe.get("periodSeconds", 0)
+        )
+
+    return patience("startupProbe") + max(patience("readinessProbe"), patience("livenessProbe"))
+
+
+def _started(container: Json) -> float:
+    started = container.get("state", {}).get("running", {}).get("startedAt")
+    return from_text(started) if started else 0
 
 
 def _last_start(container: Json) -> float:

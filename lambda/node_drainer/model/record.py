@@ -104,6 +104,12 @@ class Record:
     released_by: str = ""
     # What AWS has scheduled for the instance.
     maintenance: Maintenance | None = None
+    # The longest grace period among the pods that have had no signal yet.
+    grace_owed: int = 0
+    # No invocation was there to give them that in time, so the deadline was moved to then, once.
+    reprieved_until: float = 0
+    # The short UIDs of the pods that came back to the node, and are evicted once more before it goes.
+    last_round: list[str] = field(default_factory=list)
     # By key, what the features keep. Each is parsed when its feature first asks.
     features: dict[str, Any] = field(default_factory=dict)
 
@@ -151,7 +157,7 @@ class Record:
 
     @property
     def kept_until(self) -> float:
-        return min(self.started + timing.KEPT, self.latest)
+        return max(min(self.started + timing.KEPT, self.latest), self.reprieved_until)
 
     @property
     def due(self) -> float:
@@ -166,7 +172,7 @@ class Record:
     @property
     def lacks_room_by_request(self) -> bool:
         """A scale-in took the room away. That is reported once for the group, and not by each drain."""
-        return self.scale_in and all(each.get("no_room") for each in self.workloads)
+        return self.nowhere or (self.scale_in and all(each.get("no_room") for each in self.workloads))
 
     @property
     def caveats(self) -> str:

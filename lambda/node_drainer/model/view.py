@@ -117,6 +117,8 @@ class View:
     advice: Mapping[str, Advice] = field(default_factory=dict)
     # For each family of pods whose replacements can land here, the pods that it had here to begin with.
     originals: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # The short UIDs of the replacements that are evicted all the same, since the node is about to go.
+    last_round: Container[str] = ()
     # The short UIDs of the pods whose real eviction has been refused, and the budgets that our evictions have used.
     asked: Mapping[str, str] = field(default_factory=dict)
     drawn_on: Container[str] = ()
@@ -163,9 +165,9 @@ class View:
 
     def is_successor(self, pod: Pod) -> bool:
         """Whether it took the place of a pod that was here when we began to evict its family."""
-        return pod.can_return and any(
-            pod.short_uid not in self.originals[family] for family in pod.families if family in self.originals
-        )
+        if not pod.can_return or pod.short_uid in self.last_round:
+            return False
+        return any(pod.short_uid not in self.originals[family] for family in pod.families if family in self.originals)
 
     def answer_for(self, pod: Pod) -> Answer | None:
         attempt = self.attempts.get(pod.uid)

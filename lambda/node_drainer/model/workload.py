@@ -38,8 +38,8 @@ class Followed(TypedDict):
     youngest: float
     # Its Deployment is restarted, so the replacement will belong to another ReplicaSet.
     restarted: NotRequired[bool]
-    # When its youngest pod was made, as of when it was first seen back.
-    youngest_when_back: NotRequired[float]
+    # How many ready pods it had before the rollout, if an autoscaler has added some since.
+    usual: NotRequired[int]
     # Its controller is none that we can ask how many pods it wants.
     foreign: NotRequired[bool]
     # Of the pod that was moved: the revision of its template, how long it took to start, and its volume's zone.

@@ -1,5 +1,5 @@
 """A feature: a group's nodes take turns, and trouble pauses the group. It knows no other feature.
 
-A node asks in turn.py. guard.py then has look.py read the group (survey.py, moves.py), and pacing.py put that to
-rule.py, which decides. rollout.py is what is stored.
+reconcile.py is the loop: observe.py reads a snapshot, decide/ works out what should be, and apply.py brings that
+about. A drain only asks whether it has its turn: gate.py before its node is marked, and during_turn.py after that.
 """

@@ -1,45 +1,60 @@
-"""For how long each moved workload had no ready pod. The pods' own times make up for looks that are a minute apart."""
+"""For how long each moved workload had no ready pod. The pods' own times make up for passes that are a minute apart."""
 
 from collections.abc import Sequence
 
-from ..health.back import Standing
+from typing_extensions import TypedDict
+
+from ..health.back import Judged, Standing
 from ..model.wire import fitting
-from ..model.workload import POD_NAME
-from .moves import Verdict
-from .rollout import Outage
+from ..model.workload import POD_NAME, followed_title
+from .stored import Watch
 
-# An item may be 400 KB in all. The worst are kept.
-OUTAGE_BYTES = 40_000
+# The worst are kept.
+OUTAGE_BYTES = 20_000
 
 
-def noted(known: Sequence[Outage], verdicts: Sequence[Verdict], now: float) -> list[Outage]:
-    """It also notes in each move whether its workload is dark."""
+class Outage(TypedDict):
+    workload: str
+    instance_id: str
+    since: float
+    seconds: int
+    # It counted as down, which an ordinary move does not, and whether it is over.
+    down: bool
+    over: bool
+
+
+def noted(known: list[Outage], watches: Sequence[tuple[Watch, Judged]], began: float, now: float) -> list[Outage]:
+    """The outages of a rollout that `began` then."""
     outages = {(each["workload"], each["since"]): each for each in known}
-    for verdict in verdicts:
-        move, judged = verdict
+    lasting = {each["workload"]: each["since"] for each in known if not each["over"]}
+    has_changed = False
+    for watch, judged in watches:
         followed, pods = judged.followed, [*judged.steady, *judged.unsteady]
         if followed.get("restarted") or (followed["label"] == POD_NAME and not followed.get("alone")):
             continue  # Its old pod, or another member, still serves.
-        ready = [pod.since for pod in pods if pod.ready]
+        title, ready = followed_title(followed), [pod.since for pod in pods if pod.ready]
         is_dark = not ready and judged.standing not in (Standing.BACK, Standing.UNKNOWN)
-        since = move.get("dark_since", followed.get("left_at", 0) if followed.get("alone") else 0)
-        if is_dark and not since:
-            its = (each for each in outages.values() if each["workload"] == verdict.title)
-            lasting = [each["since"] for each in its if not each["over"]]
-            since = min(lasting, default=min(max((pod.since for pod in pods), default=now), now))
-        if since:
-            before = outages.get(key := (verdict.title, since))
-            ended = now if is_dark or not ready else min(*ready, now)
-            was_down = judged.standing is Standing.DOWN or bool(before and before["down"])
-            if ended >= since and not (before and before["over"]):
-                outages[key] = Outage(
-                    workload=verdict.title,
-                    instance_id=move["by"],
-                    since=since,
-                    seconds=max(round(ended - since), 1),
-                    down=was_down,
-                    over=not is_dark,
-                )
-        if since or "left_at" in followed:
-            move["dark_since"] = since if is_dark else 0
+        since = lasting.get(title)
+        evicted = followed.get("left_at", 0) if followed.get("alone") else 0
+        if since is None and evicted >= int(began) and (title, evicted) not in outages:
+            since = evicted
+        if since is None and is_dark:
+            since = min(max((pod.since for pod in pods), default=now), now)
+        ended = min([*ready, now])
+        before = outages.get((title, since or 0))
+        if since is None or ended < since or (before and before["over"]):
+            continue
+        outages[title, since] = Outage(
+            workload=title,
+            instance_id=before["instance_id"] if before else watch.instance_id,
+            since=since,
+            seconds=max(round(ended - since), 1),
+            down=judged.standing is Standing.DOWN or bool(before and before["down"]),
+            over=not is_dark,
+        )
+        has_changed = True
+        if is_dark:
+            lasting[title] = since
+    if not has_changed:
+        return known
     return fitting(sorted(outages.values(), key=lambda each: (not each["down"], -each["seconds"])), OUTAGE_BYTES)

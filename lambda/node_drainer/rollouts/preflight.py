@@ -12,7 +12,7 @@ from ..kube.reader import Reader
 from ..model.wire import Json
 from ..model.workload import Moved, followed_title
 from ..outside.clients import Clients
-from .rollout import Rollouts
+from .store import Store
 
 RECORDS_SEARCHED = 500
 NEEDED_PROCESSES = {"Launch", "Terminate", "InstanceRefresh"}
@@ -71,8 +71,8 @@ def _obstacles(group: Json) -> Iterator[str]:
 def _left_down(clients: Clients) -> Iterator[str]:
     records = [each for each in islice(clients.table.history(), RECORDS_SEARCHED) if each.recovered is False]
     followed = [each for record in records for each in record.notes(Moved).followed or () if not each.get("back")]
-    moves = (move for each in Rollouts(clients.table).open.all(lambda _: None) for move in each.line.moved)
-    followed += [move["followed"] for move in moves if move["followed"].get("doubt", {}).get("down")]
+    watches = (watch for line in Store(clients.table).lines.all(lambda _: None) for watch in line.watches)
+    followed += [watch.followed for watch in watches if watch.followed.get("doubt", {}).get("down")]
     read = workloads.evidence(clients.cluster, Reader(clients.cluster, clients.clock), followed)
     judged = [judge(*each, clients.clock.now(), clients.installation.recovery_timeout) for each in read]
     down = {

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from ..aws.telemetry import log
 from ..drain.safeguard import Safeguard
-from ..health.back import EXAMPLES, Judged, Standing, judge
+from ..health.back import EXAMPLES, Judged, Standing, describe, judge
 from ..kube import nodes, workloads
 from ..kube.cluster import ClusterError
 from ..kube.reader import Reader
 from ..model.clock import from_text
+from ..model.explain import put_back
 from ..model.node import Node
 from ..model.pod import START_SECONDS, Pod
 from ..model.verdict import Reason, Verdict
@@ -22,6 +23,7 @@ from ..model.workload import (
     Expected,
     Followed,
     Moved,
+    Workload,
     followed_title,
     known_as,
     should_serve,
@@ -104,6 +106,9 @@ class Recovery(Safeguard):
             if each.standing is Standing.BACK:
                 each.followed["back"] = True
         record.note(replace(moved, followed=[each.followed for each in judged]))
+        if record.last_round and (lost := list(filter(None, map(self._lost_with_the_node, judged)))):
+            record.workloads, record.recovered = fitting(lost, WORKLOAD_BYTES), False
+            return None  # No wait would give those pods another node.
         # Once it was back, a pod that is starting is another drain's.
         missing = [each for each in judged if each.standing is Standing.DOWN or not each.followed.get("back")]
         missing.sort(key=lambda each: each.standing is not Standing.DOWN)
@@ -114,13 +119,19 @@ class Recovery(Safeguard):
         failed = any(each.standing is Standing.DOWN or each.stuck for each in awaited)
         record.recovered = False if failed else None if unsure else True
         if record.hasty:
-            awaited = [each for each in awaited if not each.lacks_room]
+            awaited = [each for each in awaited if not (each.lacks_room or (record.nowhere and each.stuck))]
         ends = record.emptied + timeout
         if not any(each.standing is Standing.STARTING or view.now < ends for each in awaited):
             return None
         names = some_of([followed_title(each.followed) for each in awaited], EXAMPLES)
         why = awaited[0].workload["message"].rstrip(".") if awaited[0].workload else ""
         return Wait(f"{names} to come back. {why}", ends)
+
+    def _lost_with_the_node(self, judged: Judged) -> Workload | None:
+        here = [pod for pod in (*judged.steady, *judged.unsteady) if pod.node == self.site.node.name]
+        elsewhere = sum(pod not in here for pod in judged.steady)
+        returned = [replace(pod, trouble=put_back(pod)) for pod in here]
+        return describe(judged.followed, elsewhere, elsewhere + len(here), returned, "") if here else None
 
     def _is_on_a_leaving_node(self, judged: Judged) -> bool:
         """A pod that tolerates our taints may have landed on a node that is about to go, and so proves nothing."""

@@ -1,29 +1,30 @@
-"""A look at each group that has a rollout, or seems about to have one."""
+"""A pass over the lines, if a group has one or seems about to need one."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from ..aws.groups import weight_of
 from ..model.wire import Json
 from ..outside.clients import FAILURES, Clients
-from ..rollouts.guard import RolloutGuard
-from ..rollouts.look import Busy
+from ..rollouts.queue_state import QueueState
+from ..rollouts.reconcile import PATIENCE_SECONDS, Busy, reconciler_of
 from .chore import Round
 
 
 def guard_rollouts(clients: Clients, sweep: Round) -> None:
-    guard = RolloutGuard(clients)
-    steps: dict[str, Callable[[], object]] = {}
-    if clients.installation.guard_rollouts:
-        steps = {name: partial(guard.notice, name) for name, group in sweep.groups.items() if _has_spares(group)}
-    steps |= {each.group: partial(guard.look, each.group) for each in guard.rollouts.open.all(sweep.problems.append)}
-    for name, step in steps.items():
+    reconciler = reconciler_of(clients)
+    for name, group in sweep.groups.items():
         try:
-            with suppress(Busy):
-                step()
+            if clients.installation.guard_rollouts and _has_spares(group):
+                with suppress(Busy):
+                    reconciler.notice(name)
         except FAILURES as error:
             sweep.problems.append(f"Cannot guard the rollout of {name}: {error}")
+    store, records = reconciler.store, (sweep.records or {}).values()
+    if any(each.notes(QueueState) for each in records) or any(store.lines.by_key()) or any(store.reports.by_key()):
+        with suppress(Busy):
+            # Only its own pass tells the sweep what fails.
+            run = reconciler.reconcile(float("inf"), PATIENCE_SECONDS)
+            sweep.problems += run.problems if run else []
 
 
 def _has_spares(group: Json) -> bool:

@@ -75,6 +75,12 @@ def _only_inert(more: Json) -> Json:
     return more
 
 
+def _known(processes: Sequence[str]) -> Sequence[str]:
+    if unknown := sorted(set(processes) - set(PROCESSES)):
+        raise AwsError("ValidationError", f"Invalid process name: {unknown[0]}")
+    return processes
+
+
 class GroupOperations:
     def __init__(self, fleet: Fleet, refreshes: Refreshes) -> None:
         self._fleet = fleet
@@ -139,11 +145,11 @@ class GroupOperations:
         return {}
 
     def suspend_processes(self, AutoScalingGroupName: str, ScalingProcesses: Sequence[str] = PROCESSES) -> Json:
-        self._fleet.group(AutoScalingGroupName).suspended.update(ScalingProcesses)
+        self._fleet.group(AutoScalingGroupName).suspended.update(_known(ScalingProcesses))
         return {}
 
     def resume_processes(self, AutoScalingGroupName: str, ScalingProcesses: Sequence[str] = PROCESSES) -> Json:
-        self._fleet.group(AutoScalingGroupName).suspended.difference_update(ScalingProcesses)
+        self._fleet.group(AutoScalingGroupName).suspended.difference_update(_known(ScalingProcesses))
         return {}
 
     def describe_auto_scaling_groups(

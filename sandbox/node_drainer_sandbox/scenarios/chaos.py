@@ -264,7 +264,7 @@ def _retreat(box: Sandbox, group: str, seconds: float) -> None:
 
     def is_diagnosed() -> bool:
         expire_disruptions(box)
-        return any(each["detail"].get("image_at_fault") for each in box.bus.events[told:])
+        return any("is ready again on" in each["detail"].get("message", "") for each in box.bus.events[told:])
 
     until(is_diagnosed, "the retreat", seconds, every=0.3)
 

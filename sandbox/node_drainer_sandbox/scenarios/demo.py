@@ -145,7 +145,7 @@ def _heal_a_bad_image(box: Sandbox, console: Console, say: Callable[[str], None]
     say("CloudFormation replaces them again, with an image on which web crashes")
     box.updates.start(GROUP, BAD_IMAGE)
     told(1)
-    is_blamed = told(2)["image_at_fault"]
+    is_suspected = "The image may be at fault" in told(2)["message"]
     healed = box.kube.items("Deployment", NAMESPACE)[0]["status"].get("readyReplicas", 0)
     say(f"With nobody there, web has {healed} of 6 ready again. Now someone reverts the stack")
     rolling_update(box, GROUP, "v2")
@@ -154,7 +154,7 @@ def _heal_a_bad_image(box: Sandbox, console: Console, say: Callable[[str], None]
     observer.close()
     images = {each.machine.image for each in box.fleet.members(GROUP)}
     killed = [pod for each in box.fleet.instances.values() for pod in each.killed]
-    is_well = bool(is_blamed) and healed == 6 and images == {"v2"} and not (killed or observer.broken_budgets())
+    is_well = is_suspected and healed == 6 and images == {"v2"} and not (killed or observer.broken_budgets())
     verdict = (
         "The cluster is healthy, on image v2, and no budget was broken." if is_well else "The cluster did not heal."
     )

@@ -87,9 +87,10 @@ def test_throttled_deadlines_do_not_wait_for_each_other(world):
 
 def test_deadlines_do_not_wait_for_a_lambda_endpoint_that_hangs(world, monkeypatch):
     monkeypatch.setattr("node_drainer.sweep.run.WORKERS", 2)
+    world.configure(guard_rollouts=False)
     *waiting, overdue = sorted((world.node() for _ in range(5)), key=lambda instance: instance.id)
     hand_over_blocked(world, waiting)
-    world.configure(drain_timeout="2m")
+    world.configure(drain_timeout="2m", on_timeout="continue")
     hand_over_blocked(world, [overdue])
     world.jump(120)
     hanging, answer = [], threading.Event()

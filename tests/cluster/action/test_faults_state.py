@@ -46,7 +46,7 @@ def handed_over(world, name):
 @pytest.mark.parametrize("damage", UNREADABLE)
 def test_an_unreadable_record_is_reported_and_stops_neither_its_own_drain_nor_a_deadline(world, damage):
     damaged = handed_over(world, "stuck")
-    world.configure(drain_timeout="2m")
+    world.configure(drain_timeout="2m", on_timeout="continue")
     overdue = handed_over(world, "other")
     world.configure(drain_timeout="1h")
     damage_record(world, damaged, UNREADABLE[damage])
@@ -136,8 +136,7 @@ def test_a_spot_deadline_stays_without_the_table(world, hook_by):
 
 def test_without_the_table_invocations_do_not_pile_up(world):
     world.stuck(instance := world.node())
-    refused = world.fail("dynamodb", code="Unavailable")
-    drain = world.start(world.terminate(instance))
+    drain = world.start(world.terminate_without_the_table(instance))
     for _ in range(3):
         world.passes()
         world.jump(60)
@@ -147,13 +146,11 @@ def test_without_the_table_invocations_do_not_pile_up(world):
     world.unstick()
 
     assert (drain.result(20)["outcome"], instance.killed) == ("drained", [])
-    assert refused
 
 
 def test_without_the_table_people_are_told_once_that_a_drain_is_blocked(world):
     world.stuck(instance := world.node())
-    refused = world.fail("dynamodb", code="Unavailable")
-    world.terminate(instance)
+    world.terminate_without_the_table(instance)
     for _ in range(3):
         drain = world.resume(ONE_LOOK + 30)
         world.passes()
@@ -163,7 +160,6 @@ def test_without_the_table_people_are_told_once_that_a_drain_is_blocked(world):
         assert drain.result(20)["outcome"] == "in-progress"
 
     assert len(published(world, instance, "Drain Blocked")) == 1
-    assert refused
 
 
 # More refusals than a record can hold

@@ -137,6 +137,7 @@ def an_hour_on(world):
 
 @pytest.mark.parametrize("then", ["nothing", "it exits", "it runs", "it is made again", "a request fails"])
 def test_the_last_replica_is_kept_while_its_replacement_fails_on_its_new_node(world, monkeypatch, then):
+    world.configure(guard_rollouts=False)  # In a line, the node would be opened again.
     instance = world.node()
     world.workload("Deployment", "web", 2, **FRAGILE)
     world.ready(2)

@@ -149,7 +149,7 @@ def test_an_idle_sweep_of_200_groups_makes_a_handful_of_calls(world):
 
     assert world.sweep() == ({"ok": True, "problems": [], "results": []}, [])
 
-    assert len(world.calls()) == 8
+    assert len(world.calls()) == 9
 
 
 def test_a_group_that_cannot_be_hooked_is_reported_and_holds_up_no_other(world):

@@ -24,6 +24,7 @@ def test_a_node_with_a_usual_name_is_found_without_a_scan(world, name):
 
 
 def test_any_other_name_takes_one_paged_scan(world, monkeypatch):
+    world.configure(guard_rollouts=False)
     monkeypatch.setattr(cluster_module, "PAGE", 2)
     for number in range(4):
         world.node(node=f"a-{number}")

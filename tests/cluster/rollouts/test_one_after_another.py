@@ -4,7 +4,9 @@ from rolling import (
     AS_TERRAFORM_DOES,
     FRAGILE,
     cordoned,
+    crash_every_new_pod,
     diagnosed,
+    facts,
     gone,
     later,
     line,
@@ -15,6 +17,7 @@ from rolling import (
     until_swept,
 )
 
+from node_drainer.rollouts.decide.suspicion import accusations
 from node_drainer_sandbox.cluster import pod_status
 from node_drainer_sandbox.cluster.kubelet import timestamp
 
@@ -24,6 +27,10 @@ def crash(world, app):
     now = timestamp(world.clock.now())
     world.set_status(pod["metadata"]["name"], **pod_status.crashed(pod, now, 3, ended=now))
     return pod["metadata"]["name"]
+
+
+def suspects(world):
+    return [each.suspect.image for each in accusations(facts(world))]
 
 
 def roll_to(world, image):
@@ -41,9 +48,9 @@ def test_a_rollout_soon_after_a_good_one_blames_only_its_own_image(world):
     message = diagnosed(world)["message"]
 
     assert "ready again on image v2" in message
-    assert [each.split()[1] for each in line(world).suspect] == ["bad"]
+    assert suspects(world) == ["bad"]
     [rollout], _ = stored(world)
-    assert (rollout.last_good["image"], [each["image"] for each in rollout.to_undo]) == ("v2", ["bad"])
+    assert (rollout.last_good.image, [each.image for each in rollout.to_undo]) == ("v2", ["bad"])
 
 
 def test_an_earlier_rollouts_workload_that_fails_does_not_get_good_nodes_past_a_pause(world, monkeypatch):
@@ -62,6 +69,8 @@ def test_an_earlier_rollouts_workload_that_fails_does_not_get_good_nodes_past_a_
     world.kube.patch("Node", None, world.fleet.launch(world.group).node, {"metadata": {"labels": {"spare": "yes"}}})
     until_swept(world, lambda: gone([other]))
 
+    crash_every_new_pod(monkeypatch)
+    world.kube.patch("Node", None, world.fleet.members(world.group)[-1].node, {"spec": {"unschedulable": True}})
     crash(world, "app-0")
     until_swept(world, lambda: line(world).paused)
     world.fleet.terminate(home, replace=True)
@@ -69,7 +78,7 @@ def test_an_earlier_rollouts_workload_that_fails_does_not_get_good_nodes_past_a_
     until_swept(world, lambda: home.id in line(world).waiting or gone([home]))
     later(world, 60)
 
-    assert (line(world).suspect, home.state, cordoned(world)) == ([], "Terminating:Wait", set())
+    assert (suspects(world), home.state, home.node in cordoned(world)) == ([], "Terminating:Wait", False)
 
 
 def test_a_workload_that_fails_on_the_image_that_is_being_reverted_does_not_stall_the_revert(world):
@@ -88,8 +97,8 @@ def test_a_workload_that_fails_on_the_image_that_is_being_reverted_does_not_stal
     until_swept(world, lambda: gone([first]))
 
     crash(world, "app-0")
-    until_swept(world, lambda: line(world).paused or line(world).retreat)
-    assert [each.split()[1] for each in line(world).suspect] == ["v2"]
+    until_swept(world, lambda: line(world).paused or facts(world).trials)
+    assert suspects(world) == []
     world.fleet.terminate(second, replace=True)
     world.fleet.launch(world.group)
     until_swept(world, lambda: gone([second]))
@@ -100,10 +109,11 @@ def test_an_image_is_no_longer_suspect_once_its_workloads_are_back(world):
     one_app_on_each(world, 1)
     roll_to(world, "v2")
     name = crash(world, "app-0")
-    until_swept(world, lambda: line(world).suspect)
+    until_swept(world, lambda: suspects(world))
     world.kube.delete("Pod", world.namespace, name)
     until_swept(world, lambda: not line(world).paused)
-    assert line(world).suspect == []
+    later(world, 80)
+    assert suspects(world) == []
 
 
 def test_unpause_excuses_a_workload_for_one_image_only(world):
@@ -113,20 +123,21 @@ def test_unpause_excuses_a_workload_for_one_image_only(world):
     world.handle({"command": "pause", "group": world.group})
     world.handle({"command": "unpause", "group": world.group})
     until_swept(world, lambda: gone([old]), every=60)
-    assert line(world).excused == ["Deployment " + world.namespace + "/app-0"]
+    assert facts(world).excused == ["Deployment " + world.namespace + "/app-0"]
 
     roll_to(world, "v3")
     world.ready(1)
     later(world, 20)
 
-    assert (line(world).moved != [], line(world).excused) == (True, [])
+    assert (facts(world).watches != [], facts(world).excused) == (True, [])
 
 
 def test_the_rollout_that_cures_is_not_given_the_diagnosis_of_the_one_before(world, monkeypatch):
     old = one_app_on_each(world, 1, **FRAGILE)
     bad = start(world, monkeypatch, "bad", AS_TERRAFORM_DOES | {"MinHealthyPercentage": 100})
     diagnosed(world)
-    until_swept(world, lambda: bad.status in ("Cancelled", "Successful"))
+    world.handle({"command": "roll", "step": "cancel", "group": world.group})
+    until_swept(world, lambda: bad.status == "Cancelled" and not bad.group.suspended)
     old += world.fleet.members(world.group, "InService")
     world.jump(2)
 
@@ -135,5 +146,5 @@ def test_the_rollout_that_cures_is_not_given_the_diagnosis_of_the_one_before(wor
     later(world, 301)
     until_swept(world, lambda: not stored(world)[0])
 
-    verdicts = {each.refresh_id: (each.image_at_fault, bool(each.trouble)) for each in stored(world)[1]}
-    assert verdicts == {bad.id: (True, True), cure.id: (None, False)}
+    verdicts = {each.refresh_id: (bool(each.diagnosis), bool(each.trouble)) for each in stored(world)[1]}
+    assert verdicts == {bad.id: (True, True), cure.id: (False, False)}

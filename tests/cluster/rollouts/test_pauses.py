@@ -6,6 +6,7 @@ import pytest
 from rolling import (
     FRAGILE,
     cordoned,
+    facts,
     gone,
     later,
     leave_no_way_back,
@@ -28,12 +29,12 @@ HOUR = 3600
 
 
 def paused_by_a_crash(world, nodes=3):
-    """Returns the node that was emptied, and those in line. No old node takes a pod, so there is no retreat."""
+    """Returns the node that was emptied and opened again, and the others. No old node takes a pod, so none retreats."""
     old = one_app_on_each(world, nodes, **FRAGILE)
     leave_no_way_back(world, old)
     world.box.updates.start(world.group, "bad")
-    play(world, lambda: line(world).paused and len(line(world).waiting) == nodes - 1)
-    world.wait(lambda: sum(each.in_line and each.handed_over for each in world.records()) == nodes - 1)
+    play(world, lambda: line(world).paused and len(line(world).waiting) == nodes)
+    world.wait(lambda: sum(each.in_line and each.handed_over for each in world.records()) == nodes)
     return old[0], old[1:]
 
 
@@ -53,7 +54,7 @@ def test_a_crashing_image_costs_one_nodes_pods_and_the_others_are_still_held_20_
     for _ in range(5):
         later(world, 4 * HOUR + 12)
 
-    assert (keep_their_pods(world, others), first.state, len(world.evictions())) == (True, "Terminated", 1)
+    assert (keep_their_pods(world, others), first.state, len(world.evictions())) == (True, "Terminating:Wait", 1)
     assert (len(told(world)), "That is in 2" in told(world)[-1]["message"]) == (6, True)
     assert told(world, "Drain Blocked") == []
 
@@ -65,7 +66,7 @@ def test_reverting_the_image_lifts_the_pause_with_no_command_of_ours(world, imag
         world.box.updates.start(world.group, image)
         # The emptied node may go, if its pod is back on another old node before it has opened again.
         play(world, lambda: len(line(world).waiting) == 3 or len(told(world)) == 2)
-        play(world, lambda: image == DEAD_IMAGE or line(world).retreat)
+        play(world, lambda: image == DEAD_IMAGE or facts(world).trials)
         if image == DEAD_IMAGE:
             later(world, 590)
             assert told(world) == []
@@ -131,7 +132,7 @@ def test_when_nobody_comes_the_line_moves_on_in_order_before_aws_ends_the_hooks(
     assert keep_their_pods(world, others)
 
     later(world, 130)
-    world.wait(lambda: world.pods(others[0]) == [])
+    play(world, lambda: world.pods(others[0]) == [])
     assert "much longer" in told(world, "Rollout Resumed")[0]["message"]
     play(world, lambda: gone(others) or later(world, 120))
 
@@ -141,8 +142,8 @@ def test_when_nobody_comes_the_line_moves_on_in_order_before_aws_ends_the_hooks(
 @pytest.mark.parametrize("cluster_too", [False, True])
 def test_the_line_stands_while_the_table_is_down(world, monkeypatch, cluster_too):
     first, others = paused_by_a_crash(world)
+    world.handle({"command": "complete", "node": first.node})
     later(world, 400)
-    world.wait(lambda: gone([first]) and world.history())
     world.fail("dynamodb", code="Unavailable")
     if cluster_too:
         world.cut_route(monkeypatch)

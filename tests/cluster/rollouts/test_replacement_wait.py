@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from rolling import later, line
+from rolling import facts, later, line
 
 from node_drainer.launch.fitness import STARTUP
 from node_drainer_sandbox.cluster import workloads
@@ -20,7 +20,7 @@ def replaced(world, **options):
 
 
 def still_waits(world, drain, words):
-    world.wait(lambda: words in line(world).lacking or drain.done() or world.jump(0.2), words)
+    world.wait(lambda: words in facts(world).status.lacking or drain.done() or world.jump(0.2), words)
     return not drain.done() and world.evictions() == []
 
 
@@ -125,7 +125,7 @@ def test_a_group_that_cannot_be_described_does_not_open_the_line(world):
 
 @pytest.mark.parametrize(
     "action",
-    ["autoscaling:DescribeScalingActivities", "autoscaling:DescribeInstanceRefreshes", "ec2:DescribeInstances"],
+    ["autoscaling:DescribeScalingActivities", "autoscaling:DescribeInstanceRefreshes"],
 )
 def test_a_call_that_only_gives_a_hint_holds_no_node(world, monkeypatch, action):
     world.revoke(action, monkeypatch)

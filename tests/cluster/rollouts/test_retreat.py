@@ -1,7 +1,6 @@
 """The pods that fail on a new image move back to the old nodes, once. All on default settings, with nobody there."""
 
 from contextlib import suppress
-from unittest.mock import Mock
 
 import pytest
 from rolling import (
@@ -10,6 +9,7 @@ from rolling import (
     closed,
     cordoned,
     diagnosed,
+    facts,
     gone,
     later,
     leave_no_way_back,
@@ -26,9 +26,8 @@ from rolling import (
 
 from node_drainer.aws.shelf import Shelf
 from node_drainer.kube import nodes
-from node_drainer.rollouts import reopening
-from node_drainer.rollouts.guard import RolloutGuard
-from node_drainer.rollouts.look import Busy
+from node_drainer.rollouts import during_turn
+from node_drainer.rollouts.reconcile import reconciler_of
 from node_drainer_cli.reports import report
 from node_drainer_sandbox.cluster import pod_status, workloads
 from node_drainer_sandbox.cluster.kube import is_ready
@@ -37,7 +36,6 @@ from node_drainer_sandbox.cluster.machine import XLARGE, ZONES
 from stand_ins import Killed
 
 HOUR = 3600
-ON_DELETE = {"type": "OnDelete", "rollingUpdate": None}
 
 
 def new_nodes(world):
@@ -47,7 +45,7 @@ def new_nodes(world):
 def retreated(world, nodes=2):
     old = one_app_on_each(world, nodes, **FRAGILE)
     world.box.updates.start(world.group, "bad")
-    assert diagnosed(world)["image_at_fault"] is True
+    assert "may be at fault" in diagnosed(world)["message"]
     until_swept(world, lambda: len(closed(world)) == nodes)
     return old
 
@@ -77,7 +75,7 @@ def test_a_database_with_a_volume_is_ready_again_on_its_old_node_and_stays_there
     )
     [rollout], _ = stored(world)
     for text in (event["message"], " ".join(cli("status")[1].split()), report(rollout, [])["diagnosis"]):
-        for fact in ("The image is at fault", "image bad (template version", "image v1 (template version"):
+        for fact in ("The image may be at fault", "image bad (template version", "image v1 (template version"):
             assert fact in text
     assert ("They keep their pods until" in event["message"], told(world, "Rollout Resumed")) == (True, [])
 
@@ -98,8 +96,8 @@ def test_pods_that_are_added_during_the_pause_start_on_old_nodes_unless_those_ar
 
 
 def test_an_emptied_node_is_opened_again_even_if_its_pod_is_back_elsewhere_before_it_hears_of_that(world, monkeypatch):
-    monkeypatch.setattr(reopening, "POLL_SECONDS", HOUR)
-    monkeypatch.setattr(reopening.Reopening, "_look", Mock(side_effect=Busy))
+    monkeypatch.setattr(during_turn, "POLL_SECONDS", HOUR)
+    monkeypatch.setattr(during_turn.DuringTurn, "_judged", lambda _: (False, None))
 
     old = retreated(world)
     until_swept(world, lambda: not cordoned(world))
@@ -137,7 +135,7 @@ def test_a_pod_that_its_unmet_budget_holds_is_not_forced_and_the_message_names_i
     )
     assert command in told(world)[-1]["message"]
     world.kube.delete("Pod", world.namespace, pod["metadata"]["name"])
-    assert (diagnosed(world)["image_at_fault"], len(world.pods(first))) == (True, 1)
+    assert ("may be at fault" in diagnosed(world)["message"], len(world.pods(first))) == (True, 1)
 
 
 def test_a_pod_that_crashes_on_the_old_node_too_is_not_moved_again_and_the_image_is_cleared(world):
@@ -160,8 +158,8 @@ def test_with_the_same_image_and_template_version_no_node_is_suspect(world, monk
     world.fleet.launch(world.group)
     play(world, lambda: line(world).paused)
     later(world, 301)
-    world.wait(lambda: gone([first]))
-    assert (SUSPECT in str(world.kube.items("Node")), len(world.evictions())) == (False, 1)
+    # The pod is made again once, in case that cures it.
+    assert (SUSPECT in str(world.kube.items("Node")), len(world.evictions()), gone([first])) == (False, 2, False)
 
 
 def test_a_pod_that_no_old_node_can_take_stays_where_it_is(world):
@@ -209,8 +207,8 @@ def test_a_kill_at_any_step_neither_loses_the_retreat_nor_leaves_a_taint(world, 
 
     def store(shelf, key, document, *rest):
         stored = put(shelf, key, document, *rest)
-        if step == "a write of the line" and (retreat := getattr(getattr(document, "line", None), "retreat", None)):
-            die_once(str([each.stage for each in retreat.ways.values()]))
+        if step == "a write of the line" and (trials := getattr(document, "trials", None)):
+            die_once(str([each.stage for each in trials]))
         return stored
 
     def request(method, target, *rest, **query):
@@ -220,7 +218,7 @@ def test_a_kill_at_any_step_neither_loses_the_retreat_nor_leaves_a_taint(world, 
             if step == "the eviction"
             else step == "a patch of a node" and method == "PATCH"
         )
-        if is_meant and line(world).retreat:
+        if is_meant and facts(world).trials:
             die_once(target)
         return answer
 
@@ -235,7 +233,7 @@ def test_a_kill_at_any_step_neither_loses_the_retreat_nor_leaves_a_taint(world, 
     with watching(world) as seen:
         world.box.updates.start(world.group, "bad")
         play(world, lambda: "CrashLoopBackOff" in str(world.pods()))
-        play(world, lambda: any(each["image_at_fault"] for each in told(world)) or sweep_on())
+        play(world, lambda: "ready again" in str(told(world)) or sweep_on())
     assert (bool(seen_before), seen.pods["app-0"], len(world.pods(old))) == (True, 3, 1)
 
     step = ""
@@ -245,21 +243,27 @@ def test_a_kill_at_any_step_neither_loses_the_retreat_nor_leaves_a_taint(world, 
 
 
 @pytest.mark.parametrize("seconds", [3, 600], ids=["ready after its last crash", "still starting"])
-def test_it_waits_a_while_for_a_moved_workload_that_the_crashing_one_may_need(world, seconds):
+def test_it_waits_a_while_for_a_moved_workload_that_the_crashing_one_may_need(world, monkeypatch, seconds):
     instance = world.node()
     world.workload("Deployment", "app", 1, **FRAGILE)
     world.workload("StatefulSet", "db", 1)
     world.ready(2)
-    slow = {"template": {"metadata": {"annotations": {START_SECONDS: str(seconds)}}}, "updateStrategy": ON_DELETE}
-    world.kube.patch("StatefulSet", world.namespace, "db", {"spec": slow})
+    admit = world.box.kubelets._admit
+
+    def slowly(host, pod):
+        if pod["metadata"]["name"] == "db-0":
+            pod["metadata"]["annotations"] = {START_SECONDS: str(seconds)}
+        admit(host, pod)
+
+    monkeypatch.setattr(world.box.kubelets, "_admit", slowly)
     world.box.updates.start(world.group, "bad")
     play(world, lambda: line(world).paused and (seconds == 600 or is_ready(world.get("db-0"))))
     for _ in range(3):
         later(world, 30)
-    assert (line(world).retreat, instance.state) == (None, "Terminating:Wait")
+    assert (facts(world).trials, instance.state) == ([], "Terminating:Wait")
 
     later(world, 150)
-    assert diagnosed(world)["image_at_fault"] is True
+    assert "may be at fault" in diagnosed(world)["message"]
 
 
 def test_a_look_that_cannot_see_the_images_changes_nothing(world):
@@ -267,7 +271,7 @@ def test_a_look_that_cannot_see_the_images_changes_nothing(world):
     world.fail("ec2:DescribeInstances")
     world.jump(61)
     world.sweep()
-    assert (line(world).retreat.over, len(closed(world)), bool(line(world).paused)) == (False, 2, True)
+    assert (len(facts(world).trials), len(closed(world)), bool(line(world).paused)) == (1, 2, True)
 
 
 def test_a_node_that_keeps_a_last_replica_and_has_asked_for_another_turn_is_opened_too(world, monkeypatch):
@@ -288,7 +292,8 @@ def test_a_look_while_the_old_node_is_being_opened_does_not_say_that_there_is_no
     seen, unmark = [], nodes.unmark
 
     def look_first(*arguments):
-        seen.append(RolloutGuard(world.runtime).look(world.group, patience=60).line.trouble)
+        reconciler_of(world.runtime).reconcile(world.clock.now(), patience=60)
+        seen.append(line(world).trouble)
         return unmark(*arguments)
 
     monkeypatch.setattr(nodes, "unmark", look_first)

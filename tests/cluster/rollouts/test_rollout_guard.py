@@ -7,6 +7,7 @@ from rolling import (
     LAUNCH_FIRST,
     ONE_LOOK,
     cancelled,
+    diagnosed,
     either_way,
     gone,
     later,
@@ -22,6 +23,7 @@ from rolling import (
     sweep,
     tainted,
     told,
+    until_swept,
     watching,
 )
 
@@ -59,13 +61,12 @@ def test_old_nodes_are_tainted_until_the_refresh_ends_however_it_ends(world, mon
     assert (rollout.status, rollout.old_images, rollout.new_images) == ("Cancelled", ["v1"], ["v2"])
 
 
-@pytest.mark.parametrize("image", [DEAD_IMAGE, "does not stay Ready"])
-def test_a_new_node_that_is_not_fit_for_launch_timeout_cancels_the_refresh(world, monkeypatch, capsys, image):
+@pytest.mark.parametrize("image", [DEAD_IMAGE, "is never Ready"])
+def test_a_build_with_no_fit_node_after_launch_timeout_cancels_the_refresh(world, monkeypatch, capsys, image):
     old_nodes(world, 2)
+    monkeypatch.setattr(world.fleet.groups[world.group], "ready_after", None)
     refresh = start(world, monkeypatch, image, SLOWLY)
     world.handle(started_event(world))
-    if image != DEAD_IMAGE:
-        world.box.kubelets.go_silent(world.fleet.instances[min(refresh.warming)].node, since=world.clock.now())
     later(world, 590)
     assert refresh.status == "InProgress"
 
@@ -117,39 +118,78 @@ def paused_by_a_crash(world, monkeypatch, waits=False):
 
 
 @either_way
-def test_the_first_workload_that_does_not_come_back_stops_the_refresh(world, monkeypatch, waits):
+def test_the_first_workload_that_does_not_come_back_suspends_the_refresh(world, monkeypatch, waits):
     refresh, _ = paused_by_a_crash(world, monkeypatch, waits)
-    assert refresh.status == "InProgress"
 
-    later(world, 301)
+    later(world, 3600)
 
-    cancelled(world, refresh)
+    assert (refresh.status, refresh.group.suspended) == ("InProgress", {"InstanceRefresh"})
     [(pod, _)], message = world.evictions(), told(world)[-1]["message"]
-    assert ("was cancelled" in message, f"{pod[:5]} did not come back" in message) == (True, True)
-    [blocker] = world.handle({"command": "roll", "step": "preflight", "group": world.group})["blockers"]
+    assert ("may be at fault" in message, f"{pod[:5]} did not come back" in message) == (True, True)
+    *_, blocker = world.handle({"command": "roll", "step": "preflight", "group": world.group})["blockers"]
     assert f"{pod[:5]} down" in blocker
     world.kube.patch("Deployment", world.namespace, pod[:5], {"spec": {"replicas": 0}})
-    world.wait(lambda: not world.handle({"command": "roll", "step": "preflight", "group": world.group})["blockers"])
+    world.wait(lambda: " down" not in str(world.handle({"command": "roll", "step": "preflight", "group": world.group})))
 
 
-def test_a_retreat_that_shows_the_image_to_be_at_fault_cancels_the_refresh_at_once(world, monkeypatch):
-    one_app_on_each(world, 2, **FRAGILE)
-    refresh = start(world, monkeypatch, "bad", LAUNCH_FIRST | {"InstanceWarmup": 0, "CheckpointPercentages": [50, 100]})
-    play(world, lambda: refresh.status.startswith("Cancel") or sweep(world))
+def test_a_refresh_is_suspended_while_a_bad_image_is_suspect_and_cancelled_after_its_second_trial(world, monkeypatch):
+    old = old_nodes(world, 3)
+    world.workload("Deployment", "web", 3, **FRAGILE)
+    world.ready(3)
+    refresh = start(world, monkeypatch, "bad", AS_TERRAFORM_DOES | {"MinHealthyPercentage": 90, "InstanceWarmup": 30})
+    assert diagnosed(world)["image_at_fault"] is None
+    later(world, 500)
+    assert (refresh.status, refresh.group.suspended, len(refresh.old)) == ("InProgress", {"InstanceRefresh"}, 2)
+
+    until_swept(world, lambda: refresh.status.startswith("Cancel"), every=30)
+
     [event] = world.wait(lambda: [each for each in told(world) if "was cancelled" in each["message"]])
-    assert "The image is at fault" in event["message"]
+    assert ("The image is at fault" in event["message"], event["image_at_fault"]) == (True, True)
+    assert ([each.state for each in old], refresh.group.suspended) == (
+        ["Terminating:Wait", "InService", "InService"],
+        set(),
+    )
+    world.ready(3)
+
+
+def test_uninstalling_resumes_a_refresh_that_we_suspended_even_if_the_cluster_is_away(world, monkeypatch):
+    refresh, _ = paused_by_a_crash(world, monkeypatch)
+    until_swept(world, lambda: refresh.group.suspended)
+    world.cut_route(monkeypatch)
+    world.configure()
+    world.handle({"command": "tidy", "uninstalling": True})
+    assert refresh.group.suspended == set()
+
+
+def test_a_suspension_that_we_may_not_end_is_a_problem_of_each_sweep(world, monkeypatch):
+    refresh, _ = paused_by_a_crash(world, monkeypatch)
+    until_swept(world, lambda: refresh.group.suspended)
+    with monkeypatch.context() as patch:
+        world.revoke("autoscaling:ResumeProcesses", patch)
+        world.box.refreshes.cancel(world.group, waits=False)
+        for _ in range(2):
+            world.jump(120)
+            world.wait(lambda: "ResumeProcesses" in str(world.sweep()[0]["problems"]))
+    until_swept(world, lambda: not refresh.group.suspended)
+
+
+def reverted(world, monkeypatch, refresh, preferences):
+    world.box.refreshes.cancel(world.group, waits=False)
+    cancelled(world, refresh)
+    world.jump(2)
+    monkeypatch.setattr(world.box.refreshes, "waits_for_hooks", False)
+    world.fleet.groups[world.group].revise("v1")
+    return world.box.refreshes.start(world.group, preferences)
 
 
 def test_the_refresh_that_leads_back_is_not_cancelled_and_the_line_keeps_its_pace(world, monkeypatch):
     refresh, old = paused_by_a_crash(world, monkeypatch)
-    play(world, lambda: not refresh.old and not refresh.warming)
-    later(world, 301)
-    cancelled(world, refresh)
-    bad = world.fleet.members(world.group, "InService")
+    until_swept(world, lambda: refresh.group.suspended)
+    bad = [each for each in world.fleet.members(world.group, "InService") if each not in old]
 
     with watching(world) as seen:
-        back = start(world, monkeypatch, "v1", AS_TERRAFORM_DOES)
-        play(world, lambda: gone(old + bad) or world.jump(1) or (int(world.clock.now()) % 20 == 0 and sweep(world)))
+        back = reverted(world, monkeypatch, refresh, AS_TERRAFORM_DOES)
+        until_swept(world, lambda: gone(old + bad))
 
     world.wait(lambda: back.status == "Successful")
     assert max(seen.moving) <= 1
@@ -157,17 +197,15 @@ def test_the_refresh_that_leads_back_is_not_cancelled_and_the_line_keeps_its_pac
 
 def test_a_refresh_to_a_good_image_is_not_cancelled_even_if_its_nodes_fail_too(world, monkeypatch):
     refresh, _ = paused_by_a_crash(world, monkeypatch)
-    later(world, 301)
-    cancelled(world, refresh)
     monkeypatch.setattr(world.fleet.groups[world.group], "ready_after", None)
-    back = start(world, monkeypatch, "v1", SLOWLY)
-    world.wait(lambda: back.warming)
+    back = reverted(world, monkeypatch, refresh, SLOWLY)
+    until_swept(world, lambda: back.warming)
     later(world, 700)
     assert back.status == "InProgress"
 
 
 @pytest.mark.parametrize("held_by", ["a budget", "keep_available"])
-def test_a_drain_that_a_crashing_replacement_holds_up_stops_the_refresh_long_before_its_deadline(
+def test_a_drain_that_a_crashing_replacement_holds_up_suspends_the_refresh_long_before_its_deadline(
     full, monkeypatch, held_by
 ):
     prepare(full, monkeypatch).configure(
@@ -185,12 +223,12 @@ def test_a_drain_that_a_crashing_replacement_holds_up_stops_the_refresh_long_bef
     sweep(full)
     later(full, 301)
 
-    cancelled(full, refresh)
+    assert refresh.group.suspended == {"InstanceRefresh"}
     assert [each["name"] for each in told(full)[0]["workloads"]] == ["first"]
     assert (first.state, len(full.pods(first))) == ("Terminating:Wait", 1)
 
 
-def test_a_broken_release_of_an_application_cancels_nothing_and_is_not_blamed_on_the_image(world, monkeypatch):
+def test_a_broken_release_of_an_application_cancels_nothing_and_pauses_nothing(world, monkeypatch):
     first, _ = one_app_on_each(world, 2, spec={"strategy": {"type": "Recreate"}})
     refresh = start(world, monkeypatch, "v2", SLOWLY)
     assert world.handle(world.replace(first))["recovered"] is True
@@ -199,7 +237,7 @@ def test_a_broken_release_of_an_application_cancels_nothing_and_is_not_blamed_on
     world.wait(lambda: "'restartCount': 3" in str(world.pods()))
     sweep(world)
     later(world, 900)
-    assert (refresh.status, ["image" in each["message"] for each in told(world)]) == ("InProgress", [False])
+    assert (refresh.status, told(world)) == ("InProgress", [])
 
 
 def test_a_drain_that_times_out_cancels_nothing(world, monkeypatch):

@@ -2,7 +2,7 @@
 
 
 def test_the_preflight_refuses_while_a_workload_that_was_left_down_gets_no_pod(world):
-    world.configure(recovery_timeout="1m")
+    world.configure(recovery_timeout="1m", guard_rollouts=False)
     instance = world.node()
     world.workload("Deployment", "web", 1)
     world.ready(1)

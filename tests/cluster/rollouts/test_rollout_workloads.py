@@ -3,10 +3,10 @@
 import time
 
 import pytest
-from rolling import later, line, one_app_on_each, stored, sweep, told
+from rolling import crash_every_new_pod, later, line, one_app_on_each, stored, sweep, told
 
-from node_drainer.rollouts.guard import RolloutGuard
-from node_drainer.rollouts.rollout import Rollouts
+from node_drainer.rollouts.reconcile import Reconciler
+from node_drainer.rollouts.store import Store
 from node_drainer_cli.reports import report
 from node_drainer_sandbox.cluster import pod_status
 from node_drainer_sandbox.cluster.kubelet import timestamp
@@ -34,11 +34,11 @@ def run(world, pod, ready=True, restarts=0):
 
 def the_report(world):
     rollout = next(each for shelf in stored(world) for each in shelf)
-    return report(rollout, Rollouts(world.runtime.table).records_of(rollout))
+    return report(rollout, Store(world.runtime.table).records_of(rollout))
 
 
 @pytest.mark.parametrize("case", ["at once", "made again", "after another has restarted once"])
-def test_a_workload_that_came_back_and_then_keeps_crashing_holds_the_next_node(world, case):
+def test_a_workload_that_came_back_and_then_keeps_crashing_holds_the_next_node(world, monkeypatch, case):
     *moved, last = one_app_on_each(world, 3)
     roll(world, *moved)
     if case == "made again":
@@ -47,6 +47,7 @@ def test_a_workload_that_came_back_and_then_keeps_crashing_holds_the_next_node(w
     if case == "after another has restarted once":
         run(world, pod_of(world, "app-1"), restarts=1)
         sweep(world)
+    crash_every_new_pod(monkeypatch)
     crash(world, pod_of(world, "app-0"))
     event = world.replace(last)
     world.fleet.launch(world.group, image="v2")
@@ -56,11 +57,12 @@ def test_a_workload_that_came_back_and_then_keeps_crashing_holds_the_next_node(w
 
 
 @pytest.mark.parametrize("crashes", [False, True])
-def test_a_crash_two_minutes_after_the_last_node_has_gone_is_on_record(world, crashes):
+def test_a_crash_two_minutes_after_the_last_node_has_gone_is_on_record(world, monkeypatch, crashes):
     roll(world, *one_app_on_each(world, 1))
     later(world, 120)
     assert the_report(world)["ok"] is False
     if crashes:
+        crash_every_new_pod(monkeypatch)
         crash(world, pod_of(world, "app-0"))
     later(world, 181)
     later(world, 49 * 3600 if crashes else 0)
@@ -100,7 +102,7 @@ def test_a_replica_that_was_unready_before_its_drain_stops_nothing(world):
 def test_what_a_drain_moved_is_watched_although_no_look_saw_its_record(world, monkeypatch):
     [instance] = one_app_on_each(world, 1)
     with monkeypatch.context() as patch:
-        patch.setattr(RolloutGuard, "hear", lambda *_: None)
+        patch.setattr(Reconciler, "hear", lambda *_: None)
         world.configure()
         roll(world, instance)
     crash(world, pod_of(world, "app-0"))

@@ -1,7 +1,7 @@
 """A scale-in takes turns too, but nothing is owed to it."""
 
 import pytest
-from rolling import FRAGILE, gone, later, line, one_app_on_each, play, told
+from rolling import FRAGILE, diagnosed, facts, gone, later, line, one_app_on_each, play, told
 
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.machine import DEAD_IMAGE, LARGE
@@ -12,9 +12,10 @@ def test_a_move_to_a_new_group_on_which_applications_crash_is_held(world):
     old = one_app_on_each(world, 3, **FRAGILE)
     world.fleet.add("batch", image="bad")
     world.fleet.scale(world.group, 0)
-    play(world, lambda: line(world).paused and len(line(world).waiting) == 2)
+    assert "roll batch --undo" in diagnosed(world)["message"]
     later(world, 3600)
-    assert (len(world.evictions()), sum(each.state == "Terminating:Wait" for each in old)) == (1, 2)
+    assert (len(world.evictions()), sum(each.state == "Terminating:Wait" for each in old)) == (2, 3)
+    world.ready(3)
 
 
 @pytest.mark.parametrize("others", ["none", "tainted", "not selected"])
@@ -52,7 +53,7 @@ def test_a_scale_in_waits_for_no_replacement(world, trouble):
     if trouble == "is short of capacity":
         world.fleet.groups[world.group].desired += 2
     else:
-        world.fleet.launch(world.group, image=DEAD_IMAGE)
+        world.fleet.launch(world.group, image=DEAD_IMAGE).launched -= 2 * 3600
     assert world.drain(instance)["outcome"] == "drained"
 
 
@@ -60,7 +61,7 @@ def test_scaling_to_zero_ends_the_wait_for_a_replacement(world):
     old = one_app_on_each(world, 2)
     world.fleet.add("batch")
     world.replace(old[0])
-    play(world, lambda: line(world).lacking)
+    play(world, lambda: facts(world).status.lacking)
     later(world, 601)
     play(world, lambda: line(world).paused)
 

@@ -19,7 +19,6 @@ from rolling import (
 
 from node_drainer.aws.partition import TableError
 from node_drainer.aws.shelf import Shelf
-from node_drainer.rollouts import turn
 from node_drainer_sandbox.aws.groups import REBALANCED
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import READY, ready_condition
@@ -116,7 +115,7 @@ def held_behind_a_starting_pod(world):
     for instance in (first, second):
         world.replace(instance)
         new = world.fleet.launch(world.group, image="v2")
-        play(world, lambda instance=instance: instance.id in (*line(world).turns, *line(world).waiting))
+        play(world, lambda instance=instance: instance.id in (*line(world).unsettled, *line(world).waiting))
     [pod] = world.wait(lambda: [each for each in world.pods() if "ContainersNotReady" in str(each)])
     world.wait(lambda: any(each.in_line for each in world.records()))
     return first, second, pod["metadata"]["name"], new
@@ -179,7 +178,7 @@ def test_at_most_twice_max_draining_nodes_are_cordoned(world):
         play(world, lambda count=count: len(cordoned(world)) == count and len(line(world).waiting) == 3 - count)
         world.wait_blocked(f"stuck-{count - 1}")
         world.jump(31)
-    world.wait(lambda: not line(world).turns)
+    world.wait(lambda: not line(world).unsettled)
     sweep(world)
     assert cordoned(world) == {old[0].node, old[1].node}
 
@@ -286,7 +285,6 @@ def test_a_node_whose_group_is_paused_stays_while_the_line_can_be_read_but_not_w
         raise TableError("injected")
 
     monkeypatch.setattr(Shelf, "put", refuse)
-    monkeypatch.setattr(turn, "PATIENCE_SECONDS", 0)
     assert (world.handle(world.replace(instance), 60)["outcome"], world.evictions()) == ("in-progress", [])
 
 

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 
 import pytest
+from steps import jump_to
 
 from node_drainer.model.clock import from_text
 from node_drainer.model.record import Record
@@ -94,9 +95,13 @@ def test_a_drain_of_47_hours_spans_many_invocations_with_one_deadline(world):
     assert world.calls("lambda") != []
     world.jump(6600)
 
-    [last] = world.sweep()[0]["results"]
+    # No invocation was there for the pod's last call, and AWS allows another hour.
+    drain = world.resume()
+    world.passes()
+    jump_to(world, world.records()[0].deadline - 35)
 
-    assert (last["outcome"], states(last)) == ("timed-out", {"stuck": ("blocked", "budget-never-allows")})
+    last = drain.result(20)
+    assert (last["outcome"], states(last), instance.killed) == ("timed-out", {"stuck": ("deleted", "forced")}, [])
     assert world.action(instance).ended_by == "call"
 
 
@@ -179,11 +184,14 @@ def test_a_completion_that_never_gets_through_is_left_to_the_sweep(world):
     assert instance.state == "Terminated"
 
 
-def test_with_the_table_down_the_drain_goes_on_and_its_deadline_stays(world):
+def test_with_the_table_down_a_node_waits_for_drain_timeout_and_then_gets_as_long_to_drain(world):
     world.fail("dynamodb", code="Unavailable")
     world.stuck(instance := world.node())
     world.pod("app", instance)
-    first = world.handle(world.terminate(instance), seconds=61)
+    event = world.terminate(instance)
+    assert (world.handle(event, seconds=60)["outcome"], world.writes()) == ("in-progress", [])
+    world.jump(3600)
+    first = world.resume(61).result(20)
     assert world.get("app") is None
     world.jump(3601)
 
@@ -312,7 +320,7 @@ def test_an_idle_sweep_makes_a_handful_of_calls(world, capsys):
 
     assert world.sweep() == ({"ok": True, "problems": [], "results": []}, [])
 
-    assert (len(world.calls()), len(world.requests())) == (6, 3)
+    assert (len(world.calls()), len(world.requests())) == (7, 3)
     assert metrics(capsys)[-1] == ("SweepProblems", 0)
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from node_drainer.launch.fitness import STARTUP
-from node_drainer.rollouts.rollout import Rollouts
+from node_drainer.rollouts.store import Store
 from node_drainer_cli.tasks import roll
 from node_drainer_sandbox.scenarios.bench import rollout
 
@@ -206,7 +206,7 @@ def test_a_soak_pauses_after_the_first_batch_and_cancel_ends_it_with_the_groups_
         if polls_in_the_pause:  # The terminal has had a poll to show it.
             world.handle({"command": "roll", "step": "cancel", "group": "workers", "by": "ann"})
         elif refresh.paused_until:
-            stored = Rollouts(world.runtime.table).open.all(print)
+            stored = Store(world.runtime.table).reports.all(print)
             polls_in_the_pause.extend(each for each in stored if each.status_reason == refresh.reason)
 
     at_each_poll(monkeypatch, cancel_in_the_pause)
@@ -261,7 +261,7 @@ def test_attach_follows_another_terminal_from_group_to_group(two_groups, cli, mo
     world.box.refreshes.start("batch", preferences)
 
     def start_the_next():
-        if len(world.box.refreshes.all) == 1 and not Rollouts(world.runtime.table).open.get("batch"):
+        if len(world.box.refreshes.all) == 1 and not Store(world.runtime.table).reports.get("batch"):
             world.box.refreshes.start("workers", preferences)
 
     at_each_poll(monkeypatch, start_the_next)

@@ -34,7 +34,7 @@ def roll_to_a_bad_image(world, cli):
     world.ready(2)
     world.fleet.groups[world.group].image = "bad"
     code, out, _ = cli("roll", world.group, "--yes")
-    assert (code, "The image is at fault" in out, "--undo" in out) == (1, True, True)
+    assert (code, "The image may be at fault" in out, "--undo" in out) == (1, True, True)
     return old
 
 

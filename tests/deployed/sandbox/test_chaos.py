@@ -13,7 +13,7 @@ from node_drainer.drain import decide, passes
 from node_drainer.kube import nodes, pods
 from node_drainer.launch import fitness
 from node_drainer.model.pod import Pod
-from node_drainer.rollouts import turn, turn_keeper
+from node_drainer.rollouts import during_turn, gate
 from node_drainer_sandbox.scenarios import chaos, spot
 from node_drainer_sandbox.scenarios.observer import STARTUP, Extras, Observer
 
@@ -152,8 +152,8 @@ def test_the_observer_catches_nodes_that_leave_the_line_during_a_pause(world, mo
     for event in events:
         world.handle(event)
     world.jump(60)
-    monkeypatch.setattr(turn.Turnstile, "__call__", lambda *_: None)
-    monkeypatch.setattr(turn_keeper.TurnKeeper, "advise", lambda *_: {})
+    monkeypatch.setattr(gate.TurnGate, "__call__", lambda *_: None)
+    monkeypatch.setattr(during_turn.DuringTurn, "advise", lambda *_: {})
 
     for event in events:
         world.start(event)

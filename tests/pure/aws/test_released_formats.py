@@ -12,7 +12,7 @@ from node_drainer.aws.table import Table
 from node_drainer.commands import events
 from node_drainer.groups import ledger
 from node_drainer.model.workload import Moved
-from node_drainer.rollouts.rollout import Rollouts
+from node_drainer.rollouts.store import Store
 from node_drainer.safeguards.volumes import Attached
 from node_drainer.settings import InvalidInput
 from released import data, differences, load
@@ -48,12 +48,52 @@ def holding(item):
     return Table(SimpleNamespace(call=lambda *_, **__: {"Item": item, "Items": [item]}), "table")
 
 
-@pytest.mark.parametrize("name", ["queued", "midway", "stopped", "finished", "ledger"])
-def test_a_released_rollout_or_ledger_opens_whole(name):
-    item = load("rollouts")[name].get("rollout") or load("rollouts")[name]
-    shelf = ledger.shelf(holding(item)) if name == "ledger" else Rollouts(holding(item)).open
-    opened = to_jsonable_python(shelf.get("key"))
+def test_a_released_ledger_opens_whole():
+    item = load("rollouts")["ledger"]
+    opened = to_jsonable_python(ledger.shelf(holding(item)).get("key"))
     assert {key: opened[key] for key in data(item)} == data(item)
+
+
+ROLLOUTS = {
+    name: load("rollouts")[name].get("rollout") or load("rollouts")[name]
+    for name in ("queued", "midway", "stopped", "finished")
+}
+ROLLOUTS |= {
+    f"{name}, by c689f22": item
+    for name, state in load("lines").items()
+    for item in state["items"]
+    if item["pk"]["S"] in ("rolling", "rolled")
+}
+# What those releases needed in order to work, and a report does not show. Each is derived now, or is in the line.
+WORKING_STATE = {"old", "skipped", "joined", "told", "looked_back", "tainted", "tainting_until", "skip_matching"}
+WORKING_STATE |= {"batch", "good_images", "line", "reborn"}
+
+
+@pytest.mark.parametrize("name", ROLLOUTS)
+def test_all_that_a_released_rollout_reported_still_opens(name):
+    stored, store = data(ROLLOUTS[name]), Store(holding(ROLLOUTS[name]))
+    report = (store.history if stored["finished"] else store.reports).get("key")
+    opened = to_jsonable_python(report)
+    opened |= {key: [each._asdict() for each in getattr(report, key)] for key in ("old_builds", "new_builds")}
+    shown = stored.keys() - WORKING_STATE
+    assert {key: opened[key] for key in shown} == {key: stored[key] for key in shown}
+
+
+@pytest.mark.parametrize("name", ["paused by a person", "paused by a crash", "retreated", "under way"])
+def test_the_line_of_a_released_rollout_keeps_its_turns_its_pause_and_its_watches(name):
+    item = ROLLOUTS[f"{name}, by c689f22"]
+    old, reports = data(item)["line"], Store(holding(item)).reports
+    assert list(reports.get("key").present.waiting) == list(old["waiting"])
+    line = reports.migrated["workers"]
+    assert (list(line.turns), line.paused_by, line.status.paused) == (
+        list(old["turns"]),
+        old["paused_by"],
+        old["paused"],
+    )
+    assert [(each.followed, str(each.origin)) for each in line.watches] == [
+        (each["followed"], each["build"]) for each in old["moved"]
+    ]
+    assert [(each.stage, each.suspect.image) for each in line.trials] == [("recovered", "bad")] * (name == "retreated")
 
 
 @pytest.mark.parametrize("name", ["recovering", "waiting"])

@@ -2,12 +2,13 @@
 
 import pytest
 
-from node_drainer.rollouts.rollout import Rollout
+from node_drainer.model.build import Build
+from node_drainer.rollouts.report import Rollout
 from node_drainer_cli.tasks.undo import way_back
 
 
 def rolled(old, new, trouble=""):
-    old, new = ([{"template": "lt", "version": each, "image": each} for each in names] for names in (old, new))
+    old, new = ([Build("lt", each, each) for each in names] for names in (old, new))
     return Rollout("workers", 0, old_builds=old, new_builds=new, trouble=trouble, finished=1)
 
 
@@ -25,4 +26,4 @@ def rolled(old, new, trouble=""):
 )
 def test_it_is_the_one_before_the_last_change_unless_that_failed_too(latest_first, good, bad):
     found, to_replace = way_back(latest_first)
-    assert (found["version"], sorted(each["version"] for each in to_replace)) == (good, list(bad))
+    assert (found.version, sorted(each.version for each in to_replace)) == (good, list(bad))

@@ -3,13 +3,15 @@
 import pytest
 
 from node_drainer.health.back import Standing, judge
-from node_drainer.health.fit import why_unfit
+from node_drainer.health.fit import Need, lack, why_starting, why_unfit
+from node_drainer.model.demand import Rules
+from node_drainer.model.host import Host
 from node_drainer.model.node import Node
 from node_drainer.model.pod import Pod
 from node_drainer.model.workload import Controller
 
 NOW, TIMEOUT = 100_000, 300
-NEEDS = {"taints": ["dedicated"], "tolerations": [{"key": "arch", "operator": "Exists"}], "devices": ["nvidia.com/gpu"]}
+NEED = Need(Rules(tolerations=((("key", "arch"), ("operator", "Exists")),)), ("nvidia.com/gpu",))
 CRASHING = {"ready": False, "failing": True, "restarts": 3, "last_run": 1}
 
 
@@ -18,20 +20,18 @@ CRASHING = {"ready": False, "failing": True, "restarts": 3, "last_run": 1}
     [
         ("nidhogg.uswitch.com/kube-system.kiam", "NoSchedule", False),
         ("node.cilium.io/agent-not-ready", "NoExecute", False),
-        ("dedicated", "NoSchedule", True),
         ("arch", "NoSchedule", True),
         ("anything", "PreferNoSchedule", True),
-        ("ToBeDeletedByClusterAutoscaler", "NoSchedule", True),
     ],
 )
-def test_a_hard_taint_that_the_old_node_lacks_makes_a_node_unfit(key, effect, fit):
+def test_a_startup_taint_or_one_that_a_pod_does_not_tolerate_makes_a_node_unfit(key, effect, fit):
     node = Node("new", taints=({"key": key, "effect": effect},), devices=("nvidia.com/gpu",))
-    assert (why_unfit(node, NEEDS) == "") is fit
+    assert (why_starting(node) + lack(Host.of(node, {}), node.devices, NEED) == "") is fit
 
 
 def test_a_node_must_have_joined_be_ready_and_offer_the_devices():
-    nodes = (None, Node("new", ready="Unknown"), Node("new"))
-    assert [why_unfit(each, NEEDS).split()[-1] for each in nodes] == ["id", "Ready", "nvidia.com/gpu"]
+    assert [why_unfit(each).split()[-1] for each in (None, Node("new", ready="Unknown"))] == ["id", "Ready"]
+    assert lack(Host.of(Node("new"), {}), (), NEED) == "the node offers no nvidia.com/gpu"
 
 
 def pod(age=0, **fields):
@@ -80,5 +80,5 @@ def test_a_workload_is_down_only_on_evidence(case):
 
 def test_a_member_that_is_not_made_while_an_earlier_one_has_no_room_lacks_room_too():
     followed = {"namespace": "ns", "known_as": "StatefulSet/web", "ready": 1}
-    earlier = Controller(1, [pod(ready=False, unschedulable=True)])
+    earlier = Controller(1, [pod(ready=False, unschedulable=True, trouble="1 Insufficient cpu")])
     assert judge(followed, [], earlier, NOW, TIMEOUT).workload["no_room"] is True

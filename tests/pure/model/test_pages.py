@@ -18,8 +18,9 @@ from node_drainer.model.record import Record
 from node_drainer.model.selector import Selector
 from node_drainer.model.workload import not_back
 from node_drainer.outside import announce
-from node_drainer.rollouts import telling
-from node_drainer.rollouts.rollout import Line, Rollout
+from node_drainer.rollouts.decide import messages
+from node_drainer.rollouts.decide.order import Waiter
+from node_drainer.rollouts.stored import Line
 from node_drainer_cli.commands.app import app
 from node_drainer_cli.main import _options_first
 
@@ -33,7 +34,6 @@ DRAIN = Record("i-1", "workers", "termination", 0, HOUR, 0, node="n1", pods=[HOO
 WEB = {"namespace": "shop", "kind": "Deployment", "name": "web", "message": f"Pod web-2: {CRASH}"}
 WEB |= {"ready": 0, "wanted": 1, "pods": [{"name": "web-2", "trouble": CRASH}]}
 SURGING = [WEB | {"name": name, "still_serves": True} for name in ("web", "api", "cart")]
-GOOD, BAD = ({"template": "lt-1", "version": version, "image": f"ami-{version}"} for version in "12")
 
 
 def published(send):
@@ -53,14 +53,16 @@ def of_drain(words, *arguments, **changes):
     return published(lambda clients: announce.publish(clients, "Any", {"message": message}))
 
 
-def of_pause(stack=None, **line):
-    waiting = Line(waiting={"i-2": "replaced"}, until=46 * HOUR, **line)
-    rollout = Rollout("workers", 0, status="", line=waiting, old_builds=[GOOD], new_builds=[BAD])
-    return published(lambda clients: telling.of_pause(clients, rollout, stack))
+def of_pause(stack="", trouble="", paused_by=""):
+    line = Line("workers", paused_by=paused_by)
+    draft = SimpleNamespace(name="workers", line=line, snapshot=SimpleNamespace(region="eu-west-1"))
+    home = SimpleNamespace(name="workers", line=line, group=SimpleNamespace(stack=stack)) if trouble else None
+    message = messages.of_pause(draft, trouble, home, 1, Waiter("i-2", 46 * HOUR, 47 * HOUR))
+    return published(lambda clients: announce.publish(clients, "Any", {"message": message}))
 
 
 BLOCKED = "Cluster prod: The drain of n1 of group workers is blocked."
-IN_LINE = "Nodes in line: 1. They keep their pods until 1970-01-02T22:00:00Z. That is in 41h."
+IN_LINE = "Nodes in line: 1. They keep their pods until 1970-01-02T22:00:00Z."
 UNPAUSE = f"To go on regardless, run `node-drainer unpause workers {WHERE}`. {IN_LINE}"
 PAGES = [
     (
@@ -108,7 +110,7 @@ PAGES = [
         f"or deploy the last good version. {UNPAUSE}",
     ),
     (
-        of_pause(trouble=not_back(SURGING), suspect=["ami-2"]),
+        of_pause(trouble=not_back(SURGING)),
         "Cluster prod: Group workers is paused. The new pods of Deployment shop/web, Deployment shop/api, Deployment "
         f"shop/cart are not ready, and the old ones still serve. Pod web-2: {CRASH} To go back to the last good "
         f"image, run `node-drainer roll workers --undo {WHERE}`. {UNPAUSE}",

@@ -72,6 +72,9 @@ def _auto_scaling(installation: Installation, groups: Sequence[str]) -> Iterator
     for group in groups if installation.auto_scaling_groups else groups[:1]:
         action = {"AutoScalingGroupName": group, "LifecycleHookName": installation.hook, "LifecycleActionToken": _TOKEN}
         yield "record_lifecycle_action_heartbeat", action
+        # No process has this name, so both calls are refused once their right has been checked.
+        for operation in ("suspend_processes", "resume_processes"):
+            yield operation, {"AutoScalingGroupName": group, "ScalingProcesses": ["NodeDrainerCheck"]}
         yield "complete_lifecycle_action", action | {"LifecycleActionResult": "CONTINUE"}
 
 

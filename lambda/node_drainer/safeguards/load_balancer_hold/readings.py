@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from ...aws.clients import AWS_ERRORS, is_denial
 from ...aws.partition import TableError
-from ...aws.shelf import Document, Shelf
+from ...aws.shelf import Shelf
+from ...model.document import Document
 from ...outside.clients import Clients
 
 # A failed call is ridden out on an answer that is at most this old.

@@ -106,7 +106,10 @@ def run(bench: Bench) -> None:
             raise SandboxError(f"there is no retreat to measure, since {', '.join(sorted(spared))} never went down")
         with suppress(SandboxError):
             until(
-                lambda: not ours.since and any(each["detail"].get("image_at_fault") for each in box.bus.events[told:]),
+                lambda: (
+                    not ours.since
+                    and any("is ready again on" in each["detail"].get("message", "") for each in box.bus.events[told:])
+                ),
                 "the retreat",
                 400,
             )

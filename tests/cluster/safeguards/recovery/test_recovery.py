@@ -223,9 +223,8 @@ def test_a_wait_that_the_deadline_cuts_short_is_reported_by_the_sweep(world):
 
 
 def test_without_the_table_a_later_invocation_claims_no_recovery(world):
-    world.fail("dynamodb", code="Unavailable")
     instance = one_node_with(world)
-    drain = held_empty(world, instance)
+    drain = held_empty(world, instance, world.terminate_without_the_table(instance))
     world.jump(60)
     assert drain.result(10)["outcome"] == "in-progress"
     assert world.resume().result(10)["recovered"] is None

@@ -1,18 +1,20 @@
 """The rule of turns, over any order of events."""
 
-from dataclasses import replace
-
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition
 from hypothesis.stateful import rule as event
 
 from node_drainer.model import timing
-from node_drainer.rollouts import rule
-from node_drainer.rollouts.rule import Pace, Spare, Waiter
+from node_drainer.rollouts.decide import order
+from node_drainer.rollouts.decide.order import Pace, Spare, Waiter
 
 HOUR = 3600
 ZONES = st.sampled_from("ab")
+
+
+def held_at(name, since, *more, **named):
+    return Waiter(name, since + 46 * HOUR, since + 47 * HOUR, *more, **named)
 
 
 class Group(RuleBasedStateMachine):
@@ -25,27 +27,27 @@ class Group(RuleBasedStateMachine):
         self.unlaunched = 0
 
     def look(self):
-        line = rule.in_order(self.waiting.values(), self.now)
-        short = self.unlaunched + sum(not each.fit for each in self.spares)
-        ready = rule.replacements(line, self.spares, short)
-        cordoned = len(self.unsettled) + len(self.parked) + sum(each.cordoned for each in line)
-        for waiter in rule.turns(line, ready, self.pace, set(self.unsettled), cordoned, self.now):
-            held = self.now - waiter.held_since
+        line = order.in_order(self.waiting.values(), self.now)
+        short = self.unlaunched + sum(not each.is_fit for each in self.spares)
+        ready = order.replacements(line, self.spares, short)
+        cordoned = len(self.unsettled) + len(self.parked) + sum(each.is_cordoned for each in line)
+        for waiter in order.next_turns(line, ready, self.pace, set(self.unsettled), cordoned, self.now):
+            held = self.now - (waiter.pause_ends - 46 * HOUR)
             if held < 46 * HOUR:
-                assert not self.pace.paused_by_person
-                assert waiter.suspect or not self.pace.troubled
-                assert not waiter.owed or waiter.id in ready
+                assert not self.pace.is_frozen
+                assert waiter.is_suspect or not self.pace.is_troubled
+                assert not waiter.needs_replacement or waiter.id in ready
             if held < 47 * HOUR:
-                assert len(self.unsettled) < (self.pace.cap if self.pace.proven else 1)
-                assert waiter.suspect or waiter.cordoned or cordoned < 2 * self.pace.cap
-            cordoned += not waiter.cordoned
+                assert len(self.unsettled) < (self.pace.max_draining if self.pace.is_proven else 1)
+                assert waiter.is_suspect or waiter.is_cordoned or cordoned < 2 * self.pace.max_draining
+            cordoned += not waiter.is_cordoned
             self.spares = [each for each in self.spares if each.id != ready.get(waiter.id)]
             self.unsettled[waiter.id] = self.waiting.pop(waiter.id)
 
     @event(owed=st.booleans(), suspect=st.booleans(), zone=ZONES, rank=st.integers(0, 2))
     def hold(self, owed, suspect, zone, rank):
         self.count += 1
-        self.waiting[f"i-{self.count}"] = Waiter(f"i-{self.count}", self.now, rank, False, owed, suspect, zone)
+        self.waiting[f"i-{self.count}"] = held_at(f"i-{self.count}", self.now, rank, False, owed, suspect, zone)
         self.unlaunched += owed
         self.look()
 
@@ -69,12 +71,12 @@ class Group(RuleBasedStateMachine):
     @event()
     def unblock(self):
         key, waiter = self.parked.popitem()
-        self.waiting[key] = replace(waiter, cordoned=True, owed=False)
+        self.waiting[key] = waiter._replace(is_cordoned=True, needs_replacement=False)
         self.look()
 
     @event(proven=st.booleans(), troubled=st.booleans(), paused=st.sampled_from([False, False, True]))
     def change(self, proven, troubled, paused):
-        self.pace = Pace(self.pace.cap, proven, troubled, paused)
+        self.pace = Pace(self.pace.max_draining, proven, troubled, paused)
         self.look()
 
     @event(hours=st.sampled_from([0.1, 1, 23, 46]))
@@ -84,14 +86,14 @@ class Group(RuleBasedStateMachine):
 
     @invariant()
     def every_node_has_its_turn_an_hour_before_aws_ends_its_hook(self):
-        assert all(self.now - each.held_since < timing.HOLD - HOUR for each in self.waiting.values())
+        assert all(self.now - (each.pause_ends - 46 * HOUR) < timing.HOLD - HOUR for each in self.waiting.values())
 
     def teardown(self):
         """No deadlock: once the trouble is over and the replacements are fit, the line empties with no time passing."""
         if not hasattr(self, "pace"):
             return
-        self.pace = Pace(self.pace.cap)
-        self.spares = [replace(each, fit=True) for each in self.spares]
+        self.pace = Pace(self.pace.max_draining)
+        self.spares = [each._replace(is_fit=True) for each in self.spares]
         while self.unlaunched:
             self.launch("a", fit=True)
         while self.parked:
@@ -108,11 +110,11 @@ TestGroup = Group.TestCase
 
 @pytest.mark.parametrize(("setting", "nodes", "cap"), [("10%", 0, 1), ("10%", 10, 1), ("10%", 11, 2), ("3", 100, 3)])
 def test_a_share_is_rounded_up(setting, nodes, cap):
-    assert rule.cap_of(setting, nodes) == cap
+    assert order.cap_of(setting, nodes) == cap
 
 
 def owed(name, zone="a", weight=1):
-    return Waiter(name, 0, owed=True, zone=zone, weight=weight)
+    return held_at(name, 0, needs_replacement=True, zone=zone, weight=weight)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +127,7 @@ def owed(name, zone="a", weight=1):
         ([owed("1")], [], 0, {"1": ""}),
         ([owed("1", weight=2), owed("2", weight=2)], [Spare("x", True), Spare("y", True)], 2, {"1": ""}),
         ([owed("1", weight=2)], [Spare("x", True)], 1, {}),
-        ([Waiter("1", 0)], [], 5, {"1": ""}),
+        ([held_at("1", 0)], [], 5, {"1": ""}),
     ],
     ids=[
         "its own zone's",
@@ -139,9 +141,9 @@ def owed(name, zone="a", weight=1):
     ],
 )
 def test_which_replacement_lets_a_node_go(line, spares, short, ready):
-    assert rule.replacements(line, spares, short) == ready
+    assert order.replacements(line, spares, short) == ready
 
 
 def test_pods_with_the_fewest_places_go_first_but_not_before_a_node_that_is_out_of_time():
-    line = [Waiter("early", 10), Waiter("tied", 20, rank=1500), Waiter("overdue", 0)]
-    assert [each.id for each in rule.in_order(line, 46 * HOUR)] == ["overdue", "tied", "early"]
+    line = [held_at("early", 10), held_at("tied", 20, rank=1500), held_at("overdue", 0)]
+    assert [each.id for each in order.in_order(line, 46 * HOUR)] == ["overdue", "tied", "early"]

@@ -1,0 +1,66 @@
+"""`make simulate SEEDS=1-50000` searches those seeds, and `make simulate SEEDS=17` replays one with its trace."""
+
+import argparse
+import re
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+from rich.console import Console
+from rich.table import Table
+
+from . import mutants, search
+from .scenario import drawn
+
+
+def _seeds(text: str) -> range:
+    found = re.fullmatch(r"(\d+)(?:-(\d+))?", text.strip())
+    if not found or int(found[2] or found[1]) < int(found[1]):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a seed nor a range of seeds, like 17 or 1-5000")
+    return range(int(found[1]), int(found[2] or found[1]) + 1)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", type=_seeds, nargs="?", default=range(1, 2001))
+    parser.add_argument(
+        "--mutants", action="store_true", help="put known faults back, and say which seed first finds each"
+    )
+    arguments = parser.parse_args()
+    seeds, console = arguments.seeds, Console(highlight=False, markup=False, soft_wrap=True)
+    if arguments.mutants:
+        return _with_mutants(console, seeds)
+    if len(seeds) == 1:
+        console.print(drawn(seeds[0]))
+        result, trace = search.replay(seeds[0])
+        print("\n".join(trace))
+        return bool(result.violations)
+    began = time.monotonic()
+    with ProcessPoolExecutor(initializer=search.prepare) as pool:
+        results = list(pool.map(search.play, seeds, chunksize=50))
+    failed = [each for each in results if each.violations]
+    for each in failed[:20]:
+        console.print(f"Seed {each.seed}: {each.violations[0]}", style="red")
+    for each in failed[:1]:
+        trace = search.replay(each.seed)[1]
+        end = next(number for number, line in enumerate(trace) if "VIOLATION" in line)
+        print("\n".join(trace[max(end - 15, 0) : end + 1]))
+    console.print(search.rates(results))
+    pace = 60 * len(results) / sum(each.seconds for each in results)
+    console.print(f"{len(failed)} of {len(results)} seeds have a violation, in {time.monotonic() - began:.0f} s.")
+    console.print(f"One core plays {pace:.0f} rollouts a minute.")
+    return bool(failed)
+
+
+def _with_mutants(console: Console, seeds: range) -> int:
+    table = Table("The fault that is put back", "First seed", "The judge says")
+    with ProcessPoolExecutor(initializer=search.prepare) as pool:
+        found = list(pool.map(mutants.hunt, mutants.MUTANTS, [seeds] * len(mutants.MUTANTS)))
+    for name, failed in zip(mutants.MUTANTS, found, strict=True):
+        table.add_row(name, *((str(failed.seed), failed.violations[0]) if failed else ("none", "")))
+    console.print(table)
+    return not all(found)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,168 @@
+"""A drain's side of the line once its node is marked.
+
+Large pods go first. The node gives its turn up while it is blocked, and goes back in line if it is asked to open again.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ..action import rules
+from ..aws.partition import TableError
+from ..drain.decide import obstacle, stays
+from ..drain.safeguard import Safeguard, Site
+from ..kube.nodes import Unmarked
+from ..model.record import Record
+from ..model.verdict import PENDING, Reason, State, Verdict, Why
+from ..model.view import Advice, Answer, View, Wait
+from ..model.workload import Moved
+from .decide.node import is_asked_to_stay, turn_of, why_it_waits
+from .gate import Asker
+from .queue_state import Activity, QueueState
+from .reconcile import PATIENCE_SECONDS, reconciler_of
+from .stored import Line, Phase, Status, Turn
+
+# A node gives its turn up once no pod has moved for this long, and all that are left wait for one of these.
+BLOCKED_SECONDS = 30
+_OPEN_ENDED = (Reason.LET_FINISH, Reason.EVICT_LAST, Reason.RESTARTING, Reason.NAMESPACE_TERMINATING)
+# Small pods leave the room to the large ones for this long at most.
+FIRST_SECONDS = 60
+POLL_SECONDS = 5
+# A drain that ends sooner than this after its last pod leaves the next turn to the end of its action.
+LINGER_SECONDS = 0.5
+
+
+class DuringTurn(Safeguard):
+    name = "the turn of the node"
+    fails_closed = True
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._asker = Asker(reconciler_of(site.clients), site.record)
+        self._status = Status()
+        self._has_passed_on = False
+
+    def advise(self, view: View) -> Mapping[str, Advice]:
+        queue = self.site.record.notes(QueueState)
+        if not queue:
+            return {}
+        leaving = [pod for pod in view.pods if not stays(pod, view)]
+        if queue.state is not Activity.EVICTING:
+            why, has_asked = why_it_waits(self._status), queue.state is Activity.WAITING
+            waiting = {pod.uid: Advice(wait=why, keeps=has_asked or bool(view.guarding(pod))) for pod in leaving}
+            # A pod that seems blocked gets only dry runs, in case it is not.
+            return waiting | {pod.uid: Advice(rehearse=why) for pod in leaving if obstacle(pod, view)}
+        first = [pod for pod in leaving if pod.short_uid in queue.first and not view.advice_for(pod).wait]
+        first = [pod for pod in first if (held := obstacle(pod, view)) is None or held.reason is Reason.BUDGET]
+        if not first or view.now >= queue.since + FIRST_SECONDS:
+            return {}
+        advice = Advice(wait=Why(Reason.ROLLOUT, f"It goes after {first[0]}, which has fewer places to go."))
+        return {pod.uid: advice for pod in leaving if not pod.claims}
+
+    def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
+        site, record, queue = self.site, self.site.record, self.site.record.notes(QueueState)
+        if not queue or view.rushed:
+            return
+        pending = [each for each in verdicts if each.state in PENDING]
+        is_still = record.still_for(view.now) >= BLOCKED_SECONDS and view.now >= queue.since + BLOCKED_SECONDS
+        if queue.state is Activity.EVICTING and pending and is_still and all(map(_may_wait_for_long, pending)):
+            self._change(replace(queue, state=Activity.BLOCKED))
+        elif queue.state is Activity.BLOCKED and any(_could_go(each, view) for each in pending):
+            record.moved = view.now
+            self._change(replace(queue, state=Activity.WAITING, round=queue.round + 1))
+        elif (
+            record.emptied
+            and view.now >= record.emptied + LINGER_SECONDS
+            and not (record.workloads or self._has_passed_on)
+        ):
+            self._has_passed_on = True
+            self._change(queue)
+        with suppress(TableError):  # The node goes on with the turn that it has, or waits for the one that it lacks.
+            if record.notes(QueueState).state is Activity.WAITING and not record.empty:
+                self._status = site.reader.once("turn", self._asker.ask_for_turn, 1)
+                if record.notes(QueueState).state is Activity.EVICTING:
+                    record.moved = view.now
+                    site.save()
+            elif self._asker.changed_at is not None:
+                self._asker.ask_for_a_pass(patience=PATIENCE_SECONDS)
+            if record.still_for(view.now) >= POLL_SECONDS:
+                self._heed(site.reader.once("line", self._asker.line, POLL_SECONDS))
+
+    def _change(self, queue: QueueState) -> None:
+        self.site.record.note(queue)
+        self.site.save()
+        self._asker.has_changed()
+
+    def wait(self, view: View) -> Wait | None:
+        site, record = self.site, self.site.record
+        followed = record.notes(Moved).followed
+        if not (record.notes(QueueState) and record.emptied and followed):
+            return None
+        if not any(each.get("doubt", {}).get("down") for each in followed) or record.lacks_room_by_request:
+            # Its pods may be back only because they were moved to another old node. So ask afresh before this one goes.
+            if not record.workloads:
+                with suppress(TableError):
+                    self._heed(site.reader.once("line, at the end", self._asker.line, POLL_SECONDS))
+            return None
+        has_been_judged, line = site.reader.once("judged", self._judged, POLL_SECONDS)
+        if is_asked_to_stay(self._heed(line)) or not has_been_judged:
+            return Wait("its group to judge whether its pods should move back")
+        return None
+
+    def _judged(self) -> tuple[bool, Line | None]:
+        self.site.save()
+        return self._asker.ask_for_a_pass(self.site.clients.clock.now()), self._asker.line()
+
+    def _heed(self, line: Line | None) -> Turn | None:
+        """Take in what the line knows better than the drain. Raises Unmarked if the node is to open again."""
+        site, record = self.site, self.site.record
+        if line is None:
+            return None
+        self._status = line.status
+        self._asker.learn_from(line)
+        learn_from_watches(record, line)
+        turn = turn_of(line, record.instance_id, record.started, record.notes(QueueState))
+        if turn and turn.phase is Phase.REOPENED and site.marked:
+            # The record is stored first. Whichever invocation reads it then takes the marks off.
+            back_in_line(record)
+            site.save()
+            raise Unmarked(site.node.name)
+        return turn
+
+
+def learn_from_watches(record: Record, line: Line) -> None:
+    """How many pods each workload had before the rollout, and how long its other members took to start."""
+    moved = record.notes(Moved)
+    watched = {each.followed["uid"]: each.followed for each in line.watches}
+    followed = [each.copy() for each in moved.followed or ()]
+    for each in followed:
+        if known := watched.get(each["uid"]):
+            each["took"] = max(each.get("took", 0), known.get("took", 0))
+            if "usual" in known:
+                each["usual"] = known["usual"]
+    if followed:
+        record.note(replace(moved, followed=followed))
+
+
+def back_in_line(record: Record) -> None:
+    """Its next turn starts afresh."""
+    queue = record.notes(QueueState)
+    record.note(replace(queue, state=Activity.WAITING, round=queue.round + 1, reopened=True))
+    record.note(replace(record.notes(Moved), followed=[]))
+    record.empty = record.scale_in = record.hasty = False
+    record.emptied = record.recovered = record.mark = None
+    record.workloads, record.last_round, record.originals, record.refused = [], [], {}, {}
+    record.turn_at = record.overdue = 0
+    rules.stay_in_line(record)
+
+
+def _could_go(verdict: Verdict, view: View) -> bool:
+    """Only the turn holds it, or a dry run has shown that its budget no longer does."""
+    by_budget = verdict.state is State.BLOCKED and verdict.reason is Reason.BUDGET
+    return verdict.reason is Reason.ROLLOUT or (by_budget and view.answer_for(verdict.pod) is Answer.REHEARSED)
+
+
+def _may_wait_for_long(verdict: Verdict) -> bool:
+    """Those that a webhook refuses keep the turn: only a real eviction shows when they may go."""
+    blocked = verdict.state is State.BLOCKED and verdict.reason not in (Reason.WEBHOOK, Reason.FORBIDDEN)
+    return blocked or verdict.reason in _OPEN_ENDED

@@ -1,0 +1,139 @@
+"""All that one decision knows of the outside world. A read that failed, or has not been made, is `Unknown`."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..health.fit import Need
+from ..model.build import Build
+from ..model.demand import Demand
+from ..model.host import Mover
+from ..model.node import Node
+from ..model.pod import Pod
+from ..model.record import Record
+from ..model.refresh import Refresh
+from ..model.workload import Controller, Followed, Moved
+from .queue_state import QueueState
+from .stored import Departure, WatchKey
+
+
+@dataclass(frozen=True)
+class Unknown:
+    why: str
+
+
+class Member(NamedTuple):
+    """An instance of a group. While EC2 has yet to hear of it, it has no build and no launch time."""
+
+    id: str
+    state: str
+    zone: str = ""
+    weight: int = 1
+    build: Build | None = None
+    launched: float = float("inf")
+
+    @property
+    def stays(self) -> bool:
+        return self.state.startswith(("Pending", "InService"))
+
+
+class Drain(NamedTuple):
+    """A drain that takes turns, or that a Spot notice began, as its record has it."""
+
+    id: str
+    started: float
+    queue: QueueState
+    moved: Sequence[Followed] = ()
+    is_empty: bool = False
+    # It has an outcome, or no longer needs a turn.
+    is_over: bool = False
+    is_spot: bool = False
+    # An invocation is working on it.
+    is_awake: bool = True
+    # When AWS will stop the instance for maintenance.
+    event_at: float = float("inf")
+
+    @classmethod
+    def of(cls, record: Record, now: float) -> "Drain":
+        is_spot = record.cause == "spot"
+        return cls(
+            record.instance_id,
+            record.started,
+            record.notes(QueueState),
+            record.notes(Moved).followed or (),
+            record.empty,
+            record.decided or is_spot,
+            is_spot,
+            record.held(now),
+            record.event_at,
+        )
+
+
+class Evidence(NamedTuple):
+    """The pods of a watched workload, and its controller if that was read."""
+
+    pods: Sequence[Pod]
+    controller: Controller | None = None
+
+
+@dataclass
+class Group:
+    """What AWS says of a group. One that has been deleted wants no instance."""
+
+    exists: bool = False
+    desired: int = 0
+    members: Mapping[str, Member] = field(default_factory=dict)
+    suspended: frozenset[str] = frozenset()
+    # The CloudFormation stack that owns it.
+    stack: str = ""
+    # The latest comes first.
+    refreshes: Sequence[Refresh] | Unknown = ()
+    # The instances that run the group's template already. They are read only for a refresh that skips those.
+    up_to_date: frozenset[str] | Unknown = frozenset()
+    # By instance, why each node in line leaves, according to the group's activities.
+    departures: Mapping[str, Departure] | Unknown = field(default_factory=dict)
+
+
+@dataclass
+class Lookups:
+    """Reads that are seldom needed. A decision names those that it lacks, and is made again once they are here."""
+
+    # By a group and a pod's need, a node outside that group which meets the need.
+    other_nodes: dict[tuple[str, Need], Node | Unknown | None] = field(default_factory=dict)
+    # By a pod's UID, what it asks of the scheduler. By a node's name, the room that it has left.
+    demands: dict[str, Demand | Unknown] = field(default_factory=dict)
+    room: dict[str, Counter[str] | Unknown] = field(default_factory=dict)
+    # Some of the pods that have no node.
+    unscheduled: Sequence[Mover] | Unknown | None = None
+
+
+@dataclass
+class Wanted:
+    """The lookups that a decision lacked."""
+
+    other_nodes: set[tuple[str, Need]] = field(default_factory=set)
+    demands: dict[str, Pod] = field(default_factory=dict)
+    room: set[str] = field(default_factory=set)
+    unscheduled: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.other_nodes or self.demands or self.room or self.unscheduled)
+
+
+@dataclass
+class Snapshot:
+    # The groups that have a line or need one.
+    groups: dict[str, Group | Unknown]
+    # Once a workload is down, every group of ours is read, and the controller of that workload.
+    is_thorough: bool
+    # By group.
+    drains: Mapping[str, Sequence[Drain]] | Unknown
+    evidence: Mapping[str, Mapping[WatchKey, Evidence] | Unknown]
+    # By instance: its node, and for a new one the DaemonSets that have a pod there, with whether that is ready.
+    nodes: dict[str, Node] | Unknown
+    daemon_sets: dict[str, Mapping[str, bool] | Unknown] = field(default_factory=dict)
+    region: str = ""
+    lookups: Lookups = field(default_factory=Lookups)
+    # The effects that this pass has tried, each with why it failed, or with nothing if it did not.
+    tried: dict[object, str] = field(default_factory=dict)

@@ -1,0 +1,64 @@
+"""Where lines and reports are kept, and the lease that lets one invocation reconcile at a time."""
+
+import json
+from dataclasses import dataclass
+
+from ..aws.shelf import Shelf
+from ..aws.table import Table
+from ..model.document import Document
+from ..model.record import Record
+from ..model.wire import Json
+from . import migration
+from .report import QUEUED, Rollout
+from .stored import Line
+
+# Up to 0.3.0, an open rollout's item had its line too. Those releases must not take a later one for an empty line.
+REPORT_VERSION = 2
+
+
+@dataclass
+class Pass(Document):
+    # The invocation that is reconciling has until then.
+    leased_until: float = 0
+    # When the last pass that was completed began.
+    began: float = 0
+
+
+class OpenReports(Shelf[Rollout]):
+    """It has the lines of earlier releases too, until each has been stored as an item of its own."""
+
+    def __init__(self, table: Table) -> None:
+        super().__init__(table, "rolling", Rollout, REPORT_VERSION)
+        # By group, as of the last time that its item was read.
+        self.migrated: dict[str, Line] = {}
+
+    def opened(self, document: Rollout, item: Json) -> Rollout:
+        if int(item["version"]["N"]) < REPORT_VERSION:
+            self.migrated[document.group] = migration.line_of(json.loads(item["data"]["S"]), document)
+        else:
+            self.migrated.pop(document.group, None)
+        return super().opened(document, item)
+
+
+class Store:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self.lines = Shelf(table, "lines", Line)
+        self.reports = OpenReports(table)
+        self.history = Shelf(table, "rolled", Rollout)
+        self.passes = Shelf(table, "passes", Pass)
+
+    def line(self, group: str) -> Line | None:
+        """Raises TableError, also if the item is damaged."""
+        line = self.lines.get(group)
+        if line is None and self.reports.get(group):
+            return self.reports.migrated.get(group)
+        return line
+
+    def records_of(self, rollout: Rollout) -> list[Record]:
+        """The earliest comes first. One that is closed between the two reads is seen in the second."""
+        if rollout.status == QUEUED:
+            return []
+        found = [*self._table.open(), *self._table.history(since=rollout.started)]
+        latest = {(record.key, record.started): record for record in found if rollout.owns(record)}
+        return sorted(latest.values(), key=lambda record: record.started)
