@@ -158,6 +158,10 @@ class World:
     def handle(self, event, seconds=900):
         return self.start(event, seconds).result(40)
 
+    @property
+    def is_running(self):
+        return not all(each.done() for each in self._invocations)
+
     def raise_crashes(self):
         for invocation in self._invocations:
             if invocation.done() and not isinstance(invocation.exception(), Killed):

@@ -85,10 +85,8 @@ class Reader:
         pinned = {"nodeSelector": {"disk": "fast"}}
         self.box.kube.create(workloads.workload("StatefulSet", "shop", "search", 1, **pinned))
         workloads.wait_until_ready(self.box.kube, "shop", 5)
-        self.box.fleet.launch(self.group.name, surge=True)
-        until(lambda: not self.box.fleet.members(self.group.name, "Pending:Wait"), "the new node")
-        self.box.fleet.terminate(home, replace=True)
-        until(lambda: home.state == "Terminated" and not self.box.functions.busy, "the drain")
+        assert self.run(f"node-drainer drain {home.node} --yes --cluster prod")[0] == 1
+        assert self.run(f"node-drainer uncordon {home.node} --cluster prod")[0] == 0
         self.box.kube.patch("StatefulSet", "shop", "search", {"spec": {"replicas": 0}})
 
     def _set_rules(self, rules):

@@ -56,6 +56,7 @@ def work_until(world, event, *reasons):
 
 
 def termination(world, capsys):
+    world.configure(on_timeout="continue")  # That was the default of the release.
     instance = world.node()
     world.stuck(instance)
     event = world.terminate(instance)

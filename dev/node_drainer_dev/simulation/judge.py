@@ -348,7 +348,8 @@ class Judge:
                 from_text(until[1]) + 600 - now, partial(self._time_has_come, event.group, from_text(until[1]))
             )
         held = (each for each in self._fleet.groups[event.group].instances.values() if each.state == HELD)
-        if "run `node-drainer unpause" in message and any(now > each.held_at + 46 * HOUR + 120 for each in held):
+        goes_on = event.kind == "Rollout Resumed" or any(now > each.held_at + 46 * HOUR + 120 for each in held)
+        if goes_on and "run `node-drainer unpause" in message:
             self.violation(f"{event.group} was said to go on, and then to be paused")
 
     def _time_has_come(self, name: str, announced: float) -> None:

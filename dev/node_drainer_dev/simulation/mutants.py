@@ -49,6 +49,11 @@ def _excuses_the_replacement_too(real: Any, line: Any, *rest: Any) -> None:
     line.excused = [*line.excused, NO_REPLACEMENT]
 
 
+def _fit_if_not_young(real: Any, own: Any) -> object:
+    members, now = own._view.members, own._view.now
+    return [each._replace(is_fit=each.is_fit or members[each.id].launched < now - 300) for each in real(own)]
+
+
 def _forgets_that_it_joined(real: Any, group: Any, current: Any, new: Any) -> object:
     if any(each.stays and each.id not in group.nodes and each.launched < group.now - 600 for each in new):
         return refresh.Finding(trouble="A new instance is not fit.", is_proof=True)
@@ -82,12 +87,10 @@ MUTANTS: dict[str, Mutant] = {
         Build, "shares_the_fault_of", lambda own, suspect, _: own == suspect
     ),
     "A pod on an old node proves the new image": _set(turns, "_proves", lambda *_: True),
-    "An instance that never joined counts as fit": _around(
-        capacity.Capacity,
-        "_why_unfit",
-        lambda real, own, member: "" if member.launched < own._view.now - 300 else real(own, member),
+    "An instance that never joined counts as fit": _around(capacity.Capacity, "spares", _fit_if_not_young),
+    "A retreat never gets to its evictions": _around(
+        suspicion.Suspicion, "evictions", lambda real, own: (real(own)[0], [])
     ),
-    "The marks of a retreat are not written": _set(suspicion.Suspicion, "closure", lambda *_: {}),
     "A Node that registers again cancels the refresh": _around(refresh, "of_new_nodes", _forgets_that_it_joined),
     "unpause excuses the replacement too": _around(steering, "unpause", _excuses_the_replacement_too),
     "A pause announces 46 hours in spite of maintenance": _around(messages, "of_pause", _announces_46_hours),

@@ -76,7 +76,7 @@ def test_a_spot_deadline_stays_in_any_order_of_events(world, hook_by):
 
 def overdue(world, ended_by):
     """A blocked drain whose time is up, and the event that is going to end it."""
-    world.configure(drain_timeout="2m")
+    world.configure(drain_timeout="2m", on_timeout="continue")
     instance = world.node()
     world.stuck(instance)
     event = world.terminate(instance)

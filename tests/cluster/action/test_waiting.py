@@ -37,6 +37,13 @@ def settle(world):
     world.wait(lambda: all(each.handed_over or each.lease_until > began + timing.LEASE for each in world.records()))
 
 
+def end_the_invocations(world):
+    """One that ran across a jump would act beside the next, which has taken its lease."""
+    settle(world)
+    world.kill()
+    world.wait(lambda: not world.is_running)
+
+
 def at(world, instance, seconds):
     later(world, world.action(instance).started + seconds - world.clock.now())
 
@@ -82,6 +89,19 @@ def test_after_47_hours_it_is_deleted_with_its_grace_period_unless_the_group_ret
 
     assert (last(world).outcome, instance.killed) == ("timed-out", [])
     assert (instance.state, bool(world.get("stuck"))) == ("Terminating:Retained" if retains else "Terminated", retains)
+
+
+def test_a_kept_pod_gets_its_grace_period_although_no_invocation_ran_at_its_last_call(world):
+    world.stuck(instance := world.node(), stop=1)
+    begin(world, instance)
+    at(world, instance, 47 * HOUR - 600)
+    end_the_invocations(world)
+
+    at(world, instance, 47 * HOUR + 20)
+    assert instance.state == "Terminating:Wait"
+    later(world, world.records()[0].deadline - 33 - world.clock.now())
+
+    assert (last(world).outcome, instance.killed, len(world.requests("delete", "pods"))) == ("timed-out", [], 1)
 
 
 @pytest.mark.parametrize("case", ["a job", "the last node", "a webhook"])
@@ -146,6 +166,7 @@ def test_the_last_replica_is_kept_while_its_replacement_fails_on_its_new_node(wo
     world.fleet.launch(world.group, image="bad")
     world.start(event)
     [pod] = world.wait(lambda: [each for each in world.pods() if "'restartCount': 3" in str(each)])
+    end_the_invocations(world)
     at(world, instance, HOUR / 2 + 60)
     settle(world)
     an_hour_on(world)

@@ -24,6 +24,7 @@ def blocked(world):
 
 
 def test_an_extended_drain_outlasts_its_first_deadline_and_the_hooks_timeout(world):
+    world.configure(on_timeout="continue")
     instance, first = blocked(world)
     world.jump(1800)
 

@@ -211,7 +211,23 @@ def test_a_replacement_that_lands_on_the_same_node_is_left_even_by_a_later_invoc
 
     assert result["outcome"] == "drained"
     assert [each["reason"] for each in result["pods"] if each["state"] == "left"] == ["successor"]
-    assert [name for name, code in world.evictions() if code == 201] == [original, "stuck"]
+    # A server's replacement gets its signal too, but only once all else has gone. A pinned pod is no server.
+    evicted = [name for name, code in world.evictions() if code == 201]
+    assert (evicted[:2], len(evicted)) == ([original, "stuck"], 3 if how == "tolerations" else 2)
+
+
+def test_replicas_that_tolerate_every_taint_and_come_back_get_their_signal_and_are_reported(world):
+    instance = world.node()
+    world.workload("Deployment", "clingy", 2, tolerations=EVERY_TAINT, stop=0.2)
+    world.ready(2)
+    originals = {each["metadata"]["name"] for each in world.pods()}
+
+    result = world.drain(instance)
+
+    returned = {name for name, code in world.evictions() if code == 201} - originals
+    killed = {each.partition("/")[2] for each in instance.killed}
+    assert (len(returned), returned & killed) == (2, set())
+    assert (result["recovered"], [each["name"] for each in result["workloads"]]) == (False, ["clingy"])
 
 
 def test_a_finalizer_is_waited_for_a_minute_then_named_and_never_removed(world):

@@ -14,11 +14,15 @@ from rolling import (
     stored,
     sweep,
     told,
+    until_swept,
     watching,
 )
 
 from node_drainer.aws.partition import TableError
 from node_drainer.aws.shelf import Shelf
+from node_drainer.rollouts.calls import Calls
+from node_drainer.rollouts.during_turn import DuringTurn
+from node_drainer.rollouts.queue_state import Activity, QueueState
 from node_drainer_sandbox.aws.groups import REBALANCED
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import READY, ready_condition
@@ -297,3 +301,41 @@ def test_a_node_whose_event_was_lost_gets_its_whole_time_however_soon_a_sweep_fi
     world.resume()
     world.wait_marked(instance)
     assert world.records()[0].due >= found_at + 3600
+
+
+def test_a_node_that_has_given_its_turn_up_waits_although_the_code_that_asks_for_another_crashes(world, monkeypatch):
+    world.stuck(instance := world.node())
+    event = world.replace(instance)
+    world.fleet.launch(world.group)
+    world.start(event)
+    world.wait_blocked("stuck")
+    until_swept(world, lambda: world.records()[0].notes(QueueState).state is Activity.BLOCKED, every=31)
+    world.handle({"command": "pause", "group": world.group})
+    crashes = []
+
+    def crash(*_):
+        crashes.append(world.clock.now())
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(DuringTurn, "advise", crash)
+    later(world, 60)
+    world.wait(lambda: crashes)
+    world.unstick()
+    for _ in range(3):
+        later(world, 900)
+        world.passes()
+
+    assert (world.terminating("stuck"), instance.state) == (False, "Terminating:Wait")
+
+
+def test_the_workloads_of_90_namespaces_are_read_with_one_list(world):
+    world.node()
+    followed = []
+    for number in range(90):
+        each = {"namespace": f"team-{number}", "kind": "ReplicaSet", "name": "web-1", "uid": str(number), "ready": 0}
+        each |= {"known_as": "Deployment/web", "label": "pod-template-hash", "values": [str(number)], "youngest": 0}
+        followed.append(each)
+    world.forget()
+
+    assert len(Calls(world.runtime).evidence(followed, set())) == 90
+    assert len(world.requests()) == len(world.requests("list", "pods")) <= 2

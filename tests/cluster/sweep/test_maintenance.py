@@ -57,6 +57,7 @@ def test_it_leaves_a_paused_line_in_time_and_even_a_pod_that_its_budget_holds_st
     later(world, 120)
     world.wait(lambda: len(world.pods(scheduled)) == 1)
     later(world, at - 90 - world.clock.now())
+    world.wait(lambda: world.get("stuck") is None)
     until_swept(world, lambda: gone([scheduled]), every=1)
 
     assert (world.action(scheduled).ended < at, scheduled.killed, len(world.pods(other)) >= 1) == (True, [], True)

@@ -120,7 +120,7 @@ def test_a_drain_returns_when_nothing_has_moved_for_five_minutes_and_never_invok
 
 
 def test_the_sweep_enforces_the_deadline_even_under_a_dead_holders_lease(world, capsys):
-    world.configure(drain_timeout="30s")
+    world.configure(drain_timeout="30s", on_timeout="continue")
     instance, drain = blocked(world)
     world.kill(drain)
     world.jump(28)
@@ -232,7 +232,7 @@ def test_a_new_action_never_inherits_the_deadline_of_a_record_left_open(world, e
 
 @pytest.mark.parametrize("activities", ["unnamed", "failing"])
 def test_the_deadline_stays_and_is_enforced_without_the_scaling_activity(world, activities):
-    world.configure(drain_timeout="3m")
+    world.configure(drain_timeout="3m", on_timeout="continue")
     world.stuck(instance := world.node())
     first = world.handle(world.terminate(instance), seconds=60)
     if activities == "failing":

@@ -3,7 +3,7 @@
 import pytest
 
 from node_drainer_dev.simulation import mutants, search
-from node_drainer_dev.simulation.scenario import drawn
+from node_drainer_dev.simulation.scenario import large
 
 BATCH = 50
 
@@ -16,3 +16,17 @@ def test_no_seed_has_a_violation(first):
 
 def test_a_seed_replays_exactly():
     assert search.replay(3)[1] == search.replay(3)[1] != search.replay(4)[1]
+
+
+# The others take more seeds. `make simulate ARGS=--mutants` plays them all.
+@pytest.mark.parametrize("fault", ["A node goes if the table is away", "A retreat never gets to its evictions"])
+def test_the_judge_finds_a_fault_that_is_put_back(fault):
+    found = mutants.hunt(fault, range(1, 301))
+    assert not found.violations[0].startswith("a crash")
+    assert search.play(found.seed).violations == []
+
+
+def test_three_times_the_nodes_cost_less_than_three_times_the_calls_and_no_item_outgrows_its_limit():
+    few, many = (search.measure(large(nodes)) for nodes in (10, 30))
+    assert (few.violations, many.violations, 50_000 < many.outcome.largest_item <= 100_000) == ([], [], True)
+    assert all(many.outcome.calls[each] < 3 * few.outcome.calls[each] for each in ("aws", "cluster"))
