@@ -85,7 +85,7 @@ class Reader:
         pinned = {"nodeSelector": {"disk": "fast"}}
         self.box.kube.create(workloads.workload("StatefulSet", "shop", "search", 1, **pinned))
         workloads.wait_until_ready(self.box.kube, "shop", 5)
-        assert self.run(f"node-drainer drain {home.node} --yes --cluster prod")[0] == 1
+        assert self.run(f"node-drainer drain {home.node} --cluster prod")[0] == 1
         assert self.run(f"node-drainer uncordon {home.node} --cluster prod")[0] == 0
         self.box.kube.patch("StatefulSet", "shop", "search", {"spec": {"replicas": 0}})
 

@@ -74,7 +74,7 @@ class Judge:
         # The images on which each workload has been ready since a move, and those on which it has failed.
         self._worked: set[tuple[str, str]] = set()
         self._failed: set[tuple[str, str]] = set()
-        self._proven: set[tuple[str, int]] = set()
+        self._proven = {(each.name, each.version) for each in fleet.groups.values()}
         # The instances that have had a turn, and those among them that have not given it up.
         self._granted: set[str] = set()
         self._may_evict: set[str] = set()

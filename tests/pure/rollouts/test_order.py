@@ -125,7 +125,7 @@ def owed(name, zone="a", weight=1):
         ([owed("1")], [Spare("x", True, "b")], 0, {"1": "x"}),
         ([owed("1")], [Spare("x", True, "a")], 5, {"1": "x"}),
         ([owed("1")], [], 0, {"1": ""}),
-        ([owed("1", weight=2), owed("2", weight=2)], [Spare("x", True), Spare("y", True)], 2, {"1": ""}),
+        ([owed("1", weight=2), owed("2", weight=2)], [Spare("x", True), Spare("y", True)], 2, {"1": "x"}),
         ([owed("1", weight=2)], [Spare("x", True)], 1, {}),
         ([held_at("1", 0)], [], 5, {"1": ""}),
     ],
@@ -147,3 +147,8 @@ def test_which_replacement_lets_a_node_go(line, spares, short, ready):
 def test_pods_with_the_fewest_places_go_first_but_not_before_a_node_that_is_out_of_time():
     line = [held_at("early", 10), held_at("tied", 20, rank=1500), held_at("overdue", 0)]
     assert [each.id for each in order.in_order(line, 46 * HOUR)] == ["overdue", "tied", "early"]
+
+
+def test_a_spare_of_another_zone_that_lets_a_node_go_is_used_up():
+    spares = [Spare("starting", False, "a"), Spare("fit", True, "b")]
+    assert order.replacements([held_at("old", 0, zone="a", needs_replacement=True)], spares, short=0) == {"old": "fit"}

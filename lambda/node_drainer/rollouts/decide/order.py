@@ -79,9 +79,12 @@ def replacements(line: Sequence[Waiter], spares: Sequence[Spare], short: float) 
     ready |= {name: spare.id for name, spare in pairs.items() if spare.is_fit}
     # Capacity can also come in other sizes, or before the line began. What the others do not account for is here.
     surplus = sum(each.weight for each in owed if each.id not in ready) - short
+    # A spare that is part of that capacity is used up too, or the next node would count on it again.
+    taken = set(ready.values())
+    unpaired = (each.id for each in spares if each.is_fit and each.id not in taken)
     for waiter in owed:
         if waiter.id not in ready and (short <= 0 or (waiter.id not in pairs and surplus >= waiter.weight)):
-            ready[waiter.id] = ""
+            ready[waiter.id] = next(unpaired, "")
             surplus -= waiter.weight
     return ready
 
