@@ -12,7 +12,7 @@ from node_drainer.settings import InvalidInput, Settings, validated
 # Lambda allows 4096 bytes. The rest is for names and ARNs that are only known at deployment.
 MAX_SETTINGS_BYTES = 3500
 # A role's inline policies may take 10,240 bytes. The rest is for the other statements.
-MAX_ARNS_BYTES = 7440
+MAX_ARNS_BYTES = 7385
 GROUP_ARN_BYTES = 95
 
 

@@ -142,7 +142,9 @@ class NodeDrainer(Construct):
         self._variables |= {"role_arn": role.role_arn, "table": table.table_name}
         keeper = self._hook_keeper(table, role) if settings.enabled and not settings.auto_scaling_groups else None
         topic = monitoring.topic(self, alarm_topic, settings.alarm_email)
-        role.add_to_policy(permissions.allow(["sns:ListSubscriptionsByTopic"], [topic.topic_arn]))
+        role.add_to_policy(
+            permissions.allow(["sns:GetTopicAttributes", "sns:ListSubscriptionsByTopic"], [topic.topic_arn])
+        )
         self._variables["alarm_topic_arn" if alarm_topic else "own_topic_arn"] = topic.topic_arn
         if keeper:
             self._variables["hook_keeper"] = keeper.function_name

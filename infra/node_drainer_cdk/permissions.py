@@ -18,6 +18,7 @@ DESCRIBE_ACTIONS = (
     "autoscaling:DescribeWarmPool",
     "ec2:DescribeInstances",
     "ec2:DescribeLaunchTemplateVersions",
+    "lambda:GetAccountSettings",
 )
 GROUP_ACTIONS = (
     "autoscaling:CancelInstanceRefresh",

@@ -15,6 +15,7 @@ from .aws.clients import AWS_ERRORS, Aws
 from .aws.coverage import why_not_ours
 from .aws.telemetry import log
 from .model.clock import Clock, persist
+from .model.result import Outcome
 from .model.wire import Json
 from .settings import ENVIRONMENT_VARIABLE, InvalidInput, Stack
 
@@ -98,6 +99,10 @@ def _take_marks_off(aws: Aws, function_name: str, uninstalling: bool) -> None:
     event = json.dumps({"command": "tidy", "uninstalling": uninstalling})
     try:
         answer = aws.call("lambda", "invoke", FunctionName=function_name, Payload=event)["Payload"].read()
-        log.info("Took our marks off", answer=answer[:500].decode(errors="replace"))
     except AWS_ERRORS as error:
         log.warning("Left our marks on the nodes", error=str(error))
+        return
+    log.info("Asked for our marks to be taken off", answer=answer[:500].decode(errors="replace"))
+    # Once the stack has gone, no alarm would tell of a refresh that stays suspended.
+    if (tidied := json.loads(answer) or {}).get("outcome") == Outcome.STOPPED:
+        raise StillHeld(tidied["message"])

@@ -12,6 +12,7 @@ from rich.console import Group
 
 from node_drainer.aws import refreshes
 from node_drainer.aws.clients import AWS_ERRORS
+from node_drainer.aws.coverage import managed_node_group
 from node_drainer.commands.stored import QUEUED, Rollout, TableError
 from node_drainer.model.clock import Clock, persist
 from node_drainer.model.wire import Json
@@ -82,7 +83,12 @@ class Roll:
         self._renewed = time.monotonic()
 
     def _every_group(self) -> list[str]:
-        if found := sorted(self._connection.groups.describe()):
+        described = self._connection.groups.describe()
+        if managed := sorted(name for name, group in described.items() if managed_node_group(group)):
+            self._say(f"Left out, since EKS updates managed node groups itself: {', '.join(managed)}.")
+            if len(managed) == len(described):
+                raise Failure("There is no other group to roll.", Exit.PROBLEM)
+        if found := sorted(described.keys() - managed):
             return found
         raise Failure("There is no group to roll. `node-drainer check` says why.", Exit.PROBLEM)
 

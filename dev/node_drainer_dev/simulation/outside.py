@@ -247,6 +247,14 @@ class Outside(Calls):
         self.network.read("aws", len(held) // 100 + 1)
         return held
 
+    def launch_failure(self, group: str) -> str:
+        self.network.read("aws")
+        return ""
+
+    def instances_outside(self, group: str) -> list[str]:
+        self.network.read("aws")
+        return [each.id for other in self._fleet.groups.values() if other.name != group for each in other.staying]
+
     def nodes(self, machines: Sequence[Machine], known_names: Mapping[str, str]) -> dict[str, Node]:
         self.network.read("cluster", ceil(len(self._cluster.machines) / 250))
         joined = self._cluster.machines

@@ -17,6 +17,7 @@ from ..model.result import Ending, Outcome, Result, of_record
 from ..outside import announce
 from ..outside.clients import Clients
 from . import rules
+from .kinds import KINDS
 from .lease import Lease
 
 
@@ -97,6 +98,11 @@ def close(clients: Clients, record: Record, message: str = "The lifecycle action
 
 def in_hindsight(clients: Clients, record: Record, otherwise: str) -> Ending:
     ended: float | None = clients.clock.now()
+    if record.hooked and not record.decided and record.remaining and KINDS[record.cause].drains:
+        with suppress(*AWS_ERRORS):
+            found = groups.describe(clients.aws, [record.group])
+            if all(each.get("Status") == "Delete in progress" for each in found):
+                return rules.with_its_group(record)
     if record.hooked and not record.decided and clients.clock.now() >= record.deadline - timing.SKEW:
         ended = None
         with suppress(*AWS_ERRORS):

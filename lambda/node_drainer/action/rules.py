@@ -139,10 +139,20 @@ def conclusion(record: Record) -> Ending:
     """How a drain went that ends now, because it is done or its time is up."""
     if record.empty and not any(pod["reason"] == Reason.FORCED for pod in record.pods):
         return Ending(Outcome.DRAINED, f"No pod is left to wait for.{record.caveats}")
+    held_by = f" Not drained in time: {names}." if (names := _pods_left(record)) else ""
+    return Ending(Outcome.TIMED_OUT, f"Time ran out.{held_by} {record.message}".strip() + record.caveats)
+
+
+def _pods_left(record: Record) -> str:
     settled = (State.EVICTED, State.RESTARTED, State.GONE, State.STAYS)
     names = [f"{pod['namespace']}/{pod['name']}" for pod in record.pods if pod["state"] not in settled]
-    held_by = f" Not drained in time: {some_of(names, 5, record.remaining)}." if names else ""
-    return Ending(Outcome.TIMED_OUT, f"Time ran out.{held_by} {record.message}".strip() + record.caveats)
+    return some_of(names, 5, record.remaining) if names else ""
+
+
+def with_its_group(record: Record) -> Ending:
+    """No hook holds the instances of a group that is deleted by force."""
+    message = f"Group {record.group} was deleted, and the instance went with its pods: {_pods_left(record)}."
+    return Ending(Outcome.INSTANCE_GONE, message)
 
 
 def in_hindsight(record: Record, ended: float | None, otherwise: str) -> Ending:

@@ -17,6 +17,11 @@ def tags_of(group: Json) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in group.get("Tags", ())}
 
 
+def managed_node_group(group: Json) -> str:
+    """Its name, if EKS manages the group. EKS then drains each node itself as soon as it is held."""
+    return tags_of(group).get("eks:nodegroup-name", "")
+
+
 def is_like(name: str, pattern: str) -> bool:
     """Only * and ? are special."""
     return fnmatchcase(name, pattern.replace("[", "[[]"))

@@ -111,6 +111,13 @@ def under_way(aws: Aws, group: str) -> Iterator[Json]:
     return takewhile(lambda activity: "EndTime" not in activity, _activities(aws, group))
 
 
+def launch_failure(aws: Aws, group: str) -> str:
+    """What AWS says of the group's latest launch, if that failed."""
+    recent = islice(_activities(aws, group), ACTIVITIES_SEARCHED)
+    latest: Json = next((each for each in recent if each.get("Description", "").startswith("Launching")), {})
+    return str(latest.get("StatusMessage", "")) if latest.get("StatusCode") == "Failed" else ""
+
+
 def action_start(aws: Aws, group: str, instance_id: str) -> float | None:
     """When the scaling activity began that is under way for the instance."""
     its = (each for each in under_way(aws, group) if instance_id in each.get("Description", ""))

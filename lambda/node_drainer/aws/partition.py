@@ -90,7 +90,7 @@ class Partition(Generic[T]):
             if version > self._version:
                 raise TableError(f"{which} has format {version}, which is newer than this release. Upgrade again.")
             return self.opened(adapter(self._kind).validate_json(item["data"]["S"]), item)
-        except (KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise TableError(f"{which} is damaged, and is skipped. Delete it.") from None
 
     def _key(self, key: str) -> Json:

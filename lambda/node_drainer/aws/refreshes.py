@@ -1,5 +1,6 @@
 """Instance refreshes."""
 
+import shlex
 from functools import partial
 
 from ..model.refresh import ENDED, PROCESS
@@ -40,3 +41,8 @@ def suspend(aws: Aws, group: str) -> None:
 def resume(aws: Aws, group: str) -> None:
     with tolerating("ValidationError"):  # The group has been deleted.
         aws.call("autoscaling", "resume_processes", AutoScalingGroupName=group, ScalingProcesses=[PROCESS])
+
+
+def resume_by_hand(group: str) -> str:
+    options = ["--auto-scaling-group-name", group, "--scaling-processes", PROCESS]
+    return shlex.join(["aws", "autoscaling", "resume-processes", *options])

@@ -8,10 +8,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..aws import refreshes
+from ..aws.coverage import managed_node_group
+from ..aws.partition import TableError
 from ..model.refresh import ENDED, ROLLING
 from ..model.result import Outcome, Result, result
+from ..model.wire import Json
 from ..outside.clients import FAILURES, Clients
 from ..rollouts import steering
+from ..rollouts.decide.notifications import OUT_OF_TIME
 from ..rollouts.preflight import preflight
 from ..rollouts.reconcile import LEASE_SECONDS, Busy, reconciler_of
 from ..rollouts.stored import CANCELLED, Line, Request, Undo
@@ -33,14 +37,26 @@ def _change(clients: Clients, group: str, change: Callable[[Line], None]) -> Non
         reconciler.edit(group, change)
     except Busy:
         raise Refused(Outcome.FAILED, f"The line of {group} keeps changing. Try again.") from None
-    with suppress(Busy):  # The change is stored, and the next pass goes by it.
+    with suppress(Busy, TableError):  # The change is stored, and the next pass goes by it.
         reconciler.reconcile(clients.clock.now(), LEASE_SECONDS + 5)
+
+
+def _refuse_if_managed(group: Json) -> None:
+    if name := managed_node_group(group):
+        raise Refused(
+            Outcome.FAILED,
+            f"{group['AutoScalingGroupName']} belongs to managed node group {name}. EKS drains its nodes whatever we "
+            "do, so they take no turns, and nothing was changed. Update it with `aws eks update-nodegroup-version`.",
+        )
 
 
 def pause(clients: Clients, command: Pause) -> Result:
     group, store, now = command.group, reconciler_of(clients).store, clients.clock.now()
-    targets.described(clients, group)
     wanted, before = not isinstance(command, Unpause), store.line(group)
+    if wanted:
+        _refuse_if_managed(targets.described(clients, group)[group])
+    elif before is None:  # A group that is no longer ours can still be let go.
+        targets.described(clients, group)
     if not wanted and not (before and (before.paused_by or before.status.trouble)):
         raise Refused(
             Outcome.NO_ACTION, f"{group} is not paused, so nothing was changed. `node-drainer status` shows its line."
@@ -50,6 +66,8 @@ def pause(clients: Clients, command: Pause) -> Result:
     after = store.line(group)
     if after and after.status.paused:
         return result(Outcome.STOPPED, f"{after.status.paused} Nodes that have their turn finish it.")
+    if wanted and not (after and OUT_OF_TIME in after.announced):
+        return result(Outcome.STOPPED, f"Group {group} is paused. Nodes that have their turn finish it.")
     if wanted:
         return result(
             Outcome.NO_ACTION,
@@ -66,10 +84,11 @@ def roll(clients: Clients, command: Roll) -> Mapping[str, object]:
         _change(clients, group, _withdraw)
     else:
         described = targets.described(clients, group)[group]
-        if command.step == "preflight":
-            return preflight(clients, described, command.skip_matching)
         if command.step == "cancel":
             return _cancel(clients, command)
+        _refuse_if_managed(described)
+        if command.step == "preflight":
+            return preflight(clients, described, command.skip_matching)
         (_undo if command.step == "undo" else _queue)(clients, command)
     return result(Outcome.IN_PROGRESS, "`node-drainer status` shows the rollout.")
 

@@ -61,6 +61,6 @@ def _steer(calls: Calls, snapshot: Snapshot, order: Steer) -> None:
         return
     # The call names no refresh. Without the status of this moment, it could hit a rollback, or the next refresh.
     group.refreshes = refreshes = calls.refreshes(order.group)
-    if refreshes and refreshes[0].id == order.refresh_id and refreshes[0].status in ROLLING:
+    if refreshes and refreshes[0].id == order.refresh_id and refreshes[0].status in (*ROLLING, "Cancelling"):
         calls.steer(order)
         group.refreshes = [refreshes[0]._replace(status="Cancelling"), *refreshes[1:]]

@@ -127,6 +127,18 @@ class Calls:
                 found[instance_id] = next(hints, Departure.REPLACED)
         return found
 
+    def launch_failure(self, group: str) -> str:
+        return groups.launch_failure(self._clients.aws, group)
+
+    def instances_outside(self, group: str) -> list[str]:
+        """Those that stay in the cluster's other groups, whether or not these are ours."""
+        found = {
+            each["AutoScalingGroupName"]: each for each in groups.tagged(self._clients.aws, self.settings.wanted_tags)
+        }
+        found |= self._clients.groups.describe() if self.settings.auto_scaling_groups else {}
+        instances = (each for name, other in found.items() if name != group for each in other.get("Instances", ()))
+        return [each["InstanceId"] for each in instances if each["LifecycleState"].startswith(("Pending", "InService"))]
+
     def nodes(self, machines: Sequence[Machine], known_names: Mapping[str, str]) -> dict[str, Node]:
         return nodes.of_machines(self._clients.cluster, machines, known_names)
 

@@ -1,12 +1,16 @@
 """A drain's side of the line before its node is marked: it waits until the line says that its turn has come."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from ..action import rules
 from ..action.lease import Lease
 from ..action.run import Hold
+from ..aws import groups
+from ..aws.clients import AWS_ERRORS
+from ..aws.coverage import managed_node_group
 from ..aws.partition import TableError
 from ..aws.telemetry import log
 from ..kube import nodes
@@ -35,6 +39,7 @@ from .stored import NO_ROOM, Departure, Line, Status
 
 # A node that no pass has seen keeps asking for one for this long, and then leaves that to the sweep.
 UNSEEN_SECONDS = 60
+MANAGED_LABEL = "eks.amazonaws.com/nodegroup"
 
 
 class Asker:
@@ -131,7 +136,7 @@ class TurnGate:
         was_in_line = bool(queue) or node.annotations.get(ROLE) == IN_LINE
         # The pods of a node that is not Ready get no traffic. Once it is in line, the reconciler judges that.
         is_dead = node.ready != "True" and not was_in_line
-        if is_dead or (node.draining and not waits):
+        if is_dead or (node.draining and not waits) or (not was_in_line and self._is_managed(node)):
             return None
         if now >= line_ends(record.started, record.event_at):
             rules.stay_in_line(record)  # Without its record, nothing else would say that its time starts only now.
@@ -152,6 +157,14 @@ class TurnGate:
             if waits_for_the_table(was_in_line, record.started, clients.installation.drain_timeout, now):
                 return Hold(UNREADABLE, pods, stays=now < record.started + UNSEEN_SECONDS)
             return None
+
+    def _is_managed(self, node: Node) -> bool:
+        """The label alone may have been copied to a self-managed group, so the group's tag confirms it."""
+        if MANAGED_LABEL not in node.labels:
+            return False
+        with suppress(*AWS_ERRORS):
+            return any(map(managed_node_group, groups.describe(self._clients.aws, [self._record.group])))
+        return False
 
     def _has_a_line(self) -> bool:
         line = self._asker.line()

@@ -202,11 +202,24 @@ class Observer:
         )
         if wanted.unscheduled:
             lookups.unscheduled = attempt(calls.unscheduled)
+        lookups.launch_failures |= {
+            each: attempt(partial(calls.launch_failure, each)) for each in wanted.launch_failures
+        }
+        lookups.successors |= {each: attempt(partial(self._successor, each)) for each in wanted.successors}
         if wanted.other_nodes:
             found = attempt(partial(self._other_nodes, snapshot, wanted.other_nodes))
             lookups.other_nodes |= {
                 key: found if isinstance(found, Unknown) else found.get(key) for key in wanted.other_nodes
             }
+
+    def _successor(self, group: str) -> str:
+        calls = self._calls
+        earliest, ids = calls.clock.now() - calls.settings.replacement_wait, calls.instances_outside(group)
+        known = {each.instance_id: each for each in calls.machines(ids)} if ids else {}
+        young = [known.get(key) or Machine(key) for key in ids if key not in known or known[key].launched > earliest]
+        nodes = _in_the_cluster(partial(calls.nodes, young, {})) if young else {}
+        joined = () if isinstance(nodes, Unknown) else {key for key, node in nodes.items() if node.ready == "True"}
+        return next((each.instance_id for each in young if each.instance_id not in joined), "")
 
     def _other_nodes(self, snapshot: Snapshot, wanted: Collection[tuple[str, Need]]) -> dict[tuple[str, Need], Node]:
         """For each need, a node outside its group that meets it. One that no rollout is about to replace is better."""

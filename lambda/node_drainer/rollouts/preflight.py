@@ -5,7 +5,6 @@ from itertools import islice
 from typing import TypedDict
 
 from ..aws import ec2, groups
-from ..aws.coverage import tags_of
 from ..health.back import Standing, judge
 from ..kube import workloads
 from ..kube.reader import Reader
@@ -40,19 +39,14 @@ def preflight(clients: Clients, group: Json, skip_matching: bool) -> Preflight:
         "image": target.image if target and target.image and "overrides" not in unclear else None,
         "nodes": len(serving),
         "matching": sum(map(target.is_run_by, serving)) if target and not unclear else None,
-        "warnings": list(_warnings(clients, group)),
+        "warnings": list(_warnings(clients)),
         "blockers": [*([no_skipping] if unclear and skip_matching else []), *_obstacles(group), *_left_down(clients)],
     }
 
 
-def _warnings(clients: Clients, group: Json) -> Iterator[str]:
+def _warnings(clients: Clients) -> Iterator[str]:
     if not clients.installation.recovery_timeout:
         yield "recovery_timeout is 0s, so a workload that does not come back will not stop the rollout."
-    if node_group := tags_of(group).get("eks:nodegroup-name"):
-        yield (
-            f"{group['AutoScalingGroupName']} belongs to managed node group {node_group}. A refresh does not change "
-            "its image or version: use EKS's own update, `aws eks update-nodegroup-version`."
-        )
 
 
 def _obstacles(group: Json) -> Iterator[str]:

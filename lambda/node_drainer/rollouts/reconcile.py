@@ -163,8 +163,10 @@ class Run:
         lines, reports = dict(self._store.lines.by_key()), dict(self._store.reports.by_key())
         self._lines = {name: each for name, each in lines.items() if isinstance(each, Line)}
         self._reports = {name: each for name, each in reports.items() if isinstance(each, Rollout)}
-        migrated = self._store.reports.migrated
-        self._lines |= {name: migrated[name] for name in self._reports if name in migrated and name not in lines}
+        for name in self._reports.keys() & self._store.reports.migrated.keys():
+            line = lines.get(name)
+            if not isinstance(line, TableError) and (in_force := self._store.in_force(name, line)):
+                self._lines[name] = in_force
         damaged = {
             name
             for name in (*lines, *reports)
@@ -199,7 +201,7 @@ class Run:
                 if stored and stored.revision and not self._store.lines.delete(name, stored):
                     return False
                 self._lines.pop(name, None)
-            elif line != stored or not line.revision:
+            elif line != stored or not line.revision or name in self._store.reports.migrated:
                 if not self._store.lines.put(name, line):
                     return False
                 self._lines[name] = line

@@ -106,6 +106,9 @@ class Lookups:
     room: dict[str, Counter[str] | Unknown] = field(default_factory=dict)
     # Some of the pods that have no node.
     unscheduled: Sequence[Mover] | Unknown | None = None
+    # By group: why its latest launch failed, and a young instance of another group that has yet to join. Or nothing.
+    launch_failures: dict[str, str | Unknown] = field(default_factory=dict)
+    successors: dict[str, str | Unknown] = field(default_factory=dict)
 
 
 @dataclass
@@ -116,9 +119,11 @@ class Wanted:
     demands: dict[str, Pod] = field(default_factory=dict)
     room: set[str] = field(default_factory=set)
     unscheduled: bool = False
+    launch_failures: set[str] = field(default_factory=set)
+    successors: set[str] = field(default_factory=set)
 
     def __bool__(self) -> bool:
-        return bool(self.other_nodes or self.demands or self.room or self.unscheduled)
+        return any(vars(self).values())
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Where lines and reports are kept, and the lease that lets one invocation reconcile at a time."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..aws.shelf import Shelf
 from ..aws.table import Table
@@ -51,9 +51,16 @@ class Store:
     def line(self, group: str) -> Line | None:
         """Raises TableError, also if the item is damaged."""
         line = self.lines.get(group)
-        if line is None and self.reports.get(group):
-            return self.reports.migrated.get(group)
+        if (line is None or not line.status.is_active) and self.reports.get(group):
+            return self.in_force(group, line)
         return line
+
+    def in_force(self, group: str, line: Line | None) -> Line | None:
+        """Once the report has been read. A line at rest may be from before a time with an earlier release."""
+        migrated = self.reports.migrated.get(group)
+        if migrated is None or (line and line.status.is_active):
+            return line
+        return replace(migrated, revision=line.revision if line else "")
 
     def records_of(self, rollout: Rollout) -> list[Record]:
         """The earliest comes first. One that is closed between the two reads is seen in the second."""

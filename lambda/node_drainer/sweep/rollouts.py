@@ -1,12 +1,15 @@
 """A pass over the lines, if a group has one or seems about to need one."""
 
+import shlex
 from contextlib import suppress
 
 from ..aws.groups import weight_of
+from ..aws.refreshes import resume_by_hand
 from ..model.wire import Json
 from ..outside.clients import FAILURES, Clients
 from ..rollouts.queue_state import QueueState
 from ..rollouts.reconcile import PATIENCE_SECONDS, Busy, reconciler_of
+from ..rollouts.stored import Line
 from .chore import Round
 
 
@@ -20,7 +23,12 @@ def guard_rollouts(clients: Clients, sweep: Round) -> None:
         except FAILURES as error:
             sweep.problems.append(f"Cannot guard the rollout of {name}: {error}")
     store, records = reconciler.store, (sweep.records or {}).values()
-    if any(each.notes(QueueState) for each in records) or any(store.lines.by_key()) or any(store.reports.by_key()):
+    lines = dict(store.lines.by_key())
+    for name, line in lines.items():
+        if isinstance(line, Line) and line.suspended_for and name not in sweep.groups and "resumed" not in line.seen:
+            remedy = f"Run `{shlex.join(['node-drainer', 'unpause', name])}`, and `{resume_by_hand(name)}`."
+            sweep.problems.append(f"Group {name} is no longer ours, and we have suspended its refresh. {remedy}")
+    if any(each.notes(QueueState) for each in records) or lines or any(store.reports.by_key()):
         with suppress(Busy):
             # Only its own pass tells the sweep what fails.
             run = reconciler.reconcile(float("inf"), PATIENCE_SECONDS)

@@ -92,6 +92,13 @@ class Fleet:
                 self._raise_desired(instance.group)
             return instance
 
+    def fail_to_launch(self, group: str, why: str) -> None:
+        with self.lock:
+            instance, now = self._create(self.group(group), None, {}), self.clock.now()
+            del self.instances[instance.id]
+            description = f"Launching a new EC2 instance.  Status Reason: {why}"
+            self.activities.append(Activity(instance, description, now, "", now, why))
+
     def leave_pool(self, instance: Instance) -> None:
         with self.lock:
             self._boot(instance)

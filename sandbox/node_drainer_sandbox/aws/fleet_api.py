@@ -108,6 +108,7 @@ class AutoScaling(GroupOperations):
                 "EndTime": moment(each.ended),
                 "StatusCode": "Successful" if each.ended else "MidLifecycleAction",
             }
+            | ({"StatusCode": "Failed", "StatusMessage": each.failure} if each.failure else {})
             # Those in progress come first, and then the newest.
             for each in sorted(self._fleet.activities, key=lambda each: (each.ended is not None, -each.started))
             if each.instance.group is group

@@ -128,6 +128,9 @@ class Functions:
         answer = {"FunctionName": function.name, "Environment": {"Variables": function.variables}}
         return answer | ({"VpcConfig": function.network | {"VpcId": VPC}} if function.network else {})
 
+    def get_account_settings(self) -> Json:
+        return {"AccountLimit": {"UnreservedConcurrentExecutions": self.concurrency}}
+
     def logs(self, function: Function) -> list[Json]:
         log = self._folder / f"{function.name}.log"
         lines = log.read_text().splitlines() if log.exists() else []

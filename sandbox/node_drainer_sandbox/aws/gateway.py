@@ -35,7 +35,7 @@ RESOURCES: dict[str, Callable[[Json], str]] = {
     "eks": lambda p: arn("eks", f"cluster/{p.get('name')}"),
     "events": lambda p: arn("events", f"event-bus/{p['Entries'][0].get('EventBusName', 'default')}"),
     "sns": lambda p: str(p.get("TopicArn")),
-    "lambda": lambda p: arn("lambda", f"function:{p['FunctionName'].rpartition(':')[2]}"),
+    "lambda": lambda p: arn("lambda", f"function:{p['FunctionName'].rpartition(':')[2]}") if p else "*",
 }
 
 

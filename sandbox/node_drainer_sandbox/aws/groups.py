@@ -169,3 +169,5 @@ class Activity:
     started: float
     cause: str
     ended: float | None = None
+    # Why a launch failed. Its instance then never existed.
+    failure: str = ""

@@ -1,7 +1,8 @@
 """CloudFormation's AutoScalingRollingUpdate, at its least careful.
 
 It terminates first, one instance at a time and with no pause. It goes on once the replacement is in service, and waits
-for no termination hook.
+for no termination hook. With `surge`, as with MinInstancesInService, it first raises the capacity by that many, and
+ends by lowering it again, which looks like a scale-in.
 """
 
 from collections.abc import Mapping
@@ -24,6 +25,7 @@ class Update:
     previous: str
     old: list[Instance]
     launching: Instance | None = None
+    surge: int = 0
 
     @property
     def done(self) -> bool:
@@ -37,13 +39,16 @@ class RollingUpdates:
         self.all: dict[str, Update] = {}
         timers.every(0.1, self._tick)
 
-    def start(self, name: str, image: str) -> Update:
+    def start(self, name: str, image: str, surge: int = 0) -> Update:
         """It takes the place of an update that is under way, as a rollback does."""
         with self._fleet.lock:
             group = self._fleet.group(name)
             old = [each for each in self._fleet.members(name) if each.counts and each.machine.image != image]
             self.all[name] = update = Update(group, group.image, old)
             group.revise(image)
+            update.surge = min(surge, len(old))
+            for _ in range(update.surge):
+                update.launching = self._fleet.launch(name, gradual=True)
             return update
 
     def serve(self, form: Mapping[str, str]) -> str | None:
@@ -78,7 +83,9 @@ class RollingUpdates:
                 is_due = not last or (last.state == "InService" and fleet.clock.now() >= last.launched + STEP_SECONDS)
                 # One that the last update is still launching is replaced once it is in service.
                 instance = next((each for each in update.old if each.state == "InService"), None)
-                if instance and is_due:
+                if instance and is_due and len(update.old) <= update.surge:
+                    fleet.terminate(instance)
+                elif instance and is_due:
                     update.old.remove(instance)
                     instance.gradual = True
                     fleet.terminate(instance, replace=True)

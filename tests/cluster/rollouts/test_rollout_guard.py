@@ -1,5 +1,10 @@
 """When an instance refresh is cancelled, and when it is not. No terminal takes part in these tests."""
 
+import io
+import json
+from functools import partial
+from types import SimpleNamespace
+
 import pytest
 from rolling import (
     AS_TERRAFORM_DOES,
@@ -27,6 +32,7 @@ from rolling import (
     watching,
 )
 
+from node_drainer import change_guard
 from node_drainer.launch.fitness import STARTUP
 from node_drainer_cli.reports import report
 from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE
@@ -171,6 +177,69 @@ def test_a_suspension_that_we_may_not_end_is_a_problem_of_each_sweep(world, monk
             world.jump(120)
             world.wait(lambda: "ResumeProcesses" in str(world.sweep()[0]["problems"]))
     until_swept(world, lambda: not refresh.group.suspended)
+
+
+def test_uninstalling_stops_at_a_suspension_that_we_may_not_end_until_a_person_has(world, monkeypatch):
+    refresh, _ = paused_by_a_crash(world, monkeypatch)
+    until_swept(world, lambda: refresh.group.suspended)
+    assert [each for each in world.handle({"command": "check"})["warnings"] if "suspended" in each["name"]] == []
+    world.revoke("autoscaling:ResumeProcesses", monkeypatch)
+    tidy = partial(world.handle, {"command": "tidy", "uninstalling": True})
+    aws = SimpleNamespace(call=lambda *_, **__: {"Payload": io.BytesIO(json.dumps(tidy()).encode())})
+
+    with pytest.raises(change_guard.StillHeld, match=f"resume-processes --auto-scaling-group-name {world.group}"):
+        change_guard._take_marks_off(aws, "drainer", uninstalling=True)
+
+    world.revoke("autoscaling:SuspendProcesses", monkeypatch)
+    refresh.group.suspended.clear()
+    assert tidy()["outcome"] == "uncordoned"
+
+
+def paused_by_a_person(world, monkeypatch):
+    old_nodes(world, 2)
+    refresh = start(world, monkeypatch, "v2", SLOWLY)
+    world.handle(started_event(world))
+    return refresh, partial(world.handle, {"command": "pause", "group": world.group})
+
+
+def test_a_pause_suspends_the_refresh_while_the_cluster_is_away(world, monkeypatch):
+    refresh, pause = paused_by_a_person(world, monkeypatch)
+    world.cut_route(monkeypatch)
+    world.configure()
+    assert (pause()["outcome"], refresh.group.suspended) == ("stopped", {"InstanceRefresh"})
+
+
+def test_a_suspension_is_announced_every_four_hours_although_no_node_is_in_line(world, monkeypatch):
+    _, pause = paused_by_a_person(world, monkeypatch)
+    pause()
+    later(world, 4 * 3600 + 60)
+    assert len(told(world)) == 2
+
+
+def test_a_disabled_stack_suspends_nothing(world, monkeypatch):
+    refresh, pause = paused_by_a_person(world, monkeypatch)
+    world.configure(enabled=False)
+    pause()
+    assert refresh.group.suspended == set()
+
+
+def test_a_suspended_group_that_is_no_longer_ours_is_a_problem_and_can_be_let_go(world, monkeypatch):
+    refresh, pause = paused_by_a_person(world, monkeypatch)
+    pause()
+    world.configure(auto_scaling_groups=["batch"])
+    assert "resume-processes" in str(world.sweep()[0]["problems"])
+    assert world.handle({"command": "unpause", "group": world.group})["outcome"] == "resumed"
+    assert (refresh.group.suspended, "resume-processes" in str(world.sweep()[0]["problems"])) == (set(), False)
+
+
+def test_a_cancellation_that_waits_for_the_nodes_of_a_pause_is_made_again_without_waiting(world, monkeypatch):
+    refresh, _ = paused_by_a_crash(world, monkeypatch)
+    world.box.refreshes.cancel(world.group)
+    later(world, 1)
+    assert refresh.status == "Cancelling"
+    later(world, 61)
+    world.wait(lambda: refresh.status == "Cancelled")
+    assert world.fleet.open_actions()
 
 
 def reverted(world, monkeypatch, refresh, preferences):

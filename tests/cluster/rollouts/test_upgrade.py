@@ -6,6 +6,8 @@ import re
 import pytest
 from rolling import FRAGILE, gone, later, line, old_nodes, stored, told, until_swept
 
+from node_drainer.rollouts.store import Store
+from node_drainer.rollouts.stored import Line
 from released import load
 
 
@@ -47,7 +49,10 @@ def upgraded(world, name, image, on_new=()):
     return old
 
 
-def test_a_persons_pause_stands_until_it_is_lifted(world):
+@pytest.mark.parametrize("was_upgraded_before", [False, True])
+def test_a_persons_pause_stands_until_it_is_lifted(world, was_upgraded_before):
+    if was_upgraded_before:
+        Store(world.runtime.table).lines.put(world.group, Line(world.group))
     old = upgraded(world, "paused by a person", "v2")
     later(world, 3600)
     assert (line(world).paused_by, len(line(world).waiting), world.evictions(), told(world)) == ("ann", 2, [], [])

@@ -307,14 +307,13 @@ def test_the_preflight_names_what_would_stall_a_refresh_and_goes_on_without_a_mi
     monkeypatch.delitem(world.fleet.groups, "batch")
     world.fleet.instances = {each.id: each for each in (protected, standby)}
     monkeypatch.setattr(protected.group, "suspended", {"Launch"})
-    monkeypatch.setattr(protected.group, "tags", {"eks:nodegroup-name": "general"})
     scaling.set_instance_protection(**named, InstanceIds=[protected.id], ProtectedFromScaleIn=True)
     scaling.enter_standby(**named, InstanceIds=[standby.id], ShouldDecrementDesiredCapacity=True)
 
     code, out, error = cli("roll", "workers", "--yes")
 
     assert (code, world.box.refreshes.all, "--ignore-blockers" in error) == (1, [], True)
-    for fact in (f"scale-in: {protected.id}", f"standby: {standby.id}", "suspended Launch", "update-nodegroup-version"):
+    for fact in (f"scale-in: {protected.id}", f"standby: {standby.id}", "suspended Launch"):
         assert fact in out
     assert "warning There is no group batch" in out
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic_core import to_jsonable_python
 
+from node_drainer.aws.partition import TableError
 from node_drainer.aws.table import Table
 from node_drainer.commands import events
 from node_drainer.groups import ledger
@@ -94,6 +95,14 @@ def test_the_line_of_a_released_rollout_keeps_its_turns_its_pause_and_its_watche
         (each["followed"], each["build"]) for each in old["moved"]
     ]
     assert [(each.stage, each.suspect.image) for each in line.trials] == [("recovered", "bad")] * (name == "retreated")
+
+
+@pytest.mark.parametrize("line", [None, 7, [], {"turns": [None]}, {"moved": [{}]}])
+def test_a_released_rollout_with_a_damaged_line_is_named(line):
+    item = ROLLOUTS["under way, by c689f22"]
+    damaged = item | {"data": {"S": json.dumps(data(item) | {"line": line})}}
+    with pytest.raises(TableError, match=r"rolling / workers .* is damaged"):
+        Store(holding(damaged)).reports.get("key")
 
 
 @pytest.mark.parametrize("name", ["recovering", "waiting"])

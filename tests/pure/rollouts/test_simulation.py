@@ -14,6 +14,11 @@ def test_no_seed_has_a_violation(first):
     assert {each.seed: each.violations for each in results if each.violations} == {}
 
 
+@pytest.mark.parametrize("seed", [790, 2286])
+def test_a_seed_that_once_found_a_fault_has_no_violation(seed):
+    assert search.play(seed).violations == []
+
+
 def test_a_seed_replays_exactly():
     assert search.replay(3)[1] == search.replay(3)[1] != search.replay(4)[1]
 

@@ -4,22 +4,30 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import TypedDict
 
 from ...aws import ec2, groups
 from ...aws.clients import AWS_ERRORS
-from ...aws.coverage import Described, is_like, why_not_ours
+from ...aws.coverage import Described, is_like, managed_node_group, tags_of, why_not_ours
 from ...aws.groups import Members
+from ...aws.partition import TableError
 from ...kube.cluster import path
 from ...launch.fitness import UNHEALTHY
 from ...model.node import Node
+from ...model.refresh import PROCESS
 from ...model.wire import Json, some_of
 from ...outside.clients import Clients
+from ...rollouts.store import Store
 
 EXAMPLES = 10
+LEAST_CONCURRENCY = 100
 COMPUTE_TYPES = {"fargate": "on Fargate", "auto": "of Auto Mode", "hybrid": "hybrid"}
 # As its Helm chart and its sample manifests label it.
 AUTOSCALER_PODS = ("app.kubernetes.io/name in (aws-cluster-autoscaler,cluster-autoscaler)", "app=cluster-autoscaler")
+
+HANDLER = "aws-node-termination-handler"
+_TAKES_OVER = "It drains nodes that are in line or paused, and may complete our hook. See docs/guides/move.md."
 
 
 class Caution(TypedDict):
@@ -44,10 +52,36 @@ def of_alarms(clients: Clients) -> Iterator[Caution]:
         yield caution("alarms", f"Nobody hears the alarms, which go to {topic}. {remedy}")
 
 
-def of_set_up(described: Described) -> Iterator[Caution]:
+def why_alarms_are_lost(clients: Clients) -> str:
+    topic = clients.installation.alarm_topic_arn
+    with suppress(*AWS_ERRORS):  # A topic of another account may not tell us.
+        attributes = clients.aws.call("sns", "get_topic_attributes", TopicArn=topic)["Attributes"] if topic else {}
+        if attributes.get("KmsMasterKeyId", "").endswith("alias/aws/sns"):
+            return (
+                f"No alarm can reach {topic}, since CloudWatch may not use its key alias/aws/sns. Give the topic a key "
+                "of your own that CloudWatch may use, or no key."
+            )
+    return ""
+
+
+def of_concurrency(clients: Clients) -> Iterator[Caution]:
+    with suppress(*AWS_ERRORS):  # It is only advice.
+        limit = clients.aws.call("lambda", "get_account_settings")["AccountLimit"]["UnreservedConcurrentExecutions"]
+        if limit < LEAST_CONCURRENCY:
+            yield caution(
+                "concurrency",
+                f"Lambda runs only {limit} invocations at once in this account, and each drain takes one. Others "
+                f"would queue while their time runs. Ask Service Quotas for {LEAST_CONCURRENCY} or more.",
+            )
+
+
+def of_set_up(clients: Clients, described: Described) -> Iterator[Caution]:
+    by_us = set()
+    with suppress(TableError):  # Another finding says so.
+        by_us = {line.group for line in Store(clients.table).lines.all(lambda _: None) if line.suspended_for}
     for name, group in described.items():
         # cluster-autoscaler's own advice is to suspend AZRebalance.
-        if suspended := sorted(groups.suspended(group) - {"AZRebalance"}):
+        if suspended := sorted(groups.suspended(group) - {"AZRebalance", PROCESS if name in by_us else ""}):
             message = f"Group {name} has suspended {', '.join(suspended)}, so it may not replace its instances."
             yield caution(f"suspended {name}", f"{message} `aws autoscaling resume-processes` undoes that.")
         if groups.has_load_balancers(group):
@@ -67,11 +101,23 @@ def of_choices(clients: Clients, described: Described) -> Iterator[Caution]:
             if not any(is_like(each["AutoScalingGroupName"], pattern) for each in tagged):
                 message = f"{pattern} matches none of the groups that have our tags. Correct it, or remove it."
                 yield caution("skip_groups", message)
-        for name in described:
-            others = groups.other_hooks(aws, name, settings.hook)
-            for other in (each for each in others if each.startswith("node-drainer-")):
-                message = f"Another installation drains group {name} too, with hook {other}."
-                yield caution(f"two drainers {name}", f"{message} An instance goes only when both let it. Remove one.")
+        for name, group in described.items():
+            for hook in groups.other_hooks(aws, name, settings.hook):
+                if hook.startswith("node-drainer-"):
+                    message = f"Another installation drains group {name} too, with hook {hook}. An instance goes only"
+                    yield caution(f"two drainers {name}", f"{message} when both let it. Remove one.")
+                elif not managed_node_group(group):
+                    message = f"Group {name} has the termination hook {hook} too. If something drains the node for it,"
+                    yield caution(f"other hook {name}", f"{message} a line or a pause keeps no pod there.")
+    for name, group in described.items():
+        if f"{HANDLER}/managed" in tags_of(group):
+            yield caution(f"handler {name}", f"Group {name} has the tag of {HANDLER}. {_TAKES_OVER}")
+
+
+def of_handler(clients: Clients) -> Iterator[Caution]:
+    pods = clients.cluster.each(path("pods"), labelSelector=f"app.kubernetes.io/name={HANDLER}", limit=1)
+    for pod in islice(pods, 1):
+        yield caution("handler", f"{HANDLER} runs in namespace {pod['metadata']['namespace']}. {_TAKES_OVER}")
 
 
 def of_spot(clients: Clients, described: Described) -> Iterator[Caution]:

@@ -60,9 +60,12 @@ def _the_rest(clients: Clients, warnings: list[audit.Caution], reachable: bool) 
     ]
     findings += [_group(clients, members, name) for name in installation.auto_scaling_groups or members]
     findings += _any_group(clients, members)
+    if lost := audit.why_alarms_are_lost(clients):
+        findings.append(finding("alarm topic", lost))
     warnings += [
         *audit.of_alarms(clients),
-        *audit.of_set_up(described),
+        *audit.of_concurrency(clients),
+        *audit.of_set_up(clients, described),
         *audit.of_spot(clients, described),
         *audit.of_choices(clients, described),
     ]
@@ -77,7 +80,7 @@ def _the_rest(clients: Clients, warnings: list[audit.Caution], reachable: bool) 
     try:
         covered, uncovered = audit.coverage(clients, members, every_node)
         findings.append(finding("coverage", "", covered))
-        warnings += [*uncovered, *audit.of_autoscaler(clients)]
+        warnings += [*uncovered, *audit.of_autoscaler(clients), *audit.of_handler(clients)]
     except FAILURES as error:
         warnings.append(audit.caution("coverage", f"Cannot tell which nodes are covered: {error}"))
     return findings

@@ -180,13 +180,36 @@ class Capacity:
             view.draft.first_seen(NO_REPLACEMENT, False)
             return Replacements(ready | dict.fromkeys(owed if lacks else (), ""), spares)
         unfit = (f"New instance {key} is not fit: {why}." for key, why in self._unfit.items())
-        lacking = unmet or next(unfit, "The group has launched none.")
+        lacking = unmet or next(unfit, "") or self._why_none_is_launched()
         if is_timed:
             view.draft.has_come(view.draft.first_seen(NO_REPLACEMENT, True) + view.settings.replacement_wait)
         # A DaemonSet pauses nothing. The wait for one ends by itself.
         is_equipping = any(line.arrivals.get(each.id) is Arrival.JOINED for each in spares)
         trouble = f"No replacement is fit after {span(view.settings.replacement_wait)}. {lacking}"
         return Replacements(ready, spares, lacking, trouble if self._is_late and not is_equipping else "")
+
+    def _why_none_is_launched(self) -> str:
+        draft = self._view.draft
+        failure = draft.snapshot.lookups.launch_failures.get(draft.name)
+        if failure is None and self._is_late:
+            draft.decision.wanted.launch_failures.add(draft.name)
+        if failure and isinstance(failure, str):
+            return f"The group's last launch failed: {failure[:400].rstrip('.')}."
+        return "The group has launched none."
+
+    def awaited_successor(self) -> str:
+        """Terraform replaces a group by making a new one, and scales the old one to zero before a node has joined."""
+        view, draft = self._view, self._view.draft
+        if view.group.desired or view.line.turns or view.line.watches or not view.drains:
+            return ""
+        if draft.has_come(min(each.started for each in view.drains.values()) + view.settings.replacement_wait):
+            return ""
+        successor = draft.snapshot.lookups.successors.get(view.name)
+        if successor is None:
+            draft.decision.wanted.successors.add(view.name)
+        if successor is None or isinstance(successor, Unknown):
+            return "the cluster's other groups to be read"
+        return successor and f"instance {successor} of another group to join"
 
     def has_a_way_out(self, drain: Drain) -> bool | Unknown:
         """Whether a node outside the line suits any of its pods, room apart. One that is still starting counts."""

@@ -34,7 +34,8 @@ def decide(snapshot: Snapshot, stored: Mapping[str, Line], settings: Settings, n
         view = views[draft.name] = GroupView(draft, group, drains.get(draft.name, ()), nodes)
         followed[view.name] = refresh.followed(draft, group)
         _note_the_start(view, followed[view.name])
-        watched[view.name] = watches.judged(view, evidence)
+        moving = watches.on_the_move(line for name, line in stored.items() if name != view.name)
+        watched[view.name] = watches.judged(view, evidence, moving)
 
     cases = _try_the_builds(views, watched, [each.line for each in drafts])
     groups = [
@@ -157,8 +158,7 @@ def _stand_still(draft: Draft) -> Progress:
         about = Publish(draft.name, "", "Rollout Stopped", "", refresh_id=line.refresh_id)
         draft.decision.effects += notifications.of_pause(draft, notifications.pause_of(line, None), about)
     if not isinstance(group, Unknown) and not isinstance(group.refreshes, Unknown):
-        is_rolling = any(each.id == line.suspended_for and each.status in ROLLING for each in group.refreshes)
-        draft.decision.effects += refresh.suspension(
-            draft, group, line.suspended_for if is_rolling and "resumed" not in line.seen else ""
-        )
+        rolling = next((each.id for each in group.refreshes if each.status in ROLLING), "")
+        is_wanted = "resumed" not in line.seen and (line.paused_by or rolling == line.suspended_for)
+        draft.decision.effects += refresh.suspension(draft, group, rolling if is_wanted else "")
     return Progress(line, began=draft.now, request=line.request, interventions=line.interventions)

@@ -116,13 +116,14 @@ class GroupDecision:
         shared = turns.sharing(queue.waiting, elsewhere.down)
         failing = turns.failing(view, self._watched)
         canary = elsewhere.canaries.get(self._new_image)
-        if failing or canary:
-            self._waits_for = failing or f"group {canary}, whose first node is trying the same image"
+        successor = self._capacity.awaited_successor()
+        if failing or canary or successor:
+            self._waits_for = failing or successor or f"group {canary}, whose first node is trying the same image"
         elif shared:
             self._waits_for = f"{min(shared.values())}, which is down after a turn in another group"
-        is_troubled = self._has_failure or bool(self._replacements.trouble or failing or canary)
+        is_troubled = self._has_failure or bool(self._replacements.trouble or failing or canary or successor)
         pace = Pace(turns.max_draining(view), self._is_proven, is_troubled, bool(line.paused_by))
-        last = turns.last_nodes(view, queue, self._capacity, self._has_failure or bool(line.paused_by))
+        last = turns.last_nodes(view, queue, self._capacity, self._has_failure or bool(line.paused_by or successor))
         dead = turns.dead(view, queue.waiting)
         due = {key: self._turn(key, Phase.GRANTED)._replace(departure=Departure.LAST_NODE) for key in last}
         due |= {key: self._turn(key, Phase.EXEMPT) for key in dead}
@@ -247,7 +248,7 @@ class GroupDecision:
             return [] if has_reason else refresh.suspension(self._draft, view.group, "")
         if current is None or current.status not in ROLLING:
             refresh.has_stalled(self._draft, False)
-            return refresh.suspension(self._draft, view.group, "")
+            return refresh.hurried(view, current) + refresh.suspension(self._draft, view.group, "")
         wanted_for = current.id if not self._must_go_on(current) and has_reason else ""
         cancel = [Steer(view.name, "cancel", current.id)] if self._finding.is_proof else []
         return cancel + refresh.suspension(self._draft, view.group, wanted_for)

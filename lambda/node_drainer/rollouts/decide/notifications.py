@@ -68,7 +68,8 @@ def of_pause(draft: Draft, pause: Pause | None, about: Publish) -> list[Publish]
         for news in earlier:
             del announced[news]
         return []
-    is_reminder = bool(earlier and pause.until) and draft.has_come(max(earlier.values()) + REPEAT_SECONDS)
+    is_costly = bool(pause.until or draft.line.suspended_for)
+    is_reminder = bool(earlier) and is_costly and draft.has_come(max(earlier.values()) + REPEAT_SECONDS)
     if is_reminder:
         for news in earlier:
             del announced[news]

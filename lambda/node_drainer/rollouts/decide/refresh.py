@@ -102,6 +102,13 @@ def of_new_nodes(view: GroupView, refresh: Refresh, new: Sequence[Member]) -> Fi
     return Finding(trouble=trouble if refresh.status == "Successful" else "")
 
 
+def hurried(view: GroupView, refresh: Refresh | None) -> list[Steer]:
+    """Terraform's cancellation waits for the nodes that we hold, and they for the revert that it keeps out."""
+    is_waiting = refresh is not None and refresh.status == "Cancelling" and bool(view.drains)
+    is_due = view.draft.has_come(view.draft.first_seen("a cancellation waits", is_waiting) + LAG_SECONDS)
+    return [Steer(view.name, "cancel", refresh.id)] if refresh and is_due else []
+
+
 def has_stalled(draft: Draft, is_owed: bool) -> bool:
     """Whether the suspension may be what keeps away a replacement that a node in line `is_owed`."""
     return draft.has_come(draft.first_seen("a replacement is not launched", is_owed) + LAUNCH_SECONDS)
@@ -110,7 +117,8 @@ def has_stalled(draft: Draft, is_owed: bool) -> bool:
 def suspension(draft: Draft, group: Group, wanted_for: str) -> list[Steer]:
     """Bring the suspension in line with the refresh that it is `wanted_for`, if any. We undo only our own."""
     line, is_suspended = draft.line, PROCESS in group.suspended
-    if wanted_for and (line.suspended_for or not is_suspended):
+    # A stack that is disabled has no sweep, which would resume it.
+    if wanted_for and draft.settings.enabled and (line.suspended_for or not is_suspended):
         was_resumed = "resumed" in line.seen
         line.suspended_for = wanted_for
         draft.first_seen("resumed", False)
@@ -120,7 +128,8 @@ def suspension(draft: Draft, group: Group, wanted_for: str) -> list[Steer]:
     resume = Steer(draft.name, "resume")
     if is_suspended and "resumed" in line.seen and draft.has_come(line.seen["resumed"] + LAG_SECONDS):
         del line.seen["resumed"]
-    if draft.snapshot.tried.get(resume) == "":
+    # If we may not resume it, a person may have.
+    if resume in draft.snapshot.tried and not (draft.snapshot.tried[resume] and is_suspended):
         draft.first_seen("resumed", True)
     if "resumed" not in line.seen and group.exists:
         return [resume]

@@ -1,6 +1,6 @@
 """The workloads that a group's drains have moved. They are judged before each turn, and for an hour after the move."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pydantic_core import to_json
@@ -84,7 +84,15 @@ def _merged(followed: Followed, known: Watch, drain: Drain) -> Followed:
     return merged
 
 
-def judged(view: GroupView, evidence: Mapping[WatchKey, Evidence]) -> list[Watched]:
+def on_the_move(lines: Iterable[Line]) -> dict[str, int]:
+    """By the UID of its controller, how many ready pods each workload had that is starting after a move."""
+    followed = (watch.followed for line in lines for watch in line.watches if not watch.followed.get("back"))
+    return {each["uid"]: each["ready"] for each in followed if not each.get("doubt", {}).get("down")}
+
+
+def judged(
+    view: GroupView, evidence: Mapping[WatchKey, Evidence], moving_elsewhere: Mapping[str, int]
+) -> list[Watched]:
     """The watches that still concern the rollout."""
     watches = gathered(view.line, view.all_drains, view.members)
     titles = {key: followed_title(each.followed) for key, each in watches.items()}
@@ -106,6 +114,8 @@ def judged(view: GroupView, evidence: Mapping[WatchKey, Evidence]) -> list[Watch
         title, followed = titles[key], watch.followed.copy()
         followed["took"] = took[title]
         if "usual" not in followed and followed["label"] != POD_NAME:
+            # Its drain has not counted the pod that another group had just moved.
+            followed["ready"] = max(followed["ready"], moving_elsewhere.get(followed["uid"], 0))
             followed["usual"] = usual.get(followed["uid"]) or _before_the_rollout(view, followed, pods)
         # A pod that tolerates our taints may have landed on a node that is about to go.
         pods = [pod for pod in pods if not (pod.sticky and pod.node in marked and pod.created > followed["youngest"])]

@@ -1,0 +1,107 @@
+"""Replacements as AWS and Terraform really make them, on default settings."""
+
+import pytest
+from rolling import cordoned, facts, gone, later, line, one_app_on_each, play, stored, told, until_swept
+
+from node_drainer_sandbox.aws.groups import Hook
+from node_drainer_sandbox.cluster.machine import DEAD_IMAGE
+from world import CLUSTER_TAG
+
+MANAGED = {"eks.amazonaws.com/nodegroup": "general"}
+
+
+@pytest.mark.parametrize("surge", [1, 2])
+def test_a_rolling_update_that_launches_first_evicts_nothing_for_an_image_that_never_joins(world, surge):
+    one_app_on_each(world, 2)
+    world.box.updates.start(world.group, DEAD_IMAGE, surge)
+    play(world, lambda: len(line(world).waiting) == 2)
+    later(world, 601)
+    assert ("No replacement is fit" in line(world).paused, world.evictions()) == (True, [])
+
+
+@pytest.mark.parametrize("joins", [True, False])
+def test_a_group_that_is_scaled_to_zero_waits_for_its_successor_within_replacement_wait(world, monkeypatch, joins):
+    old = one_app_on_each(world, 2)
+    successor = world.box.add_group("successor", tags=dict(CLUSTER_TAG), ready_after=None)
+    monkeypatch.setitem(world.fleet.groups, "successor", world.fleet.groups.pop(successor.name))
+    new = world.fleet.launch("successor")
+    world.fleet.scale(world.group, 0)
+    play(world, lambda: len(line(world).waiting) == 2)
+    later(world, 120)
+    assert (new.id in facts(world).status.waits_for, cordoned(world)) == (True, set())
+
+    if joins:
+        world.box.kubelets.become_ready(new.node)
+        until_swept(world, lambda: gone(old))
+        assert (len(world.pods(new)), told(world), told(world, "Drain Not Recovered")) == (2, [], [])
+    else:
+        later(world, 481)
+        play(world, world.evictions)
+
+
+def test_a_pause_quotes_the_launch_that_failed(world):
+    world.pod("app", instance := world.node())
+    world.replace(instance)
+    world.fleet.fail_to_launch(world.group, "There are not enough free addresses in subnet 'subnet-1'.")
+    play(world, lambda: facts(world).status.lacking)
+    later(world, 601)
+    [event] = told(world)
+    assert "last launch failed: There are not enough free addresses in subnet 'subnet-1'. " in event["message"]
+
+
+@pytest.mark.parametrize("is_managed", [True, False], ids=["managed", "only the label"])
+def test_the_nodes_of_a_managed_node_group_are_drained_with_no_line(world, monkeypatch, is_managed):
+    if is_managed:
+        monkeypatch.setitem(world.fleet.groups[world.group].tags, "eks:nodegroup-name", "general")
+    world.pod("app", instance := world.node(labels=MANAGED))
+    answer = world.handle(world.replace(instance), 70)
+    assert (answer["outcome"], bool(stored(world)[0])) == (("drained", False) if is_managed else ("in-progress", True))
+
+
+@pytest.mark.parametrize("command", ["pause", "roll"])
+def test_a_managed_node_group_cannot_be_paused_or_rolled(world, monkeypatch, command):
+    monkeypatch.setitem(world.fleet.groups[world.group].tags, "eks:nodegroup-name", "general")
+    step = {"step": "preflight"} if command == "roll" else {}
+    answer = world.handle({"command": command, "group": world.group} | step)
+    assert (answer["outcome"], "update-nodegroup-version" in answer["message"]) == ("failed", True)
+    assert not facts(world).revision
+
+
+def test_the_history_names_the_pods_that_went_with_a_group_that_was_deleted_by_force(world, monkeypatch):
+    monkeypatch.setattr(world.fleet, "groups", dict(world.fleet.groups))
+    world.stuck(instance := world.node())
+    world.handle(world.terminate(instance), 60)
+
+    world.fleet.delete_group(world.group, force=True)
+    world.jump(60)
+    world.sweep()
+
+    [record] = world.history()
+    assert (record.outcome, f"its pods: {world.namespace}/stuck." in record.message) == ("instance-gone", True)
+
+
+def test_check_warns_of_another_drainer_and_of_a_low_quota(world, monkeypatch):
+    def warned():
+        return {each["name"] for each in world.handle({"command": "check"})["warnings"]}
+
+    group, instance = world.fleet.groups[world.group], world.node()
+    before = warned()
+    monkeypatch.setitem(group.tags, "aws-node-termination-handler/managed", "true")
+    monkeypatch.setitem(group.hooks, "theirs", Hook("theirs"))
+    monkeypatch.setattr(world.box.functions, "concurrency", 10)
+    world.pod("handler", instance, {"labels": {"app.kubernetes.io/name": "aws-node-termination-handler"}})
+
+    assert warned() - before == {"handler", f"handler {world.group}", f"other hook {world.group}", "concurrency"}
+
+
+def test_check_fails_if_cloudwatch_may_not_use_the_key_of_the_alarm_topic(world):
+    def failed():
+        return [each["name"] for each in world.handle({"command": "check"})["checks"] if not each["ok"]]
+
+    topic, sns = world.deployed.settings["own_topic_arn"], world.box.client("sns")
+    world.configure(alarm_topic_arn=topic)
+    assert failed() == []
+    sns.set_topic_attributes(TopicArn=topic, AttributeName="KmsMasterKeyId", AttributeValue="alias/aws/sns")
+    found = failed()
+    sns.set_topic_attributes(TopicArn=topic, AttributeName="KmsMasterKeyId", AttributeValue="")
+    assert found == ["alarm topic"]
