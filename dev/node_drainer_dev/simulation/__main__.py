@@ -4,13 +4,14 @@ import argparse
 import re
 import sys
 import time
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 
 from rich.console import Console
 from rich.table import Table
 
 from . import mutants, search
-from .scenario import drawn
+from .scenario import drawn, large
 
 
 def _seeds(text: str) -> range:
@@ -26,8 +27,12 @@ def main() -> int:
     parser.add_argument(
         "--mutants", action="store_true", help="put known faults back, and say which seed first finds each"
     )
+    parser.add_argument("--nodes", type=int, nargs="+", help="roll that many nodes, and count what it costs")
+    parser.add_argument("--pods", type=int, default=3, help="the pods on each of those nodes")
     arguments = parser.parse_args()
     seeds, console = arguments.seeds, Console(highlight=False, markup=False, soft_wrap=True)
+    if arguments.nodes:
+        return _at_size(console, arguments.nodes, arguments.pods)
     if arguments.mutants:
         return _with_mutants(console, seeds)
     if len(seeds) == 1:
@@ -50,6 +55,22 @@ def main() -> int:
     console.print(f"{len(failed)} of {len(results)} seeds have a violation, in {time.monotonic() - began:.0f} s.")
     console.print(f"One core plays {pace:.0f} rollouts a minute.")
     return bool(failed)
+
+
+def _at_size(console: Console, sizes: Sequence[int], pods: int) -> int:
+    search.prepare()
+    table = Table("Nodes", "Passes", "Calls to AWS", "To the cluster", "To the table", "Largest item", "CPU s")
+    violations = []
+    for nodes in sizes:
+        result = search.measure(large(nodes, pods))
+        outcome, calls = result.outcome, result.outcome.calls
+        counts = nodes, outcome.passes, calls["aws"], calls["cluster"], calls["table"], outcome.largest_item
+        table.add_row(*(f"{each:,}" for each in counts), f"{result.seconds:.0f}")
+        violations += result.violations
+    console.print(table)
+    for violation in violations[:20]:
+        console.print(violation, style="red")
+    return bool(violations)
 
 
 def _with_mutants(console: Console, seeds: range) -> int:

@@ -161,11 +161,13 @@ def _app(random: Random, name: str) -> App:
     return app
 
 
-def large(nodes: int, seed: int = 0, method: Method = Method.TERMINATIONS, **settings: object) -> Scenario:
-    """A good image, 30 pods a node, starts of 10 s to 5 minutes, and a budget on half of the workloads."""
+def large(
+    nodes: int, pods_per_node: int = 30, seed: int = 0, method: Method = Method.TERMINATIONS, **settings: object
+) -> Scenario:
+    """A good image, starts of 10 s to 5 minutes, and a budget on half of the workloads."""
     random, pods = Random(seed), 0
     apps: list[App] = []
-    while pods < 30 * nodes:
+    while pods < pods_per_node * nodes:
         app = App(f"app-{len(apps)}", random.choice([1, 2, 3, 3, 5, 10, 30]))
         app.has_budget = app.replicas > 1 and random.random() < 0.5
         app.start_seconds = random.choice([10, 10, 10, 20, 20, 30, 30, 60, 120, 300])

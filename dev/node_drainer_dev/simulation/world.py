@@ -143,7 +143,8 @@ class World:
 
     def passed(self, run: Run, changes: int) -> None:
         self.passes += 1
-        if self.passes > MOST_PASSES:
+        # Pods that nobody mends may flap for ever, long after the rollout has ended.
+        if self.passes > MOST_PASSES and (self.drains or self.outside.memory.memory_lines.items):
             raise Endless
         self._look_at, self._changes_seen = run.look_at, self.changes
         self._passed_at = self.timeline.time

@@ -15,8 +15,8 @@ from ...model.build import Build
 from ...model.pod import Pod
 from ...model.workload import POD_NAME
 from ..snapshot import Member
-from ..stored import Cohort, Stage, Trial
-from .view import GroupView
+from ..stored import Cohort, Stage, Trial, Watch
+from .view import YOUNG_SECONDS, GroupView
 from .watches import Watched, has_revision
 
 # A passing failure has this long to pass before a pod is tried on the new build again.
@@ -158,7 +158,7 @@ def _opened(view: GroupView, title: str, case: Case, trials: list[Trial], watche
     now, origin = view.now, case.latest.watch.origin
     theirs = [each for each in trials if each.workload == title]
     failing = [pod for pod in case.movable if not _may_lack_a_neighbour(view, case, pod, watched)]
-    accused = [each for each in map(case.location, failing) if each and each.member.build == each.view.newest != origin]
+    accused = [each for each in map(case.location, failing) if each and _is_new(each, case.latest.watch)]
     home = accused[0].view if accused and origin else None
     suspect = home.newest if home else None
     earlier = next((each for each in theirs if each.suspect == suspect), None)
@@ -183,6 +183,18 @@ def _opened(view: GroupView, title: str, case: Case, trials: list[Trial], watche
     else:
         return trials
     return [*(each for each in trials if each is not earlier), trial]
+
+
+def _is_new(location: Location, watch: Watch) -> bool:
+    """Whether the node has a build that its group launches now, and that may be why the moved pod fails.
+
+    Another group's long-standing node of the same image is as good as the node that the pod has left.
+    """
+    member, origin = location.member, watch.origin
+    if not (member.build and origin) or member.build == origin or member.build != location.view.newest:
+        return False
+    is_alike = member.build.template != origin.template and member.build.image == origin.image
+    return not is_alike or member.launched > watch.moved_at - YOUNG_SECONDS
 
 
 def _may_lack_a_neighbour(view: GroupView, case: Case, pod: Pod, watched: Sequence[Watched]) -> bool:

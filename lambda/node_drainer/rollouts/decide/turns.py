@@ -55,6 +55,9 @@ def queue_of(
             queue.unsettled.add(drain.id)
         if phase is not Phase.WAITING or drain.queue.is_cordoned:
             departure, replacement = view.known_departure(drain.id), turn.replacement if turn else ""
+            if turn is None and departure is Departure.REPLACED:
+                # It began a turn that was then taken back, before the table heard of that. It has still used a spare.
+                replacement = _unused_arrival(view, queue)
             queue.turns[drain.id] = Turn(phase, drain.queue.round, int(drain.started), departure, replacement)
             queue.cordoned += not drain.is_empty
     for key, turn in line.turns.items():
@@ -63,6 +66,12 @@ def queue_of(
             line.arrivals[turn.replacement] = Arrival.EQUIPPED if key in view.drains else Arrival.USED
     line.turns = queue.turns
     return queue
+
+
+def _unused_arrival(view: GroupView, queue: Queue) -> str:
+    claimed = {each.replacement for each in (*view.line.turns.values(), *queue.turns.values())}
+    unused = (key for key, arrival in view.line.arrivals.items() if arrival is not Arrival.USED)
+    return next((key for key in unused if key not in claimed), "")
 
 
 def _holds_a_turn(view: GroupView, watched: Watched) -> bool:
