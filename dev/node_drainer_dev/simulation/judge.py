@@ -1,9 +1,7 @@
 """Compares what the drainer does with the truth, and never with the drainer's own verdicts."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from math import ceil
 
@@ -16,6 +14,7 @@ from node_drainer.rollouts.stored import Line, Phase
 
 from .cluster import LABEL, Cluster, Replica, Workload
 from .fleet import HELD, Fleet, Group, Instance, short
+from .outcome import Outcome
 from .outside import Outside
 from .scenario import HOUR, NEW_IMAGE, Flaw, Scenario, Trouble
 from .timeline import START, Timeline
@@ -27,28 +26,6 @@ RETREAT_SECONDS = 420
 # A pass may have read the world this long before it writes, if its calls were delayed.
 STALE_SECONDS = 2
 MOST_BYTES = 100_000
-
-
-@dataclass
-class Outcome:
-    violations: list[str] = field(default_factory=list)
-    events: list[Publish] = field(default_factory=list)
-    was_paused: bool = False
-    was_suspected: bool = False
-    was_blamed: bool = False
-    needed_a_person: bool = False
-    # A good image was blamed, since the only instance that it had launched in launch_timeout was a dud.
-    was_unlucky: bool = False
-    # The flaw of the image reached a pod, or kept a node that was held from its replacement.
-    was_exposed: bool = False
-    # The instances that evicted a pod, and by workload how many pods were evicted.
-    drained: list[str] = field(default_factory=list)
-    evictions: Counter[str] = field(default_factory=Counter)
-    last_instance_at: float = START
-    # What the run cost. The size is measured only on request.
-    calls: Counter[str] = field(default_factory=Counter)
-    passes: int = 0
-    largest_item: int = 0
 
 
 class Judge:
@@ -80,6 +57,7 @@ class Judge:
         self._may_evict: set[str] = set()
         self._evicting: set[Instance] = set()
         self._replaced: dict[Group, set[Instance]] = {each: set() for each in fleet.groups.values()}
+        self._joined: dict[Group, set[Instance]] = {each: set() for each in fleet.groups.values()}
         self._kept_until: dict[str, float] = {}
         outside.on_evict = self._reconciler_evicts
         outside.on_cancel = self._refresh_is_cancelled
@@ -160,7 +138,7 @@ class Judge:
             if each.ready < each.wanted or each in self._short_at
         }
         line = self._outside.memory.memory_lines.items.get(group)
-        if line and "No replacement is fit" in line.status.paused:
+        if line and "No replacement is fit" in line.status.trouble:
             self._goes_without_replacements.add(group)
         self._kept_until.pop(group, None)
 
@@ -233,8 +211,10 @@ class Judge:
 
     def _has_a_replacement(self, instance: Instance) -> None:
         group, machines = instance.group, self._cluster.machines
-        joined = sum(each.launched >= START - 1000 and each.id in machines for each in group.instances.values())
-        if joined < len(self._replaced[group]) and group.version <= 2:
+        # A replacement may itself be replaced later.
+        joined = self._joined[group]
+        joined |= {each for each in group.instances.values() if each.launched >= START - 1000 and each.id in machines}
+        if len(joined) < len(self._replaced[group]) and group.version <= 2:
             self.violation(f"{short(instance.id)} got its turn with no replacement")
         needs_label = any(
             each.workload.app.needs_label
@@ -320,7 +300,7 @@ class Judge:
         outcome.was_suspected |= "may be at fault" in message
         outcome.was_blamed |= event.image_at_fault is True
         if event.image_at_fault and self._scenario.flaw is Flaw.NONE:
-            if self._fleet.dud_ids and "has not been fit" in message + "".join(each.message for each in outcome.events):
+            if outcome.was_unlucky or self._is_only_duds(event.group):
                 outcome.was_unlucky = True
             else:
                 self.violation("a good image was called bad")

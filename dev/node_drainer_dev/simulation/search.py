@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
-from .judge import Outcome
+from .outcome import Outcome
 from .scenario import Flaw, Scenario, drawn
 from .world import World
 

@@ -37,8 +37,8 @@ WAYS = ("Rolling update", "66% refresh")
 class Seen:
     """From the pods' own changes."""
 
-    # A retreat also evicts, but only failing pods and only from new nodes.
-    old_nodes: Container[str]
+    # The UIDs of the pods that were there before. A retreat and a second trial evict only later ones.
+    originals: Container[str]
     first_eviction: dict[str, float] = field(default_factory=dict)
     first_crash: float = float("inf")
     # The longest time between two nodes' evictions in which every pod was ready.
@@ -51,8 +51,8 @@ class Seen:
     def pod_changed(self, pod: Json, deleted: bool) -> None:
         metadata, now = pod["metadata"], time.time()
         app = metadata["labels"]["app"]
-        if "deletionTimestamp" in metadata and (node := pod["spec"].get("nodeName", "")) in self.old_nodes:
-            self.first_eviction.setdefault(node, now)
+        if "deletionTimestamp" in metadata and metadata["uid"] in self.originals:
+            self.first_eviction.setdefault(pod["spec"]["nodeName"], now)
         if "CrashLoopBackOff" in str(pod["status"]):
             self.first_crash = min(self.first_crash, now)
         if is_ready(pod) and not deleted:
@@ -83,7 +83,7 @@ def _cluster(bench: Bench) -> Iterator[tuple[str, list[Instance], Seen]]:
             )
         )
     workloads.wait_until_ready(box.kube, namespace, PODS)
-    seen = Seen({each.node for each in old})
+    seen = Seen({each["metadata"]["uid"] for each in box.kube.items("Pod", namespace)})
     follower = Follower(box.kube, "Pod", seen.pod_changed)
     yield namespace, old, seen
     follower.close()
