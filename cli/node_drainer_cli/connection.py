@@ -12,6 +12,7 @@ from botocore import exceptions
 from botocore.config import Config
 
 from node_drainer import __version__
+from node_drainer.aws import groups
 from node_drainer.aws.clients import Aws, error_code, is_denial
 from node_drainer.aws.coverage import Coverage
 from node_drainer.commands import events
@@ -125,12 +126,12 @@ class Connection:
         account = self.installation.role_arn.split(":")[4]
         return f"cluster {self.installation.cluster_name} (account {account}, {self._session.region_name})"
 
-    def our_group(self, written: str) -> str:
+    def our_group(self, written: str, or_any: bool = False) -> str:
         try:
             name = group_name(written)
         except ValueError as error:
             raise InvalidInput(str(error)) from None
-        if not self.groups.covers(name):
+        if not (self.groups.covers(name) or (or_any and any(groups.describe(self.aws, [name])))):
             raise InvalidInput(not_our_group(name, self._group_names))
         return name
 

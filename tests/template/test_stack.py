@@ -122,6 +122,7 @@ def test_hook_ids_and_names_never_change(default):
 
 def test_only_describe_calls_are_unscoped(default):
     unscoped = [action for each in statements(default) if each["Resource"] == "*" for action in actions(each)]
+    unscoped.remove("lambda:GetAccountSettings")  # It takes no resource either.
     assert unscoped
     assert all(":Describe" in action and not action.startswith("eks") for action in unscoped)
 

@@ -11,9 +11,8 @@ from .session import session_of
 
 def _steer(context: typer.Context, command: str, group: str, wanted: str) -> NoReturn:
     session = session_of(context)
-    # A group that has lost its tag may still be paused.
-    is_paused = command == "unpause" and session.connection.stored.rollout(group) is not None
-    name = group if is_paused else session.connection.our_group(group)
+    # A group that has lost its tag may still be paused, and only the function can tell.
+    name = session.connection.our_group(group, or_any=command == "unpause")
     session.terminal.about_to_send()
     answer = session.connection.command(command, group=name, caller=session.connection.caller)
     session.end(answer, answer["outcome"] == wanted)

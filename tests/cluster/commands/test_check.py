@@ -23,7 +23,8 @@ def test_check_names_any_iam_action_that_is_taken_away(world):
     assert len(actions) > 10
     # No call of these is sure to change nothing.
     actions -= {"autoscaling:CancelInstanceRefresh", "autoscaling:TerminateInstanceInAutoScalingGroup"}
-    actions.remove("sns:ListSubscriptionsByTopic")  # No drain needs it, so its lack is a warning.
+    # Only the check itself uses these.
+    actions -= {"sns:ListSubscriptionsByTopic", "sns:GetTopicAttributes", "lambda:GetAccountSettings"}
     for action in sorted(actions):
         with pytest.MonkeyPatch.context() as monkeypatch:
             world.revoke(action, monkeypatch)

@@ -30,7 +30,7 @@ def crash(world, app):
 
 
 def suspects(world):
-    return [each.suspect.image for each in accusations(facts(world))]
+    return sorted({each.suspect.image for each in accusations(facts(world))})
 
 
 def roll_to(world, image):

@@ -68,7 +68,9 @@ def test_a_pause_for_a_crash_stands_and_its_pod_is_moved_back(world):
 
     until_swept(world, lambda: "may be at fault" in line(world).paused and len(world.pods(old[1])) == 2)
 
-    assert ([name[:5] for name, _ in world.evictions()], told(world, "Rollout Resumed")) == (["app-0"], [])
+    # An eviction is refused if the pod has crashed again since it was read.
+    evicted = [name[:5] for name, code in world.evictions() if code == 201]
+    assert (evicted, told(world, "Rollout Resumed")) == (["app-0"], [])
 
 
 def test_an_image_that_was_blamed_keeps_its_group_paused(world):

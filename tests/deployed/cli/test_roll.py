@@ -77,10 +77,14 @@ def test_a_blocker_or_no_confirmation_changes_nothing(world, cli):
 
 def at_each_poll(monkeypatch, step):
     """Run `step` each time that the roll has looked and is about to wait."""
-    clock = SimpleNamespace(
-        time=time.time, monotonic=time.monotonic, sleep=lambda seconds: (step(), time.sleep(seconds))
-    )
-    monkeypatch.setattr(roll, "time", clock)
+    give_up = time.monotonic() + 300
+
+    def sleep(seconds):
+        assert time.monotonic() < give_up, "the roll does not end"
+        step()
+        time.sleep(seconds)
+
+    monkeypatch.setattr(roll, "time", SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=sleep))
 
 
 def pass_the_deadline(world, cause):
@@ -93,6 +97,7 @@ def pass_the_deadline(world, cause):
 
 def test_a_rejected_node_cancels_the_refresh_and_the_taints_go(world, cli, monkeypatch):
     old, seen = cluster(world), set()
+    monkeypatch.setattr(world.fleet.groups[world.group], "image", "bad")
     monkeypatch.setattr(world.fleet.groups[world.group], "ready_after", None)
     at_each_poll(monkeypatch, lambda: (seen.update(tainted(world)), pass_the_deadline(world, "launch")))
 

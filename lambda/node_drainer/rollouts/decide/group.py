@@ -229,8 +229,8 @@ class GroupDecision:
         )
 
     def _next_to_go(self) -> Waiter | None:
-        """The node in line that a pause holds for the shortest time."""
-        held = (each for each in self._waiters if each.pause_ends > self.view.now)
+        """The node in line that a pause holds for the shortest time. One that maintenance lets go may still be here."""
+        held = (each for each in self._waiters if each.pause_ends > self.view.now or each.event_at < float("inf"))
         return min(held, key=lambda each: each.pause_ends, default=None)
 
     def _is_diagnosing(self) -> bool:

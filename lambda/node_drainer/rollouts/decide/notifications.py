@@ -75,7 +75,7 @@ def of_pause(draft: Draft, pause: Pause | None, about: Publish) -> list[Publish]
             del announced[news]
     elif OUT_OF_TIME in earlier:
         return []
-    left = f" That is in {span(pause.until - draft.now)}." if pause.until else ""
+    left = f" That is in {span(pause.until - draft.now)}." if pause.until > draft.now else ""
     # More news of the same pause wakes nobody.
     metric = "" if _has_paged(draft) else "RolloutStopped"
     draft.has_come(draft.now + REPEAT_SECONDS)
