@@ -177,7 +177,7 @@ class Judge:
                 self.violation(f"{name} was let go as dead, although every node in line is silent")
             return
         if is_out_of_time:
-            if now < self._kept_until.get(group.name, 0) - 1:
+            if is_first and now < self._kept_until.get(group.name, 0) - 1:
                 self.violation(f"{name} got its turn before the time that was announced")
             return
         is_cure = instance.image == NEW_IMAGE

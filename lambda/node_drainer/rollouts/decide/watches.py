@@ -166,7 +166,8 @@ def _has_lapsed(view: GroupView, watched: Watched) -> bool:
     is_on_trial = any(each.workload == watched.title and each.stage is not Stage.CLEARED for each in line.trials)
     if not (watched.is_starting or watched.is_down or is_on_trial):
         return view.draft.has_come(moved_at + WATCH_SECONDS)
-    return not view.drains and view.draft.has_come(
+    # A drain's record would bring the watch back, without its excuse.
+    return not view.all_drains and view.draft.has_come(
         moved_at + (WATCH_SECONDS if watched.title in line.excused else timing.HOLD)
     )
 
