@@ -43,10 +43,10 @@ class NotedReconciler(Reconciler):
         super().__init__(world.outside)
         self._world = world
 
-    def reconcile(self, after: float, patience: float = 0) -> Run | None:
+    def reconcile(self, after: float, patience: float = 0, by_a_drain: bool = False) -> Run | None:
         world, changes = self._world, self._world.changes
         try:
-            run = super().reconcile(after, patience)
+            run = super().reconcile(after, patience, by_a_drain)
         except (Busy, TableError, Killed):
             world.changed()
             raise

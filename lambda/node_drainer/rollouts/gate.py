@@ -62,7 +62,7 @@ class Asker:
     def ask_for_a_pass(self, after: float = 0, patience: float = 0) -> bool:
         """Whether a pass has been completed that began after that, and after the drain's last change."""
         try:
-            self._reconciler.reconcile(max(after, self.changed_at or 0), patience)
+            self._reconciler.reconcile(max(after, self.changed_at or 0), patience, by_a_drain=True)
         except Busy:
             return False
         except TableError:

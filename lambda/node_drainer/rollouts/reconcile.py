@@ -33,6 +33,9 @@ POLL_SECONDS = 0.2
 PATIENCE_SECONDS = 5
 # Each failed attempt means that another invocation wrote in between.
 ATTEMPTS = 8
+# A pass reads every node, so after one that read many, drains wait a second for each page before they start the next.
+# All that they change meanwhile then shares that pass.
+NODES_PER_SECOND = 250
 _KEY = "cluster"
 
 
@@ -47,7 +50,7 @@ class Reconciler:
         self.store = calls.store
         self.clock = calls.clock
 
-    def reconcile(self, after: float, patience: float = 0) -> "Run | None":
+    def reconcile(self, after: float, patience: float = 0, by_a_drain: bool = False) -> "Run | None":
         """See to it that a pass which began `after` then has been completed. Returns it, unless it was another's.
 
         Raises Busy or TableError.
@@ -58,6 +61,8 @@ class Reconciler:
             lease = passes.get(_KEY) or Pass()
             if after <= lease.began <= clock.now() + PATIENCE_SECONDS:
                 return None
+            if by_a_drain and clock.now() < lease.rests_until:
+                raise Busy
             if clock.now() >= lease.leased_until:
                 lease.leased_until = clock.now() + LEASE_SECONDS
                 if passes.put(_KEY, lease):
@@ -96,7 +101,7 @@ class Reconciler:
         with suppress(Busy):
             is_rejected = record.outcome == Outcome.REJECTED and self.notice(record.group, record.started)
             if is_rejected or is_spot or record.notes(QueueState):
-                self.reconcile(self._calls.clock.now(), PATIENCE_SECONDS)
+                self.reconcile(self._calls.clock.now(), PATIENCE_SECONDS, by_a_drain=True)
 
 
 @lru_cache(maxsize=4)
@@ -156,6 +161,8 @@ class Run:
         self._store_reports(decision, now, only_endings=False)
         self.problems += _problems(snapshot)
         self.look_at = decision.look_at
+        pages = 0 if isinstance(snapshot.nodes, Unknown) else len(snapshot.nodes) // NODES_PER_SECOND
+        self._lease.rests_until = self._calls.clock.now() + pages if pages else 0
         return decision.look_at > now
 
     def _load(self) -> Collection[str]:

@@ -22,6 +22,8 @@ class Pass(Document):
     leased_until: float = 0
     # When the last pass that was completed began.
     began: float = 0
+    # Until then no drain starts another.
+    rests_until: float = 0
 
 
 class OpenReports(Shelf[Rollout]):

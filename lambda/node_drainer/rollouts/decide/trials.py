@@ -160,7 +160,7 @@ def _opened(view: GroupView, title: str, case: Case, trials: list[Trial], watche
     failing = [pod for pod in case.movable if not _may_lack_a_neighbour(view, case, pod, watched)]
     accused = [each for each in map(case.location, failing) if each and _is_new(each, case.latest.watch)]
     home = accused[0].view if accused and origin else None
-    suspect = home.newest if home else None
+    suspect = accused[0].member.build if home else None
     earlier = next((each for each in theirs if each.suspect == suspect), None)
     if earlier and earlier.stage is not Stage.CLEARED:
         return trials
@@ -186,13 +186,15 @@ def _opened(view: GroupView, title: str, case: Case, trials: list[Trial], watche
 
 
 def _is_new(location: Location, watch: Watch) -> bool:
-    """Whether the node has a build that its group launches now, and that may be why the moved pod fails.
+    """Whether the node has a build that its group launches or is reverting, and that may be why the moved pod fails.
 
     Another group's long-standing node of the same image is as good as the node that the pod has left.
     """
-    member, origin = location.member, watch.origin
-    if not (member.build and origin) or member.build == origin or member.build != location.view.newest:
+    member, origin, newest = location.member, watch.origin, location.view.newest
+    if not (member.build and origin and newest) or member.build == origin:
         return False
+    if member.build != newest:
+        return newest.leads_back(origin, member.build)
     is_alike = member.build.template != origin.template and member.build.image == origin.image
     return not is_alike or member.launched > watch.moved_at - YOUNG_SECONDS
 
