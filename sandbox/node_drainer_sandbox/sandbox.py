@@ -34,6 +34,7 @@ from .aws.iam import ACCOUNT, REGION, Iam
 from .aws.refresh import Refreshes
 from .aws.resources import Resources
 from .aws.rolling_update import RollingUpdates
+from .aws.second_drainer import SecondDrainer
 from .clock import Clock
 from .cluster.control_plane import ControlPlane
 from .cluster.kube import Json, url
@@ -96,6 +97,7 @@ class Sandbox:
         self.fleet = Fleet(self.clock, self.kubelets, self.timers, self.bus.publish)
         self.refreshes = Refreshes(self.fleet, self.timers)
         self.updates = RollingUpdates(self.fleet, self.timers)
+        self.second_drainer = SecondDrainer(self.fleet, self.kube, self.timers)
         self.gateway.group_stacks = self.updates.serve
         self.gateway.groups = lambda name: self.fleet.groups.get(name)
         self.gateway.group_of = lambda key: each.group.name if (each := self.fleet.instances.get(key)) else ""

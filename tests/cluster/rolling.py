@@ -17,7 +17,7 @@ from node_drainer_sandbox.processes import SandboxError, until
 from world import sample
 
 OUTGOING = "node-drainer/outgoing"
-SUSPECT = "node-drainer/suspect"
+SUSPECT = "status-taint.cluster-autoscaler.kubernetes.io/node-drainer-suspect"
 FRAGILE = {"annotations": {CRASHES_ON_IMAGE: "bad"}}
 ONE_LOOK = 60
 WARM_UP = 200

@@ -16,7 +16,7 @@ from node_drainer_sandbox.processes import until
 from node_drainer_sandbox.sandbox import APP
 from world import ROOT
 
-GUIDES = ["install", "slack", "alarms", "roll-out", "move", "upgrade"]
+GUIDES = ["install", "slack", "alarms", "roll-out", "move", "delete", "upgrade"]
 STEP = re.compile(r"<!-- scene: (\w+) -->|^\$ (.*)\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)
 # What differs from run to run: ids, generated names, and numbers.
 VARIES = re.compile(r"\b[0-9a-f-]{36}\b|\bi-[0-9a-f]{17}\b|(?<=web)(-\w+){2}|\d[\dhms]*")
@@ -56,19 +56,18 @@ class Reader:
         kube.create(workloads.budget("shop", "web", maxUnavailable=1))
         workloads.wait_until_ready(kube, "shop", 4)
         self.first = self.box.fleet.members(self.group.name)[0]
-        self.variables |= {"NODE": self.first.node, "INSTANCE": self.first.id}
+        self.variables["NODE"] = self.first.node
 
     def staging(self):
         self._cluster("staging")
-
-    def terminated(self):
-        until(lambda: self.first.state == "Terminated" and not self.box.functions.busy, "the drain")
 
     def production(self):
         assert self.run("cdk destroy -c settings=staging.yaml --force")[0] == 0
         self._cluster("prod")
 
     def blocked(self):
+        self.first = self.box.fleet.members(self.group.name, "InService")[0]
+        self.variables["NODE"] = self.first.node
         self.box.kube.create(workloads.pod("shop", "db-0", self.first.node, app="db"))
         self.box.kube.create(workloads.budget("shop", "db", minAvailable=1))
         workloads.wait_until_ready(self.box.kube, "shop", 5)

@@ -65,7 +65,7 @@ def root(
 for command in (
     *(looking.check, looking.plan, looking.status, looking.history),
     *(nodes.drain, nodes.uncordon, nodes.complete, nodes.extend),
-    *(groups.pause, groups.unpause, groups.roll),
+    *(groups.pause, groups.unpause, groups.roll, groups.selftest),
     *(nodes.invoke, installing.rbac, installing.settings),
 ):
     app.command(epilog=SHARED)(command)

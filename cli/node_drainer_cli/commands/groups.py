@@ -28,6 +28,20 @@ def unpause(context: typer.Context, group: Group) -> None:
     _steer(context, "unpause", group, "resumed")
 
 
+def selftest(context: typer.Context, group: Group, yes: Yes = False) -> None:
+    """Replace one node, and report each step that was seen on your account.
+
+    Runs check and plan, names the node and its pods, and asks. The drain finishes by itself if you interrupt this.
+    """
+    from ..tasks.selftest import SelfTest
+    from ..views import selftests
+
+    session = session_of(context)
+    answer = SelfTest(session.connection, session.terminal, group).run(yes)
+    session.terminal.show(answer, selftests.ending)
+    raise typer.Exit(Exit.OK if answer["ok"] else Exit.PROBLEM)
+
+
 def roll(
     context: typer.Context,
     groups: Annotated[list[str] | None, typer.Argument(metavar="GROUP...", help="Names or ARNs, in order.")] = None,

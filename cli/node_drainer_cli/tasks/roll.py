@@ -2,19 +2,16 @@
 
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 from rich.console import Group
 
 from node_drainer.aws import refreshes
-from node_drainer.aws.clients import AWS_ERRORS
 from node_drainer.aws.coverage import managed_node_group
-from node_drainer.commands.stored import QUEUED, Rollout, TableError
-from node_drainer.model.clock import Clock, persist
+from node_drainer.commands.stored import QUEUED, Rollout
 from node_drainer.model.wire import Json
 from node_drainer.settings import InvalidInput, duration, share
 
@@ -24,19 +21,15 @@ from ..terminal.layout import text
 from ..terminal.output import Terminal, warn
 from ..views import drains, plans, rollouts
 from . import follow
-
-T = TypeVar("T")
+from .patience import FAILURES, patiently
 
 # How often the guard is asked to look. Without a terminal, it looks each minute.
 POLL_SECONDS = 5
 RENEW_SECONDS = 60
-# A rollout takes hours, and one failed call should not end the view of it.
-PATIENCE_SECONDS = 120
 # Auto Scaling's limit for a pause at a checkpoint.
 MAX_SOAK_SECONDS = 48 * 3600
 # How long to stay for what a retreat shows.
 DIAGNOSIS_SECONDS = 300
-_FAILURES = (Failure, TableError, *AWS_ERRORS)
 
 
 @dataclass(frozen=True)
@@ -137,7 +130,7 @@ class Roll:
         """The id of the group's latest refresh. None if that has ended, and was not guarded."""
         if self._is_queued(group):
             self._say(f"Another terminal has queued {group}. If it has gone silent, that lapses in five minutes.")
-        while _patiently(partial(self._is_queued, group)):
+        while patiently(partial(self._is_queued, group)):
             time.sleep(POLL_SECONDS)
         if running := self._guard_running([group]):
             return running[group]
@@ -213,7 +206,7 @@ class Roll:
         try:
             for group in self._queued:
                 self._step("withdraw", group)
-        except _FAILURES as error:
+        except FAILURES as error:
             self._say(f"Their nodes keep our taint for some minutes more: {error}")
 
     def _preflight(self, groups: Sequence[str], choices: Choices) -> dict[str, Json]:
@@ -285,9 +278,9 @@ class Roll:
         said: dict[str, str] = {}
         with self._terminal.live() as update:
             while True:
-                rollout = _patiently(partial(self._look, group, refresh_id))
+                rollout = patiently(partial(self._look, group, refresh_id))
                 report: Json = self._terminal.all_addressed(
-                    _patiently(partial(follow.report, self._connection, rollout))
+                    patiently(partial(follow.report, self._connection, rollout))
                 )
                 # Then a person has work to do, and the line may stand for two days.
                 needs_a_person = (rollout.stopped and rollout.ended) or (
@@ -307,10 +300,6 @@ class Roll:
 
 def _awaits_diagnosis(rollout: Rollout) -> bool:
     return rollout.present.is_diagnosing and time.time() < rollout.present.paused_at + DIAGNOSIS_SECONDS
-
-
-def _patiently(call: Callable[[], T]) -> T:
-    return persist(Clock(), PATIENCE_SECONDS, _FAILURES, call)
 
 
 def _together(reports: Sequence[Json]) -> Json:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from node_drainer.aws import ec2, groups, refreshes
 from node_drainer.aws.clients import AWS_ERRORS, error_code
-from node_drainer.aws.coverage import tags_of
+from node_drainer.aws.coverage import MANAGED_TAG, tags_of
 from node_drainer.commands.stored import Rollout
 from node_drainer.model.build import Build
-from node_drainer.model.refresh import ROLLING
+from node_drainer.model.refresh import CANCELLABLE
 from node_drainer.model.wire import Json
 
 from ..connection import Connection
@@ -23,7 +23,7 @@ CANCEL_SECONDS = 300
 _CHANGING = ("Pending", "Pending:Wait", "Pending:Proceed", "Terminating", "Terminating:Wait")
 # By tag, who would put a group's template back as it was, and what to do there.
 _OWNERS = {
-    "eks:nodegroup-name": "managed node group {}. Revert it with `aws eks update-nodegroup-version`",
+    MANAGED_TAG: "managed node group {}. Revert it with `aws eks update-nodegroup-version`",
     "aws:cloudformation:stack-name": "CloudFormation stack {}. Revert there, by a cancellation or a new update",
 }
 
@@ -66,7 +66,7 @@ class Undo:
         good, bad = found
         self._check(group, good)
         refresh, suspects = refreshes.active(connection.aws, name), self._running(group, bad)
-        if refresh and refresh["Status"] not in (*ROLLING, "Cancelling"):
+        if refresh and refresh["Status"] not in CANCELLABLE:
             raise _refusal(f"The refresh of {name} is rolling back already.")
         current = ec2.template_of(connection.aws, group)
         if current and (current.id, current.version) == (good.template, good.version) and not (refresh or suspects):

@@ -224,7 +224,7 @@ class Drain:
         if not movers:
             return
         last_call = min(record.started + timing.KEPT, record.latest) - 35
-        due = queue.since + self._outside.settings.drain_timeout
+        due = queue.since + (timing.TEARDOWN if record.teardown else self._outside.settings.drain_timeout)
         # A last replica is kept for as long as its replacement fails.
         fails = {each.workload for each in movers if any(one.pod.failing for one in each.workload.live)}
         has_turn = queue.state is Activity.EVICTING or not queue

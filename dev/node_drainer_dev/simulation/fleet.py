@@ -49,6 +49,11 @@ class Group:
     update: int = 0
     # What a refresh does next, once something has changed.
     waiting: Callable[[], None] | None = None
+    # The refresh that starts once a cancellation has ended.
+    after_cancellation: Callable[[], None] | None = None
+    # Its last launch met the limit, and whether any has.
+    is_full: bool = False
+    was_full: bool = False
 
     @property
     def name(self) -> str:
@@ -87,7 +92,12 @@ class Fleet:
         self.instances[instance.id] = group.instances[instance.id] = instance
         return instance
 
-    def launch(self, group: Group, zone: str) -> Instance:
+    def launch(self, group: Group, zone: str) -> None:
+        group.is_full = self._scenario.aws.limit is not None and len(group.instances) >= group.plan.nodes
+        if group.is_full:
+            self._time.say(f"{group.name} cannot launch: {self._scenario.aws.limit}")
+            group.was_full = True
+            return
         instance = self._create(group, zone, self._time.time // 1)
         self._time.say(f"{group.name} launches {short(instance.id)} from {instance.image}")
         self._time.after(BOOT_SECONDS, partial(self._enter_service, instance))
@@ -97,7 +107,6 @@ class Fleet:
         elif not (instance.image == NEW_IMAGE and self._scenario.flaw is Flaw.NEVER_JOINS):
             self._time.after(self._scenario.aws.join_seconds, partial(self._join, instance))
         self.on_change()
-        return instance
 
     def _enter_service(self, instance: Instance) -> None:
         if instance.state == "Pending":
@@ -121,8 +130,17 @@ class Fleet:
 
     def remove(self, instance: Instance) -> None:
         del self.instances[instance.id], instance.group.instances[instance.id]
+        group = instance.group
         self.on_change()
-        self._go_on(instance.group)
+        if group.is_full:
+            self._time.after(BOOT_SECONDS, partial(self._launch_what_it_lacks, group, instance.zone))
+        if group.after_cancellation and len(group.staying) == len(group.instances):
+            self._end_cancellation(group)
+        self._go_on(group)
+
+    def _launch_what_it_lacks(self, group: Group, zone: str = "zone-0") -> None:
+        for _ in range(group.desired - len(group.staying)):
+            self.launch(group, zone)
 
     def _go_on(self, group: Group) -> None:
         if group.waiting:
@@ -141,21 +159,34 @@ class Fleet:
             self._time.say(f"the refresh of {group.name} is cancelled")
             group.update += 1
             self._end_refresh(group, "Cancelled")
+        elif group.after_cancellation and self._scenario.aws.takes_a_second_cancellation:
+            self._end_cancellation(group)
+
+    def _end_cancellation(self, group: Group) -> None:
+        self._time.say(f"the cancellation in {group.name} ends")
+        then, group.after_cancellation = group.after_cancellation, None
+        assert then
+        self._end_refresh(group, "Cancelled")
+        self._time.after(TICK_SECONDS, then)
 
     def _end_refresh(self, group: Group, status: str) -> None:
         group.refreshes[0] = group.refreshes[0]._replace(status=status)
         self.on_change()
         # The group launches what it lacks, whatever became of the refresh.
-        for _ in range(group.desired - len(group.staying)):
-            self.launch(group, "zone-0")
+        self._launch_what_it_lacks(group)
 
     def roll(self, group: Group, image: str | None, method: Method) -> None:
         """Replace the instances, with a new version of the template unless `image` is None."""
-        self.cancel(group)
-        group.update += 1
         is_revert = group.version > 1
         if image:
             group.image, group.version = image, group.version + 1
+        group.update += 1
+        if group.is_refreshing and self._scenario.aws.cancellation_waits and len(group.staying) < len(group.instances):
+            self._time.say(f"the cancellation in {group.name} waits for the held instances")
+            group.after_cancellation = partial(self.roll, group, None, method)
+            self._end_refresh(group, "Cancelling")
+            return
+        self.cancel(group)
         old = [each for each in group.staying if not is_revert or each.image != group.image]
         self._time.say(f"{method} begins in {group.name}, to {group.image}")
         if method in (Method.REFRESH, Method.SURGING_REFRESH):

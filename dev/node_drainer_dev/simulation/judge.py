@@ -61,6 +61,7 @@ class Judge:
         self._kept_until: dict[str, float] = {}
         outside.on_evict = self._reconciler_evicts
         outside.on_cancel = self._refresh_is_cancelled
+        outside.on_replace = self._instance_is_replaced
 
     def violation(self, text: str) -> None:
         self._time.say(f"VIOLATION: {text}")
@@ -214,7 +215,8 @@ class Judge:
         # A replacement may itself be replaced later.
         joined = self._joined[group]
         joined |= {each for each in group.instances.values() if each.launched >= START - 1000 and each.id in machines}
-        if len(joined) < len(self._replaced[group]) and group.version <= 2:
+        # Where held instances keep their replacements out, one node at a time goes without.
+        if len(joined) + group.was_full < len(self._replaced[group]) and group.version <= 2:
             self.violation(f"{short(instance.id)} got its turn with no replacement")
         needs_label = any(
             each.workload.app.needs_label
@@ -223,7 +225,9 @@ class Judge:
         )
         stay = (each for each in self._fleet.instances.values() if each.state != HELD and each.id in machines)
         hosts = [each for each in stay if each.group is not group or each.launched >= START]
-        if needs_label and group.version == 2 and not any(LABEL in machines[each.id].node.labels for each in hosts):
+        has_new_nodes = any(each.state != HELD and each.launched > self._time.time - HOUR for each in joined)
+        is_known = group.version == 2 and (has_new_nodes or not group.was_full)
+        if needs_label and is_known and not any(LABEL in machines[each.id].node.labels for each in hosts):
             self.violation(
                 f"{short(instance.id)} got its turn, and no node that stays has the label that its pod needs"
             )
@@ -263,6 +267,10 @@ class Judge:
         if is_kept and has_other_nodes and not self._cluster.may_evict(replica):
             self.violation(f"{replica.pod.name} was removed against its budget")
 
+    def another_evicts(self, replica: Replica) -> None:
+        """We follow only the pods that we move."""
+        self._excused |= {(name, replica.workload) for name in self._fleet.groups}
+
     def _reconciler_evicts(self, replica: Replica) -> None:
         workload, pod = replica.workload, replica.pod
         self.outcome.evictions[workload.app.name] += 1
@@ -292,6 +300,12 @@ class Judge:
                 self.outcome.was_unlucky = True
             else:
                 self.violation(f"the refresh of {name} to a good image was cancelled")
+
+    def _instance_is_replaced(self, instance_id: str) -> None:
+        instance = self._fleet.instances[instance_id]
+        self._time.say(f"the reconciler has {short(instance_id)} replaced")
+        if instance.version == instance.group.version or instance.launched < START:
+            self.violation(f"{short(instance_id)} was terminated, and nobody had asked for that")
 
     def event(self, event: Publish) -> None:
         outcome, message, now = self.outcome, event.message, self._time.time
@@ -361,8 +375,8 @@ class Judge:
         while (decision := decide(snapshot, lines, self._outside.settings, now)).wanted:
             observer.look_up(snapshot, decision.wanted)
         network.calls, self._time.time = counted, now
-        # A wake-up and a refused eviction are repeated until they work, and a group's description may lag.
-        repeated = (Wake, Evict, Steer) if self._scenario.aws.lag_seconds else (Wake, Evict)
+        # A wake-up, a refused eviction and a refused cancellation are repeated, and a group's description may lag.
+        repeated = (Wake, Evict) if self._scenario.aws.takes_a_second_cancellation else (Wake, Evict, Steer)
         for effect in decision.effects:
             if not isinstance(effect, repeated) and not self._scenario.aws.lag_seconds:
                 self.violation(f"deciding again has the effect {effect}")

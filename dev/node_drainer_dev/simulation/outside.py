@@ -33,7 +33,7 @@ from node_drainer.settings import Installation
 
 from .cluster import AGENT, LABEL, Cluster, Replica
 from .fleet import HELD, Fleet
-from .scenario import App, Scenario
+from .scenario import App, Limit, Scenario
 from .timeline import START, Timeline
 
 D = TypeVar("D", bound=Document)
@@ -192,6 +192,7 @@ class Outside(Calls):
         self.on_wake: Callable[[str], None] = lambda _: None
         self.on_evict: Callable[[Replica], None] = lambda _: None
         self.on_cancel: Callable[[str], None] = lambda _: None
+        self.on_replace: Callable[[str], None] = lambda _: None
         self.on_event: Callable[[Publish], None] = lambda _: None
 
     def in_parallel(self, call: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -225,7 +226,8 @@ class Outside(Calls):
                 ]
                 is_behind = self._time.time < group.suspension_changed_at + self._scenario.aws.lag_seconds
                 suspended = frozenset([PROCESS] if group.is_suspended != is_behind else [])
-                found[name] = Description(group.desired, instances, suspended)
+                max_size = group.plan.nodes if self._scenario.aws.limit is Limit.MAX_SIZE else 10_000
+                found[name] = Description(group.desired, instances, suspended, {}, max_size)
         return found
 
     def machines(self, ids: Sequence[str]) -> list[Machine]:
@@ -249,7 +251,11 @@ class Outside(Calls):
 
     def launch_failure(self, group: str) -> str:
         self.network.read("aws")
-        return ""
+        return Limit.QUOTA if self._fleet.groups[group].is_full and self._scenario.aws.limit is Limit.QUOTA else ""
+
+    def template(self, group: str) -> tuple[str, str] | None:
+        self.network.read("aws", 2)
+        return group, str(self._fleet.groups[group].version)
 
     def instances_outside(self, group: str) -> list[str]:
         self.network.read("aws")
@@ -356,6 +362,15 @@ class Outside(Calls):
                 self._fleet.cancel(group)
             else:
                 self._fleet.suspend(group, order.verb == "suspend")
+
+        self._write("aws", change)
+
+    def replace(self, instance_id: str) -> None:
+        def change() -> None:
+            instance = self._fleet.instances.get(instance_id)
+            if instance and instance.state == "InService":
+                self.on_replace(instance_id)
+                self._fleet.replace(instance)
 
         self._write("aws", change)
 

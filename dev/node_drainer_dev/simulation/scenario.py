@@ -44,6 +44,11 @@ class Trouble(StrEnum):
     DUD = "one new instance never joins"
 
 
+class Limit(StrEnum):
+    QUOTA = "You have requested more vCPU capacity than your current vCPU limit allows."
+    MAX_SIZE = "held instances count toward MaxSize"
+
+
 @dataclass
 class App:
     name: str
@@ -82,6 +87,11 @@ class Aws:
     # How long EC2 takes to hear of an instance, and a group's description to show a suspension.
     lag_seconds: float = 0
     join_seconds: float = 60
+    # A revert cancels the refresh as Terraform does, which waits for held instances. AWS may refuse another attempt.
+    cancellation_waits: bool = False
+    takes_a_second_cancellation: bool = True
+    # What keeps a group from having more instances than it wants, the held ones included.
+    limit: Limit | None = None
 
 
 @dataclass
@@ -113,6 +123,8 @@ class Scenario:
     # How long after a pause a person reverts a bad image, or lets a good one go on. With None, nobody comes.
     person_comes_after: float | None = HOUR
     settings: dict[str, object] = field(default_factory=dict)
+    # Another drainer empties each held node and completes our hook, as aws-node-termination-handler does.
+    has_a_second_drainer: bool = False
 
 
 def drawn(seed: int) -> Scenario:
@@ -136,6 +148,11 @@ def drawn(seed: int) -> Scenario:
         outages = [(each, random.uniform(0, 600), random.choice([3.0, 30.0, 300.0])) for each in services]
         scenario.faults = Faults(random.uniform(300, 1800), random.choice([0.005, 0.02, 0.05]), outages)
     scenario.person_comes_after = None if random.random() < 0.04 else random.uniform(0.5 * HOUR, 2 * HOUR)
+    aws.cancellation_waits, aws.takes_a_second_cancellation = random.random() < 0.5, random.random() < 0.5
+    launches_first = any(each.method in (Method.SURGING_UPDATE, Method.SURGING_REFRESH) for each in groups)
+    if random.random() < 0.1 and not launches_first:
+        aws.limit = random.choice(list(Limit))
+    scenario.has_a_second_drainer = random.random() < 0.02
     return scenario
 
 

@@ -19,7 +19,7 @@ from node_drainer.rollouts.stored import Line, Phase
 
 from .cluster import Cluster, Machine
 from .drains import Drain
-from .fleet import HELD, Fleet, Group, Instance
+from .fleet import HELD, Fleet, Group, Instance, short
 from .judge import Judge
 from .outside import Killed, Outside
 from .scenario import HOUR, NEW_IMAGE, OLD_IMAGE, Flaw, Method, Scenario, Trouble
@@ -50,9 +50,9 @@ class NotedReconciler(Reconciler):
         except (Busy, TableError, Killed):
             world.changed()
             raise
-        except Exception:  # noqa: BLE001
+        except Exception as error:
             world.judge.violation(f"a crash: {traceback.format_exc(limit=-3)}")
-            return None
+            raise Endless from error  # Every later pass would crash too.
         if run:
             world.passed(run, changes)
         return run
@@ -128,6 +128,25 @@ class World:
         drain = self.drains[instance.id] = Drain(self, instance)
         self._deliver(drain.start)
         self.timeline.after(timing.HOLD, partial(self.judge.hold_ends, instance))
+        if self.scenario.has_a_second_drainer:
+            self.timeline.after(5, partial(self._second_drainer_works, instance))
+
+    def _second_drainer_works(self, instance: Instance) -> None:
+        """It knows nothing of turns. Once the node is empty, it completes our hook."""
+        machine = self.cluster.machines.get(instance.id)
+        if instance.id not in self.fleet.instances or self.timeline.time > instance.held_at + HOUR:
+            return
+        if machine and machine.pods:
+            for replica in [each for each in machine.pods.values() if each.pod.deleted_at is None]:
+                if self.cluster.may_evict(replica):
+                    self.judge.another_evicts(replica)
+                    self.cluster.evict(replica)
+            self.timeline.after(30, partial(self._second_drainer_works, instance))
+            return
+        self.timeline.say(f"another drainer lets {short(instance.id)} go")
+        self.judge.instance_goes(instance, self.cluster.power_off(instance.id))
+        self.fleet.remove(instance)
+        self.timeline.after(60, self.drains[instance.id].start)
 
     def _notice(self, group: Group) -> None:
         with suppress(Busy, *FAILURES):

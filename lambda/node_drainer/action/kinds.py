@@ -55,4 +55,5 @@ def terms_of(settings: Settings, record: Record) -> Terms:
     force = settings.on_timeout in ("wait", "force") and kind.fatal
     may_keep = settings.on_timeout == "wait" and kind.fatal and not kind.hurried
     longest = max(record.kept_until, record.due) if may_keep else 0
-    return Terms(record.began, record.due, skip, force, kind.hurried, last, longest, record.retains)
+    teardown_at = record.began + timing.TEARDOWN if record.teardown else float("inf")
+    return Terms(record.began, record.due, skip, force, kind.hurried, last, longest, record.retains, teardown_at)

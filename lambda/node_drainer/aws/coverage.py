@@ -11,6 +11,7 @@ from .groups import Instance, Members
 
 # Groups by name, as Auto Scaling describes them.
 Described = dict[str, Json]
+MANAGED_TAG = "eks:nodegroup-name"
 
 
 def tags_of(group: Json) -> dict[str, str]:
@@ -19,7 +20,7 @@ def tags_of(group: Json) -> dict[str, str]:
 
 def managed_node_group(group: Json) -> str:
     """Its name, if EKS manages the group. EKS then drains each node itself as soon as it is held."""
-    return tags_of(group).get("eks:nodegroup-name", "")
+    return tags_of(group).get(MANAGED_TAG, "")
 
 
 def is_like(name: str, pattern: str) -> bool:

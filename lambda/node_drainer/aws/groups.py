@@ -98,6 +98,12 @@ def other_hooks(aws: Aws, group: str, ours: str) -> list[str]:
     return [name for name, hook in hooks if name != ours and hook["LifecycleTransition"].endswith("TERMINATING")]
 
 
+def replace_instance(aws: Aws, instance_id: str) -> None:
+    """Its group terminates it, through the hooks, and launches another."""
+    arguments = {"InstanceId": instance_id, "ShouldDecrementDesiredCapacity": False}
+    aws.call("autoscaling", "terminate_instance_in_auto_scaling_group", **arguments)
+
+
 def in_service(found: Members) -> list[str]:
     return [each.id for group in found.values() for each in group if each.state == "InService"]
 

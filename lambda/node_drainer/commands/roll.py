@@ -10,7 +10,7 @@ from dataclasses import replace
 from ..aws import refreshes
 from ..aws.coverage import managed_node_group
 from ..aws.partition import TableError
-from ..model.refresh import ENDED, ROLLING
+from ..model.refresh import CANCELLABLE, ENDED
 from ..model.result import Outcome, Result, result
 from ..model.wire import Json
 from ..outside.clients import FAILURES, Clients
@@ -149,7 +149,7 @@ def _undo(clients: Clients, command: Roll) -> None:
 def _cancel(clients: Clients, command: Roll) -> Result:
     group, now = command.group, clients.clock.now()
     refresh = refreshes.active(clients.aws, group)
-    if refresh and refresh["Status"] not in (*ROLLING, "Cancelling"):
+    if refresh and refresh["Status"] not in CANCELLABLE:
         return result(Outcome.NO_ACTION, f"The refresh of {group} is rolling back, so it was left alone.")
     if refresh is None:
         if not _is_queued(reconciler_of(clients).store.line(group)):

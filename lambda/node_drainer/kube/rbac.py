@@ -37,6 +37,7 @@ def rules(settings: Settings) -> list[Rule]:
     optional = {
         Rule("", "services", ("list",)): settings.load_balancer_hold,
         Rule("elbv2.k8s.aws", "targetgroupbindings", ("list",)): settings.load_balancer_hold,
+        Rule("eks.amazonaws.com", "targetgroupbindings", ("list",)): settings.load_balancer_hold,
         Rule("apps", "deployments", ("get",)): settings.recovery_timeout,
         Rule("apps", "replicasets", ("get",)): settings.recovery_timeout,
         Rule("apps", "statefulsets", ("get",)): settings.recovery_timeout,

@@ -17,8 +17,9 @@ SOFT_TAINT = TAINT | {"effect": "PreferNoSchedule"}
 OUTGOING = {"key": "node-drainer/outgoing", "effect": "PreferNoSchedule"}
 # On a new node whose room is for the pods of an old node that has yet to have its turn.
 RESERVED = {"key": "node-drainer/reserved", "effect": "PreferNoSchedule"}
-# On the nodes of a build that a workload has failed on.
-SUSPECT = {"key": "node-drainer/suspect", "effect": "NoSchedule"}
+# On the nodes of a build that a workload has failed on. cluster-autoscaler copies a taint without this prefix into
+# its model of the group's new nodes, and would then not scale the group up.
+SUSPECT = {"key": "status-taint.cluster-autoscaler.kubernetes.io/node-drainer-suspect", "effect": "NoSchedule"}
 NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 ANNOTATION = "node-drainer/drain"
 # Taints and annotations cannot be selected on. This label lets one request find the marked nodes.

@@ -2,6 +2,7 @@
 
 import shlex
 
+from . import timing
 from .clock import to_text
 from .record import Record
 from .verdict import TAKING_TURNS, PodEntry, Reason, State
@@ -32,6 +33,12 @@ def outlook(record: Record, on_timeout: str) -> str:
         return f"EC2 takes the instance at {when}, and nothing can delay that."
     if record.cause == "manual":
         return f"The drain gives up at {when}, and harms no pod. To call it off, run `node-drainer uncordon {node}`."
+    if record.teardown and on_timeout in ("wait", "force"):
+        soon = to_text(min(record.began + timing.TEARDOWN, record.deadline))
+        return (
+            "Its group is scaled to zero, and its pods have no other node. So the pods of Deployments and "
+            f"StatefulSets are stopped at {soon}, and the others by {when}."
+        )
     if record.is_kept:
         fate = "it is retained" if record.retains else "its pods are deleted"
         return (

@@ -92,6 +92,8 @@ class Record:
     hasty: bool = False
     # No node that stays could take any of its pods.
     nowhere: bool = False
+    # Moreover, its group is scaled to zero, and no other group has a node on its way.
+    teardown: bool = False
     # Once its deadline has been moved for a pod's sake, when its drain_timeout ends.
     overdue: float = 0
     # Its group keeps an instance whose hook is abandoned.

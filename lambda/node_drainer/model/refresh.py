@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from .wire import Json
 
-# Only these may be cancelled by us. The same call would cancel a rollback too.
 ROLLING = ("Pending", "InProgress", "Baking")
+# Only these may be cancelled by us. The same call would cancel a rollback too.
+CANCELLABLE = (*ROLLING, "Cancelling")
 ENDED = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
 # The group's process that carries a refresh out.
 PROCESS = "InstanceRefresh"

@@ -27,6 +27,9 @@ LONGEST = HOLD - 300
 KEPT = HOLD - 3600
 # A node in line is looked at this often, for its hook's heartbeat and in case it has emptied or died.
 REST = 300
+# Terraform waits ten minutes for a group to empty. This leaves time for grace periods and volumes, and for an
+# autoscaler to bring a node after all.
+TEARDOWN = 240
 # From a Spot notice to the end of the instance.
 SPOT = 120
 # An instance that is still in service this long after its Spot notice has not been taken.

@@ -29,6 +29,8 @@ class Terms:
     # With on_timeout: wait, until when the instance may be kept for a pod's sake, and whether it outlives that too.
     longest: float = 0
     retains: bool = False
+    # In a teardown, when the pods of Deployments and StatefulSets must go.
+    teardown_at: float = float("inf")
 
     @property
     def half_time(self) -> float:
@@ -36,7 +38,9 @@ class Terms:
 
     def last_call(self, pod: Pod) -> float:
         """The last moment that leaves the pod its grace period, but not before half time."""
-        return max(self.half_time, self.deadline - pod.grace - MARGIN_SECONDS)
+        last_moment = max(self.half_time, self.deadline - pod.grace - MARGIN_SECONDS)
+        is_replica = pod.owner is not None and pod.owner.kind in ("ReplicaSet", "StatefulSet")
+        return min(last_moment, self.teardown_at) if is_replica else last_moment
 
 
 class Answer(Enum):

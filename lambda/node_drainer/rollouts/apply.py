@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from ..kube.cluster import ClusterError
-from ..model.refresh import PROCESS, ROLLING
+from ..model.refresh import CANCELLABLE, PROCESS
 from ..outside.clients import FAILURES
 from .calls import Calls
-from .decide.decision import Effect, Evict, Publish, SetMarks, Steer, Wake
+from .decide.decision import Effect, Evict, Publish, Replace, SetMarks, Steer, Wake
 from .snapshot import Group, Snapshot, Unknown
 
 
@@ -21,7 +21,7 @@ def apply(calls: Calls, snapshot: Snapshot, effects: Sequence[Effect], renew: Ca
             snapshot.tried[effect] = str(error) or repr(error)
 
     # A refresh is suspended first, since AWS may give up more instances at any moment. People are told last.
-    for kind in (Steer, SetMarks, Wake):
+    for kind in (Steer, SetMarks, Replace, Wake):
         calls.in_parallel(attempt, [each for each in effects if isinstance(each, kind)])
     for effect in effects:
         if isinstance(effect, Evict | Publish):
@@ -45,6 +45,8 @@ def _bring_about(calls: Calls, snapshot: Snapshot, effect: Effect) -> str:
                     raise
         case Steer():
             _steer(calls, snapshot, effect)
+        case Replace():
+            calls.replace(effect.instance_id)
         case Wake():
             calls.wake(effect.group, effect.instance_id)
         case Publish():
@@ -61,6 +63,6 @@ def _steer(calls: Calls, snapshot: Snapshot, order: Steer) -> None:
         return
     # The call names no refresh. Without the status of this moment, it could hit a rollback, or the next refresh.
     group.refreshes = refreshes = calls.refreshes(order.group)
-    if refreshes and refreshes[0].id == order.refresh_id and refreshes[0].status in (*ROLLING, "Cancelling"):
+    if refreshes and refreshes[0].id == order.refresh_id and refreshes[0].status in CANCELLABLE:
         calls.steer(order)
         group.refreshes = [refreshes[0]._replace(status="Cancelling"), *refreshes[1:]]

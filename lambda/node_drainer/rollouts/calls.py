@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from ..aws import ec2, groups, refreshes
+from ..aws.clients import tolerating
 from ..aws.coverage import tags_of
 from ..aws.telemetry import log, metrics
 from ..kube import nodes, pods, scheduling, workloads
@@ -66,6 +67,7 @@ class Description(NamedTuple):
     instances: Sequence[Instance]
     suspended: frozenset[str] = frozenset()
     tags: Mapping[str, str] = {}
+    max_size: float = float("inf")
 
 
 class Calls:
@@ -102,7 +104,8 @@ class Calls:
             version = template.get("Version") or each.get("LaunchConfigurationName", "")
             place = each["LifecycleState"], each.get("AvailabilityZone", ""), groups.weight_of(each)
             instances.append(Instance(each["InstanceId"], *place, template.get("LaunchTemplateId", ""), version))
-        return Description(int(group["DesiredCapacity"]), instances, frozenset(groups.suspended(group)), tags_of(group))
+        suspended = frozenset(groups.suspended(group))
+        return Description(int(group["DesiredCapacity"]), instances, suspended, tags_of(group), group["MaxSize"])
 
     def machines(self, ids: Sequence[str]) -> list[Machine]:
         return list(ec2.machines(self._clients.aws, ids))
@@ -117,6 +120,13 @@ class Calls:
             if target := ec2.template_of(aws, refresh.get("DesiredConfiguration") or described):
                 return frozenset(each["InstanceId"] for each in described["Instances"] if target.is_run_by(each))
         return frozenset()
+
+    def template(self, group: str) -> tuple[str, str] | None:
+        """The id and version of the launch template that the group launches from now."""
+        for described in groups.describe(self._clients.aws, [group]):
+            if found := ec2.template_of(self._clients.aws, described):
+                return found.id, found.version
+        return None
 
     def departures(self, group: str) -> dict[str, Departure]:
         """By instance, what the activities that are under way say of why it leaves."""
@@ -186,6 +196,11 @@ class Calls:
         steps = {"suspend": refreshes.suspend, "resume": refreshes.resume, "cancel": refreshes.cancel}
         steps[order.verb](self._clients.aws, order.group)
         log.info(f"Asked Auto Scaling to {order.verb} the instance refresh", group=order.group)
+
+    def replace(self, instance_id: str) -> None:
+        with tolerating("ValidationError"):  # It is leaving already.
+            groups.replace_instance(self._clients.aws, instance_id)
+            log.info("Asked Auto Scaling to replace an instance of the reverted template", instance=instance_id)
 
     def wake(self, group: str, instance_id: str) -> None:
         self._clients.dispatch(instance_id, group, "termination")

@@ -35,7 +35,7 @@ from .marks import IN_LINE, ROLE
 from .needs import contents_of, described
 from .queue_state import Activity, QueueState
 from .reconcile import Busy, Reconciler, reconciler_of
-from .stored import NO_ROOM, Departure, Line, Status
+from .stored import NO_LAUNCH, NO_ROOM, Departure, Line, Status
 
 # A node that no pass has seen keeps asking for one for this long, and then leaves that to the sweep.
 UNSEEN_SECONDS = 60
@@ -91,8 +91,11 @@ class Asker:
         record = self._record
         if turn := turn_of(line, record.instance_id, record.started, record.notes(QueueState)):
             record.nowhere = turn.departure is Departure.LAST_NODE
-            record.scale_in = record.nowhere or turn.departure is Departure.SCALE_IN
-            record.hasty = record.nowhere or (record.scale_in and NO_ROOM in line.announced)
+            record.teardown = record.nowhere and line.status.is_torn_down
+            # Room comes only once this instance has gone, so waiting for it would never end.
+            makes_room = NO_LAUNCH in line.seen
+            record.scale_in = record.nowhere or makes_room or turn.departure is Departure.SCALE_IN
+            record.hasty = record.nowhere or makes_room or (record.scale_in and NO_ROOM in line.announced)
 
 
 def begin_turn(record: Record, now: float) -> None:

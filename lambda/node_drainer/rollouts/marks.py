@@ -20,7 +20,8 @@ _TAINTS = {
     CLOSED: [mark.SUSPECT, _AVOID],
     AVOIDED: [_AVOID],
 }
-_KEYS = (mark.OUTGOING["key"], mark.RESERVED["key"], mark.SUSPECT["key"])
+# The last is what 0.3.0 wrote on a suspect node.
+_KEYS = (mark.OUTGOING["key"], mark.RESERVED["key"], mark.SUSPECT["key"], "node-drainer/suspect")
 
 
 class Marks(NamedTuple):

@@ -128,6 +128,7 @@ class Observer:
             members,
             described.suspended,
             described.tags.get("aws:cloudformation:stack-name", ""),
+            described.max_size,
         )
         group.refreshes = attempt(partial(self._calls.refreshes, name))
         active = (
@@ -206,6 +207,7 @@ class Observer:
             each: attempt(partial(calls.launch_failure, each)) for each in wanted.launch_failures
         }
         lookups.successors |= {each: attempt(partial(self._successor, each)) for each in wanted.successors}
+        lookups.templates |= {each: attempt(partial(calls.template, each)) for each in wanted.templates}
         if wanted.other_nodes:
             found = attempt(partial(self._other_nodes, snapshot, wanted.other_nodes))
             lookups.other_nodes |= {

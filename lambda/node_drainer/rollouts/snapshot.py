@@ -23,6 +23,9 @@ class Unknown:
     why: str
 
 
+NOT_READ = Unknown("It has not been read.")
+
+
 class Member(NamedTuple):
     """An instance of a group. While EC2 has yet to hear of it, it has no build and no launch time."""
 
@@ -87,6 +90,7 @@ class Group:
     suspended: frozenset[str] = frozenset()
     # The CloudFormation stack that owns it.
     stack: str = ""
+    max_size: float = float("inf")
     # The latest comes first.
     refreshes: Sequence[Refresh] | Unknown = ()
     # The instances that run the group's template already. They are read only for a refresh that skips those.
@@ -109,6 +113,8 @@ class Lookups:
     # By group: why its latest launch failed, and a young instance of another group that has yet to join. Or nothing.
     launch_failures: dict[str, str | Unknown] = field(default_factory=dict)
     successors: dict[str, str | Unknown] = field(default_factory=dict)
+    # By group, the id and version of the launch template that it launches from now.
+    templates: dict[str, tuple[str, str] | Unknown | None] = field(default_factory=dict)
 
 
 @dataclass
@@ -121,6 +127,7 @@ class Wanted:
     unscheduled: bool = False
     launch_failures: set[str] = field(default_factory=set)
     successors: set[str] = field(default_factory=set)
+    templates: set[str] = field(default_factory=set)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

@@ -17,6 +17,8 @@ from ..model.workload import Followed
 NO_REPLACEMENT = "no replacement"
 # This is announced once a scale-in has left pods with no room. From then on, no turn waits for such pods.
 NO_ROOM = "no room"
+# This is seen while the group cannot launch a replacement until an instance that we hold has gone.
+NO_LAUNCH = "held instances keep replacements from launching"
 # The instance that has moved a workload, and the namespace and name of the workload's controller.
 WatchKey = tuple[str, str, str]
 
@@ -185,6 +187,8 @@ class Status:
     # While the line moves, this node's invocation stays and asks for passes, less often the longer ago it last moved.
     poller: str = ""
     moved_at: float = 0
+    # The group is scaled to zero, and no other group has a node on its way.
+    is_torn_down: bool = False
 
 
 @dataclass

@@ -20,8 +20,7 @@ def replace_ahead(clients: Clients, sweep: Round) -> None:
         try:
             if clients.installation.hook not in groups.hooks_on(clients.aws, group):
                 continue  # Its pods would only die sooner. Another chore reports the missing hook.
-            arguments = {"InstanceId": key, "ShouldDecrementDesiredCapacity": False}
-            clients.aws.call("autoscaling", "terminate_instance_in_auto_scaling_group", **arguments)
+            groups.replace_instance(clients.aws, key)
         except AWS_ERRORS as error:
             sweep.problems.append(f"{what}, and {group} did not replace it: {error}. Terminate it through its group.")
         else:

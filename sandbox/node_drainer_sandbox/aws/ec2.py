@@ -13,13 +13,17 @@ from .iam import AwsError
 class Ec2:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
+        # How long after its launch EC2 first describes an instance.
+        self.lag_seconds: float = 0
 
     def describe_instances(
         self, InstanceIds: Sequence[str] = (), Filters: Sequence[Json] = (), MaxResults: int = 1000, NextToken: str = ""
     ) -> Json:
-        if unknown := [each for each in InstanceIds if each not in self._fleet.instances]:
+        heard_of = self._fleet.clock.now() - self.lag_seconds if self.lag_seconds else float("inf")
+        known = [each.id for each in list(self._fleet.instances.values()) if each.launched <= heard_of]
+        if unknown := sorted(set(InstanceIds).difference(known)):
             raise AwsError("InvalidInstanceID.NotFound", f"The instance ID '{unknown[0]}' does not exist")
-        ids = list(InstanceIds or self._fleet.instances)
+        ids = list(InstanceIds or known)
         for each in Filters:
             if each["Name"] != "instance-id":
                 raise AwsError("NotImplemented", f"the sandbox does not model the filter {each['Name']}")

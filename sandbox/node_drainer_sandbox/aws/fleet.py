@@ -32,6 +32,7 @@ from .iam import AwsError
 
 PASSING_SECONDS = 0.3
 AGE_SECONDS = 24 * 3600
+NO_QUOTA = "You have requested more vCPU capacity than your current vCPU limit allows. Launching EC2 instance failed."
 
 
 class Fleet:
@@ -91,6 +92,23 @@ class Fleet:
             if not surge:
                 self._raise_desired(instance.group)
             return instance
+
+    def launch_if_it_can(self, name: str, **options: Any) -> Instance | None:
+        """As `launch`, unless the group's quota or its maximum size forbids it."""
+        with self.lock:
+            group, count = self.group(name), len(self.members(name))
+            is_over_quota = group.quota is not None and count >= group.quota
+            if is_over_quota:
+                self.fail_to_launch(name, NO_QUOTA)
+            if is_over_quota or (group.held_count and count >= group.max_size):
+                group.is_short = True
+                return None
+            return self.launch(name, **options)
+
+    def _launch_what_it_lacks(self, group: Group) -> None:
+        group.is_short = False
+        for _ in range(group.desired - sum(each.counts for each in self.members(group.name))):
+            self.launch_if_it_can(group.name)
 
     def fail_to_launch(self, group: str, why: str) -> None:
         with self.lock:
@@ -241,6 +259,8 @@ class Fleet:
         elif destination == EC2 or result == "ABANDON":
             self.power_off(instance)
             instance.state = "Terminated"
+            if instance.group.is_short:
+                self._launch_what_it_lacks(instance.group)
         elif destination == POOL:
             self.power_off(instance, "stopped")
             instance.state = "Warmed:Stopped"

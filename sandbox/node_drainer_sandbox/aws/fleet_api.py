@@ -147,5 +147,5 @@ class AutoScaling(GroupOperations):
             raise AwsError("ValidationError", f"Instance Id not found - {InstanceId}")
         self._fleet.terminate(instance, replace=not ShouldDecrementDesiredCapacity)
         if not ShouldDecrementDesiredCapacity:
-            self._fleet.launch(instance.group.name)
+            self._fleet.launch_if_it_can(instance.group.name)
         return {"Activity": {"Description": f"Terminating EC2 instance: {InstanceId}", "StatusCode": "InProgress"}}

@@ -45,6 +45,12 @@ class Group:
     warm_pool: bool = False
     desired: int = 0
     max_size: int = 1000
+    # AWS does not say whether an instance that a hook holds counts toward that.
+    held_count: bool = False
+    # With more instances than this, held ones included, a launch fails for want of vCPU quota.
+    quota: int | None = None
+    # A launch was refused for either reason, and is tried again once an instance has gone.
+    is_short: bool = False
     tags: dict[str, str] = field(default_factory=dict)
     suspended: set[str] = field(default_factory=set)
     # What DescribeAutoScalingGroups gives back, and nothing here acts on, such as TargetGroupARNs.

@@ -68,6 +68,7 @@ class Refreshes:
         self._fleet = fleet
         self.all: list[Refresh] = []
         self.waits_for_hooks = self.ends_early = False
+        self.takes_a_second_cancellation = True
         timers.every(0.1, self._tick)
 
     def _active(self, name: str) -> Refresh:
@@ -112,6 +113,8 @@ class Refreshes:
         """A rollback is cancelled too. Terminations that have begun go on."""
         with self._fleet.lock:
             refresh = self._active(name)
+            if refresh.status == "Cancelling" and not self.takes_a_second_cancellation:
+                raise AwsError("ActiveInstanceRefreshNotFound", "No in progress or pending Instance Refresh found")
             refresh.status, refresh.reason = "Cancelling", "Cancelled due to user request."
             refresh.cancels_gently = waits
             return refresh

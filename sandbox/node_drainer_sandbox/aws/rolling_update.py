@@ -78,7 +78,7 @@ class RollingUpdates:
             for update in self.all.values():
                 update.old = [each for each in update.old if each.counts]
                 if update.launching and update.launching.state.startswith("Terminat"):  # A launch hook rejected it.
-                    update.launching = fleet.launch(update.group.name, gradual=True)
+                    update.launching = fleet.launch_if_it_can(update.group.name, gradual=True)
                 last = update.launching
                 is_due = not last or (last.state == "InService" and fleet.clock.now() >= last.launched + STEP_SECONDS)
                 # One that the last update is still launching is replaced once it is in service.
@@ -89,4 +89,4 @@ class RollingUpdates:
                     update.old.remove(instance)
                     instance.gradual = True
                     fleet.terminate(instance, replace=True)
-                    update.launching = fleet.launch(update.group.name, gradual=True)
+                    update.launching = fleet.launch_if_it_can(update.group.name, gradual=True)

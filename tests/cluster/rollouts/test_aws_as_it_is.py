@@ -1,9 +1,25 @@
 """Replacements as AWS and Terraform really make them, on default settings."""
 
 import pytest
-from rolling import cordoned, facts, gone, later, line, one_app_on_each, play, stored, told, until_swept
+from rolling import (
+    AS_TERRAFORM_DOES,
+    FRAGILE,
+    cordoned,
+    diagnosed,
+    facts,
+    gone,
+    later,
+    line,
+    one_app_on_each,
+    play,
+    start,
+    stored,
+    told,
+    until_swept,
+)
 
 from node_drainer_sandbox.aws.groups import Hook
+from node_drainer_sandbox.aws.second_drainer import TAG
 from node_drainer_sandbox.cluster.machine import DEAD_IMAGE
 from world import CLUSTER_TAG
 
@@ -42,11 +58,91 @@ def test_a_group_that_is_scaled_to_zero_waits_for_its_successor_within_replaceme
 def test_a_pause_quotes_the_launch_that_failed(world):
     world.pod("app", instance := world.node())
     world.replace(instance)
-    world.fleet.fail_to_launch(world.group, "There are not enough free addresses in subnet 'subnet-1'.")
+    world.fleet.fail_to_launch(world.group, "We currently do not have sufficient capacity in zone a.")
     play(world, lambda: facts(world).status.lacking)
     later(world, 601)
     [event] = told(world)
-    assert "last launch failed: There are not enough free addresses in subnet 'subnet-1'. " in event["message"]
+    assert "last launch failed: We currently do not have sufficient capacity in zone a. " in event["message"]
+
+
+@pytest.mark.parametrize("limit", [{"quota": 2}, {"max_size": 2, "held_count": True}], ids=["a quota", "MaxSize"])
+def test_nodes_go_one_at_a_time_where_held_instances_keep_their_replacements_out(world, monkeypatch, limit):
+    old = one_app_on_each(world, 2)
+    for name, value in (limit | {"is_short": False}).items():
+        monkeypatch.setattr(world.fleet.groups[world.group], name, value)
+    world.box.updates.start(world.group, "v2")
+    play(world, lambda: len(line(world).waiting) == 2 and facts(world).status.lacking)
+    assert world.evictions() == []
+
+    later(world, 61 if "quota" in limit else 601)
+    until_swept(world, lambda: gone(old))
+
+    first, second = (world.action(each) for each in sorted(old, key=lambda each: world.action(each).ended))
+    assert (told(world), first.ended < world.history()[0].turn_at or first.ended < world.history()[1].turn_at) == (
+        [],
+        True,
+    )
+    assert (first.instance.killed, second.instance.killed) == ([], [])
+
+
+def test_an_instance_that_ec2_does_not_know_yet_is_asked_for_again(world, monkeypatch):
+    old = one_app_on_each(world, 1)
+    monkeypatch.setattr(world.box.gateway.services["ec2"], "lag_seconds", 100)
+    world.box.updates.start(world.group, "v2")
+    play(world, lambda: "EC2 does not know it yet" in facts(world).status.lacking)
+    later(world, 101)
+    play(world, lambda: gone(old))
+
+
+@pytest.mark.parametrize("is_torn_down", [True, False], ids=["the last group", "another node stays"])
+def test_in_a_teardown_a_budget_holds_a_replica_for_four_minutes_and_a_job_keeps_its_time(world, is_torn_down):
+    dns, batch = world.node(labels={"role": "dns"}), world.node()
+    world.workload("Deployment", "dns", 2, nodeSelector={"role": "dns"}, stop=1)
+    world.ready(2)
+    world.budget("dns", maxUnavailable=1)
+    world.pod("job", batch, annotations={"karpenter.sh/do-not-disrupt": "true"}, restartPolicy="Never")
+    for instance in (dns, batch) if is_torn_down else (dns,):
+        world.fleet.terminate(instance)
+    play(world, lambda: world.evictions() and len(line(world).unsettled) + len(line(world).waiting) >= 1)
+
+    later(world, 245)
+
+    if is_torn_down:
+        play(world, lambda: gone([dns]))
+        assert (dns.killed, world.action(dns).ended - world.action(dns).started < 480) == ([], True)
+        assert (world.terminating("job"), batch.state) == (False, "Terminating:Wait")
+    else:
+        world.passes()
+        assert (world.requests("delete", "pods"), dns.state) == ([], "Terminating:Wait")
+
+
+def test_a_cancellation_that_waits_and_cannot_be_hurried_does_not_keep_a_revert_out(world, monkeypatch):
+    monkeypatch.setattr(world.box.refreshes, "takes_a_second_cancellation", False)
+    old = one_app_on_each(world, 2, **FRAGILE)
+    refresh = start(world, monkeypatch, "bad", AS_TERRAFORM_DOES)
+    diagnosed(world)
+
+    world.fleet.groups[world.group].revise("v1")
+    world.box.refreshes.cancel(world.group)
+    began = world.clock.now()
+    until_swept(world, lambda: refresh.status == "Cancelled", every=30)
+
+    serving = {each.machine.image for each in world.fleet.members(world.group, "InService")}
+    assert (serving, world.clock.now() - began < 900, [each.killed for each in old]) == ({"v1"}, True, [[], []])
+
+
+def test_a_node_that_a_second_drainer_empties_during_a_pause_leaves_no_record_open(world, monkeypatch):
+    [instance] = one_app_on_each(world, 1)
+    world.handle({"command": "pause", "group": world.group})
+    world.box.updates.start(world.group, "v2")
+    play(world, lambda: line(world).waiting)
+    monkeypatch.setitem(world.fleet.groups[world.group].tags, TAG, "true")
+    monkeypatch.setattr(world.box.second_drainer, "is_installed", True)
+    world.wait(lambda: gone([instance]))
+
+    until_swept(world, lambda: not world.records(), every=60)
+
+    assert ([each.outcome for each in world.history()], world.evictions()) == (["no-action"], [])
 
 
 @pytest.mark.parametrize("is_managed", [True, False], ids=["managed", "only the label"])

@@ -56,6 +56,12 @@ def test_a_roll_kills_no_pod_darkens_no_deployment_and_moves_each_pod_once(world
     assert not any(seconds for name, seconds in measured.dark.items() if name != "db")
 
 
+def test_all_leaves_managed_node_groups_out(world, cli, monkeypatch):
+    monkeypatch.setitem(world.fleet.groups[world.group].tags, "eks:nodegroup-name", "general")
+    code, out, _ = cli("roll", "--all", "--yes", stack="complete")
+    assert (code, "Left out" in out, world.box.refreshes.all) == (1, True, [])
+
+
 def test_it_does_not_warn_of_the_room_that_its_new_nodes_bring(world, cli):
     cluster(world, nodes=1)
     world.workload("Deployment", "web", 2)

@@ -11,11 +11,12 @@ from ...model.host import Host
 from ...model.mark import SUSPECT
 from ...model.node import Node, is_passing
 from ..marks import OUTGOING, ROLE
-from ..snapshot import Drain, Member, Unknown
-from ..stored import NO_REPLACEMENT, Arrival, Departure
+from ..snapshot import NOT_READ, Drain, Member, Unknown
+from ..stored import NO_LAUNCH, NO_REPLACEMENT, Arrival, Departure
+from . import launches
 from .order import Spare, Waiter, replacements
 from .suspicion import Suspicion
-from .view import GroupView
+from .view import YOUNG_SECONDS, GroupView
 
 # A DaemonSet that has made no pod for a node in this time does not belong there.
 DAEMON_SET_SECONDS = 60
@@ -109,11 +110,14 @@ class Capacity:
             (each, view.nodes[each.id], Host.of(view.nodes[each.id], {}, [SUSPECT["key"]])) for each in latest_first
         ]
 
+    def _has_new_host(self) -> bool:
+        return any(member.launched >= self._view.now - YOUNG_SECONDS for member, _, _ in self._hosts)
+
     def _other_node(self, need: Need) -> Node | Unknown | None:
         draft, key = self._view.draft, (self._view.name, need)
         if key not in draft.snapshot.lookups.other_nodes:
             draft.decision.wanted.other_nodes.add(key)
-        return draft.snapshot.lookups.other_nodes.get(key, Unknown("It has not been read."))
+        return draft.snapshot.lookups.other_nodes.get(key, NOT_READ)
 
     def _lack(self, need: Need) -> str:
         """Why no node that stays could run such a pod."""
@@ -164,38 +168,36 @@ class Capacity:
         ready, unmet = {each.id: "" for each in waiters}, ""
         if owed and view.settings.replacement_wait:
             short: float = self._coming() - sum(each.weight for each in view.staying if each.id not in self._unfit)
-            # cluster-autoscaler gives up on instances that never join, and lowers the capacity. That is no cure.
-            if self._is_late and all(each.id in self._unfit for each in view.staying if self._is_recent(each)):
-                short = float("inf")
-            ready = replacements(waiters, spares, short)
+            makes_room = launches.are_blocked(view, short, is_stalled=is_timed and not self._unfit)
+            if makes_room:
+                ready = launches.making_room(view, waiters, short)
+            else:
+                # cluster-autoscaler gives up on instances that never join, and lowers the capacity. That is no cure.
+                has_none = all(each.id in self._unfit for each in view.staying if self._is_recent(each))
+                ready = replacements(waiters, spares, float("inf") if self._is_late and has_none else short)
             for key in owed:
-                is_judged = key in ready and not _replaces_itself(view.members.get(key))
+                has_no_new_node = _replaces_itself(view.members.get(key)) or (makes_room and not self._has_new_host())
+                is_judged = key in ready and not has_no_new_node
                 if is_judged and (why := self._unmet_need(view.drains[key])):
                     del ready[key]
                     unmet = unmet or why
         lacks = bool(owed) and not any(key in ready for key in owed)
+        if lacks and line.turns and NO_LAUNCH in line.seen:  # No replacement is due until that node has gone.
+            view.draft.first_seen(NO_REPLACEMENT, False)
+            return Replacements(ready, spares)
         if not lacks:
             line.excused = [each for each in line.excused if each != NO_REPLACEMENT]
         if not lacks or NO_REPLACEMENT in line.excused:
             view.draft.first_seen(NO_REPLACEMENT, False)
             return Replacements(ready | dict.fromkeys(owed if lacks else (), ""), spares)
         unfit = (f"New instance {key} is not fit: {why}." for key, why in self._unfit.items())
-        lacking = unmet or next(unfit, "") or self._why_none_is_launched()
+        lacking = unmet or next(unfit, "") or launches.why_none(view)
         if is_timed:
             view.draft.has_come(view.draft.first_seen(NO_REPLACEMENT, True) + view.settings.replacement_wait)
         # A DaemonSet pauses nothing. The wait for one ends by itself.
         is_equipping = any(line.arrivals.get(each.id) is Arrival.JOINED for each in spares)
         trouble = f"No replacement is fit after {span(view.settings.replacement_wait)}. {lacking}"
         return Replacements(ready, spares, lacking, trouble if self._is_late and not is_equipping else "")
-
-    def _why_none_is_launched(self) -> str:
-        draft = self._view.draft
-        failure = draft.snapshot.lookups.launch_failures.get(draft.name)
-        if failure is None and self._is_late:
-            draft.decision.wanted.launch_failures.add(draft.name)
-        if failure and isinstance(failure, str):
-            return f"The group's last launch failed: {failure[:400].rstrip('.')}."
-        return "The group has launched none."
 
     def awaited_successor(self) -> str:
         """Terraform replaces a group by making a new one, and scales the old one to zero before a node has joined."""
@@ -204,12 +206,20 @@ class Capacity:
             return ""
         if draft.has_come(min(each.started for each in view.drains.values()) + view.settings.replacement_wait):
             return ""
-        successor = draft.snapshot.lookups.successors.get(view.name)
-        if successor is None:
-            draft.decision.wanted.successors.add(view.name)
-        if successor is None or isinstance(successor, Unknown):
+        successor = self._successor()
+        if isinstance(successor, Unknown):
             return "the cluster's other groups to be read"
         return successor and f"instance {successor} of another group to join"
+
+    def _successor(self) -> str | Unknown:
+        draft = self._view.draft
+        if draft.name not in draft.snapshot.lookups.successors:
+            draft.decision.wanted.successors.add(draft.name)
+        return draft.snapshot.lookups.successors.get(draft.name, NOT_READ)
+
+    def is_torn_down(self) -> bool:
+        has_last_nodes = any(each.departure is Departure.LAST_NODE for each in self._view.line.turns.values())
+        return has_last_nodes and self._view.is_scaled_to_zero and self._successor() == ""
 
     def has_a_way_out(self, drain: Drain) -> bool | Unknown:
         """Whether a node outside the line suits any of its pods, room apart. One that is still starting counts."""

@@ -37,6 +37,14 @@ class Steer:
 
 
 @dataclass(frozen=True)
+class Replace:
+    """Have the group terminate an instance, through our hook, and launch another."""
+
+    group: str
+    instance_id: str
+
+
+@dataclass(frozen=True)
 class Wake:
     group: str
     instance_id: str
@@ -55,7 +63,7 @@ class Publish:
     image_at_fault: bool | None = field(default=None, compare=False)
 
 
-Effect = SetMarks | Evict | Steer | Wake | Publish
+Effect = SetMarks | Evict | Steer | Replace | Wake | Publish
 
 
 @dataclass

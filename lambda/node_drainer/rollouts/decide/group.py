@@ -11,7 +11,7 @@ from ...model.refresh import ENDED, ROLLING, Refresh
 from ...model.workload import Workload, not_back
 from .. import marks
 from ..snapshot import Unknown
-from ..stored import NO_REPLACEMENT, NO_ROOM, Departure, Phase, Stage, Status, Turn
+from ..stored import NO_LAUNCH, NO_REPLACEMENT, NO_ROOM, Departure, Phase, Stage, Status, Turn
 from . import messages, notifications, refresh, turns
 from .capacity import Capacity, note_arrivals, outdated
 from .decision import Effect, Progress, Publish, SetMarks, Steer, Wake
@@ -184,6 +184,8 @@ class GroupDecision:
             effects += evictions
         line.status = self._status()
         effects += self._steering()
+        if not isinstance(self._followed, Unknown):
+            effects += refresh.unblocked(self.view, self._refresh, bool(self._waiters) and not line.turns)
         progress = self._progress()
         # People are told once there is nothing more to find out, or to do, that would change the message.
         if (draft.snapshot.is_thorough or not self._down) and all(each in draft.snapshot.tried for each in missing):
@@ -226,6 +228,7 @@ class GroupDecision:
             waits_for=self._waits_for,
             poller=self._waiters[0].id if has_poller else "",
             moved_at=moved_at,
+            is_torn_down=self._capacity.is_torn_down(),
         )
 
     def _next_to_go(self) -> Waiter | None:
@@ -374,7 +377,7 @@ class GroupDecision:
         line.arrivals, line.root_replaced_at = {}, {}
         if not self._without_room():
             line.announced.pop(NO_ROOM, None)
-        for condition in ("rollout", "trouble", "woke"):
+        for condition in ("rollout", "trouble", "woke", NO_LAUNCH):
             line.seen.pop(condition, None)
 
 

@@ -8,13 +8,12 @@ from ...model.demand import Demand
 from ...model.host import Host
 from ...model.node import Node
 from ...model.pod import Pod
-from ..snapshot import Unknown
+from ..snapshot import NOT_READ, Unknown
 from .view import Draft
 
 # Each costs a list of its pods.
 MOST_TRIED = 10
 _ZONE = "topology.kubernetes.io/zone"
-_NOT_READ = Unknown("It has not been read.")
 
 
 class Homes:
@@ -31,7 +30,7 @@ class Homes:
             return False
         if pod.uid not in self._lookups.demands:
             self._wanted.demands[pod.uid] = pod
-        demand = self._lookups.demands.get(pod.uid, _NOT_READ)
+        demand = self._lookups.demands.get(pod.uid, NOT_READ)
         return demand if isinstance(demand, Unknown) else self.meets(demand, zone)
 
     def meets(self, demand: Demand, zone: str = "") -> bool | Unknown:
@@ -39,7 +38,7 @@ class Homes:
         for host in islice(suitable, MOST_TRIED):
             if host.name not in self._lookups.room:
                 self._wanted.room.add(host.name)
-            room = self._lookups.room.get(host.name, _NOT_READ)
+            room = self._lookups.room.get(host.name, NOT_READ)
             if isinstance(room, Unknown):
                 return room
             taken = self._taken.setdefault(host.name, Counter())

@@ -6,15 +6,17 @@ from dataclasses import dataclass, replace
 from ...health.fit import why_unfit
 from ...model.build import Build
 from ...model.clock import span
-from ...model.refresh import ENDED, PROCESS, Refresh
+from ...model.refresh import ENDED, PROCESS, ROLLING, Refresh
 from ..snapshot import Group, Member, Unknown
-from .decision import Steer
+from .decision import Replace, Steer
 from .view import Draft, GroupView
 
 # A suspended group gets this long to launch a replacement that it owes. AWS does not say whether it will.
 LAUNCH_SECONDS = 60
 # A group's description may be this far behind our own call.
 LAG_SECONDS = 60
+# A revert has this long to launch something by itself. Terraform gives a cancellation 15 minutes.
+REVERT_SECONDS = 180
 # These are in `seen` for as long as one refresh is followed.
 UNFIT, BLIND = "no new node is fit", "the cluster cannot be read"
 # These are in `announced` for as long.
@@ -107,6 +109,34 @@ def hurried(view: GroupView, refresh: Refresh | None) -> list[Steer]:
     is_waiting = refresh is not None and refresh.status == "Cancelling" and bool(view.drains)
     is_due = view.draft.has_come(view.draft.first_seen("a cancellation waits", is_waiting) + LAG_SECONDS)
     return [Steer(view.name, "cancel", refresh.id)] if refresh and is_due else []
+
+
+def unblocked(view: GroupView, refresh: Refresh | None, lacks_replacements: bool) -> list[Replace]:
+    """Start the revert that a person has asked for, if AWS makes it wait for the nodes that wait for it.
+
+    That is so while a cancellation waits and AWS takes no second one, or a refresh waits for terminations under way.
+    """
+    line, draft = view.line, view.draft
+    began, trouble_began = line.seen.get("rollout", view.now), line.seen.get("trouble", float("inf"))
+    is_answer = refresh is not None and (
+        refresh.status == "Cancelling" or (refresh.status in ROLLING and refresh.started > trouble_began - 1)
+    )
+    is_stuck = is_answer and lacks_replacements and bool(line.status.trouble) and not line.paused_by
+    is_due = draft.has_come(draft.first_seen("a revert waits", is_stuck) + REVERT_SECONDS)
+    # The right to terminate an instance comes with maintenance_lead.
+    if not (is_due and view.settings.maintenance_lead and line.good):
+        return []
+    if draft.name not in draft.snapshot.lookups.templates:
+        draft.decision.wanted.templates.add(draft.name)
+    template = draft.snapshot.lookups.templates.get(draft.name)
+    if not isinstance(template, tuple):
+        return []
+    return [
+        Replace(view.name, each.id)
+        for each in view.staying
+        if each.state == "InService" and each.build and each.launched > began - view.settings.replacement_wait
+        if each.build.template == template[0] and each.build.version != template[1] and each.build != line.good
+    ]
 
 
 def has_stalled(draft: Draft, is_owed: bool) -> bool:

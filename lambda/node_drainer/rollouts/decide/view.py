@@ -94,7 +94,7 @@ class GroupView:
         return sorted({name for each in self.drains.values() for name in each.queue.daemon_sets})
 
     @cached_property
-    def _is_scaled_to_zero(self) -> bool:
+    def is_scaled_to_zero(self) -> bool:
         """cluster-autoscaler also lowers a capacity to zero, when it gives up on replacements that never join."""
         if self.group.desired:
             return False
@@ -106,7 +106,7 @@ class GroupView:
         turn, departures = self.line.turns.get(instance_id), self.group.departures
         if turn and turn.departure:
             return turn.departure
-        if self._is_scaled_to_zero:
+        if self.is_scaled_to_zero:
             return Departure.SCALE_IN
         if isinstance(departures, Unknown):
             return None
