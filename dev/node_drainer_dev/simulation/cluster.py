@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
+from math import ceil
 from random import Random
 
 from node_drainer.model.node import Node
@@ -36,6 +37,8 @@ class Machine:
     # An old node has every image in its cache.
     is_old: bool
     is_registered: bool = True
+    # Its place among the draining nodes, while it is marked.
+    drain_order: int = 0
     pods: dict[str, "Replica"] = field(default_factory=dict)
     # By workload, when its image is or will be there.
     pulled_at: dict[str, float] = field(default_factory=dict)
@@ -55,6 +58,10 @@ class Workload:
     @property
     def title(self) -> str:
         return f"{'StatefulSet' if self.app.is_stateful else 'Deployment'} {NAMESPACE}/{self.app.name}"
+
+    @property
+    def max_unavailable(self) -> int:
+        return max(ceil(self.app.budget_share * self.wanted), 1)
 
     @property
     def live(self) -> list["Replica"]:
@@ -144,11 +151,11 @@ class Cluster:
                 self._set(replica, ready=True, phase="Running", since=since, main_runs=True, idle_since=None)
 
     def may_evict(self, replica: Replica) -> bool:
-        """By a budget with maxUnavailable: 1, and the API server's rules for pods that are not ready."""
+        """By its budget, and the API server's rules for pods that are not ready."""
         workload = replica.workload
         if not workload.app.has_budget or replica.pod.phase == "Pending":
             return True
-        return workload.ready - replica.pod.ready >= workload.wanted - 1
+        return workload.ready - replica.pod.ready >= workload.wanted - workload.max_unavailable
 
     def evict(self, replica: Replica, by: str = "") -> None:
         if replica.pod.deleted_at is None:

@@ -1,17 +1,20 @@
 """A model of the drain of one node. It asks for its turn with the real code, and evicts by simpler rules."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from typing import TYPE_CHECKING
 
 from node_drainer.aws.partition import TableError
+from node_drainer.health import share
 from node_drainer.health.back import Standing, judge
 from node_drainer.model import timing
 from node_drainer.model.mark import Mark
 from node_drainer.model.pod import STEADY_SECONDS
 from node_drainer.model.record import Record
-from node_drainer.model.workload import POD_NAME, REVISION, TEMPLATE_HASH, Followed, Moved, known_as
+from node_drainer.model.workload import POD_NAME, REVISION, TEMPLATE_HASH, Followed, Moved, followed_title, known_as
 from node_drainer.rollouts.decide import node as rules
 from node_drainer.rollouts.decide import view
 from node_drainer.rollouts.during_turn import BLOCKED_SECONDS, back_in_line, learn_from_watches
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 
 _MARK = Mark(installation="sim", cause="termination", time="", before={})
 FOR_EVER = float("inf")
+_ORDER = count(1)
 
 
 def _moved(record: Record) -> set[tuple[str, str]]:
@@ -47,8 +51,10 @@ class Drain:
         self.rests_until = 0.0
         self.is_polling = False
         self._step_at = FOR_EVER
-        self._moved_at = 0.0
+        self._moved_at = self._marked_at = 0.0
         self._workloads: set[Workload] = set()
+        # By workload, its ready pods on the node when that was marked.
+        self._had: Counter[Workload] = Counter()
         self.record = self._new_record()
         self._asker = Asker(world.reconciler, self.record)
 
@@ -184,6 +190,8 @@ class Drain:
     def _during_turn(self, machine: Machine) -> None:
         record, cluster = self.record, self._world.cluster
         if not machine.node.cordoned:
+            machine.drain_order, self._marked_at = next(_ORDER), self._time.time
+            self._had = Counter(each.workload for each in machine.pods.values() if each.pod.serving)
             cluster.set_node(machine, replace(machine.node, cordoned=True, mark=_MARK), is_news=False)
         for replica in machine.pods.values():
             self._listen_to(replica.workload)
@@ -216,7 +224,21 @@ class Drain:
         others = [each.pod for each in workload.pods.values() if each is not replica]
         if workload.app.is_stateful and not workload.app.has_budget:
             return sum(each.is_steady(self._time.time) for each in others) >= workload.wanted - 1
-        return any(each.is_steady(self._time.time) for each in others)
+        has_another = any(each.is_steady(self._time.time) for each in others)
+        return has_another and (workload.app.has_budget or self._is_within_a_third(replica))
+
+    def _is_within_a_third(self, replica: Replica) -> bool:
+        """As keep_available/share.py asks."""
+        workload, now, here = replica.workload, self._time.time, replica.machine
+        assert here
+        steady = (each.machine for each in workload.pods.values() if each.pod.is_steady(now))
+        promised = sum(bool(each and each.node.cordoned and each.drain_order < here.drain_order) for each in steady)
+        pods = [each.pod for each in workload.pods.values()]
+        watches = self._world.line(self.record.group).watches if any(pod.unschedulable for pod in pods) else ()
+        usual = next(
+            (each.followed.get("usual") for each in watches if followed_title(each.followed) == workload.title), None
+        )
+        return share.to_spare(pods, workload.wanted, self._had[workload], usual, self.record.started, now) > promised
 
     def _evict(self, machine: Machine) -> None:
         record, now, queue = self.record, self._time.time, self.record.notes(QueueState)
@@ -224,7 +246,7 @@ class Drain:
         if not movers:
             return
         last_call = min(record.started + timing.KEPT, record.latest) - 35
-        due = queue.since + (timing.TEARDOWN if record.teardown else self._outside.settings.drain_timeout)
+        due = (queue.since or self._marked_at) + (timing.TEARDOWN if record.teardown else self._outside.settings.drain_timeout)
         # A last replica is kept for as long as its replacement fails.
         fails = {each.workload for each in movers if any(one.pod.failing for one in each.workload.live)}
         has_turn = queue.state is Activity.EVICTING or not queue

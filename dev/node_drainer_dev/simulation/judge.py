@@ -1,6 +1,7 @@
 """Compares what the drainer does with the truth, and never with the drainer's own verdicts."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import partial
 from math import ceil
@@ -59,6 +60,8 @@ class Judge:
         self._replaced: dict[Group, set[Instance]] = {each: set() for each in fleet.groups.values()}
         self._joined: dict[Group, set[Instance]] = {each: set() for each in fleet.groups.values()}
         self._kept_until: dict[str, float] = {}
+        self._began: dict[Instance, float] = {}
+        self._most_on_a_node: Counter[Workload] = Counter()
         outside.on_evict = self._reconciler_evicts
         outside.on_cancel = self._refresh_is_cancelled
         outside.on_replace = self._instance_is_replaced
@@ -236,6 +239,9 @@ class Judge:
         now, self._evicting = self._time.time, self._evicting | {instance}
         is_out_of_time = now >= min(instance.held_at + 47 * HOUR - 1, (instance.maintenance_at or now + HOUR) - 900)
         has_waited_for_the_table = now >= instance.held_at + HOUR - 1 and not self._is_calm(5)
+        self._began[instance] = now
+        for workload, count in Counter(each.workload for each in movers).items():
+            self._most_on_a_node[workload] = max(self._most_on_a_node[workload], count)
         is_exempt = not movers or self._is_silent(instance) or is_out_of_time or has_waited_for_the_table
         if instance.id not in self._may_evict and not is_exempt:
             self.violation(f"{short(instance.id)} began to drain without a turn")
@@ -266,6 +272,19 @@ class Judge:
         has_other_nodes = any(each.staying for each in self._fleet.groups.values())
         if is_kept and has_other_nodes and not self._cluster.may_evict(replica):
             self.violation(f"{replica.pod.name} was removed against its budget")
+        if is_kept and has_other_nodes and self._time.time < self._began.get(instance, 0) + HOUR - 60:
+            self._keeps_two_thirds(replica)
+
+    def _keeps_two_thirds(self, replica: Replica) -> None:
+        workload = replica.workload
+        if workload.app.has_budget or not replica.pod.ready:
+            return
+        # A pod that fails, or is very late, pauses the group. Other checks are about that.
+        moved = (each.pod for each in workload.live if each.moved_by and not each.pod.ready)
+        starting = sum(not pod.restarts and not pod.failing and self._time.time < pod.created + 300 for pod in moved)
+        away = 1 + min(starting, workload.app.replicas - workload.ready)
+        if away > max(ceil(workload.wanted / 3), self._most_on_a_node[workload]):
+            self.violation(f"{workload.title} has no budget, and {away} of its {workload.wanted} pods are away")
 
     def another_evicts(self, replica: Replica) -> None:
         """We follow only the pods that we move."""

@@ -6,6 +6,7 @@ from typing import Any
 from unittest.mock import patch
 
 from node_drainer.aws.partition import TableError
+from node_drainer.health import share
 from node_drainer.model.build import Build
 from node_drainer.rollouts import gate, observe, steering
 from node_drainer.rollouts.decide import capacity, messages, node, refresh, suspicion, turns, view, watches
@@ -101,6 +102,7 @@ MUTANTS: dict[str, Mutant] = {
         messages, "of_time_running_out", lambda real, *arguments: f"{real(*arguments)} Or run `node-drainer unpause x`."
     ),
     "A node is held until AWS ends its hook": lambda: patch.multiple(view, PAUSE_ENDS=49 * HOUR, LINE_ENDS=50 * HOUR),
+    "A workload with no budget loses all but one pod": _set(share, "most_away", lambda ready, _: ready),
     LARGE_ITEM: _set(watches, "LINE_BYTES", 10**9),
 }
 

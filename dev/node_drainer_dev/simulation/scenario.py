@@ -56,6 +56,8 @@ class App:
     # A StatefulSet has a volume for each member, in that member's zone.
     is_stateful: bool = False
     has_budget: bool = False
+    # Its budget allows this share of its pods to be unavailable, and at least one.
+    budget_share: float = 0
     has_probe: bool = True
     cpu: int = 1
     pull_seconds: float = 0
@@ -181,12 +183,13 @@ def _app(random: Random, name: str) -> App:
 def large(
     nodes: int, pods_per_node: int = 30, seed: int = 0, method: Method = Method.TERMINATIONS, **settings: object
 ) -> Scenario:
-    """A good image, starts of 10 s to 5 minutes, and a budget on half of the workloads."""
+    """A good image, and starts of 10 s to 5 minutes. Half of the workloads have a budget, of one pod or of 25%."""
     random, pods = Random(seed), 0
     apps: list[App] = []
     while pods < pods_per_node * nodes:
         app = App(f"app-{len(apps)}", random.choice([1, 2, 3, 3, 5, 10, 30]))
         app.has_budget = app.replicas > 1 and random.random() < 0.5
+        app.budget_share = random.choice([0, 0.25])
         app.start_seconds = random.choice([10, 10, 10, 20, 20, 30, 30, 60, 120, 300])
         apps.append(app)
         pods += app.replicas

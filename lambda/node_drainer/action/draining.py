@@ -28,6 +28,8 @@ PACE_SECONDS_PER_POD = 0.0004
 MAX_PACE_SECONDS = 0.1
 # Marks that are lost more often than this are being fought over.
 MAX_SETBACKS = 2
+# A wait that needs no invocation gets this many passes, so that each safeguard has seen the node as it now is.
+IDLE_PASSES = 3
 # Each look at a line reads all its records, so they name few pods.
 PODS_IN_LINE = 3
 # This long before a kept instance must go, we start to ask whether its group would retain it.
@@ -47,6 +49,7 @@ class Draining:
         self._machine_seen = self._passed = float("-inf")
         # How often the node was not found, the cluster failed in a row, and our marks were lost.
         self._misses = self._failures = self._setbacks = 0
+        self._idle_passes = 0
 
     def step(self) -> Step:
         self._record.rests_until = 0
@@ -173,7 +176,9 @@ class Draining:
             return Step(Ending(Outcome.NODE_UNREACHABLE, message))
         if progress.done:
             return Step(self.conclude())
-        return Step(stalled=not progress.busy and self._is_stalled(), due=progress.due)
+        self._idle_passes = self._idle_passes + 1 if progress.is_idle else 0
+        is_stalled = self._is_stalled() or self._idle_passes >= IDLE_PASSES
+        return Step(stalled=is_stalled and not progress.busy, due=progress.due)
 
     def _keep(self, needed_until: float) -> None:
         wiring, record, before = self._wiring, self._record, self._record.deadline

@@ -38,6 +38,8 @@ class Progress:
     # The moments at which something falls due.
     due: Sequence[float] = ()
     needed_until: float = 0
+    # It only waits for load balancers.
+    is_idle: bool = False
 
 
 class Drain:
@@ -129,11 +131,14 @@ class Drain:
         waits = [] if view.rushed else [wait for guard in self._guards if (wait := guard.wait(view))]
         due = [self._settled_at, *(wait.until for wait in waits if wait.until)]
         due += [view.last_call(each.pod, view.protects(each)) for each in verdicts if each.state in PENDING]
+        is_idle = bool(waits) and all(wait.is_idle for wait in waits)
         if not is_empty(verdicts):
-            return Progress(busy=busy, due=due, needed_until=needed_until(view, verdicts))
+            is_idle &= all(each.reason is Reason.LOAD_BALANCER for each in verdicts if each.state in PENDING)
+            return Progress(busy=busy, due=due, needed_until=needed_until(view, verdicts), is_idle=is_idle)
         if not (waits or view.rushed) and self._begins_a_last_round(verdicts):
             return Progress(busy=True, due=[view.now + SETTLE_SECONDS])
-        return Progress(settled and not waits, busy=busy, waiting_for=waits[0].message if waits else "", due=due)
+        waiting_for = waits[0].message if waits else ""
+        return Progress(settled and not waits, busy=busy, waiting_for=waiting_for, due=due, is_idle=is_idle)
 
     def _begins_a_last_round(self, verdicts: Sequence[Verdict]) -> bool:
         """Servers that came back to the node are about to die with it, so they get their signal too."""

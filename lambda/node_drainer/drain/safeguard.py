@@ -40,6 +40,10 @@ class Site:
     # False in a drain that could not mark its node.
     marked: bool = True
 
+    @property
+    def settings(self) -> Settings:
+        return self.clients.installation
+
     def has_another_node(self) -> bool:
         def some() -> list[Node]:
             return list(islice(nodes.scan(self.clients.cluster, fieldSelector="spec.unschedulable=false", limit=2), 2))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..model import timing
 from ..model.deployment import EXEMPT_IT
 from ..model.pod import START_SECONDS, Pod
-from ..model.workload import Controller, Doubt, Followed, PodTrouble, Workload
+from ..model.workload import POD_NAME, Controller, Doubt, Followed, PodTrouble, Workload
 
 EXAMPLES = 3
 # Each pod has its own clock, so pods that are made again and again would never be late without this.
@@ -55,16 +55,29 @@ def _lacks_room(pod: Pod) -> bool:
     return pod.unschedulable and _NO_ROOM.search(pod.trouble) is not None
 
 
+def _by_steadiness(followed: Followed, pods: Sequence[Pod], now: float) -> tuple[list[Pod], list[Pod]]:
+    """Once a moved pod with no probe has stayed up on a node, the next one there need not prove that again."""
+    steady = [pod for pod in pods if pod.is_steady(now)]
+    if len(steady) == sum(pod.ready for pod in pods):
+        return steady, [pod for pod in pods if not pod.ready]
+    # A StatefulSet's members each have data of their own.
+    tried = {pod.node for pod in steady if pod.created > followed["youngest"] and followed["label"] != POD_NAME}
+    unsteady: list[Pod] = []
+    for pod in (each for each in pods if not each.is_steady(now)):
+        (steady if pod.ready and not pod.restarts and pod.node in tried else unsteady).append(pod)
+    return steady, unsteady
+
+
 def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None, now: float, timeout: int) -> Judged:
     """`controller` is None if it was not asked, or cannot be."""
     live = [pod for pod in pods if pod.deleted_at is None and not pod.finished]
-    steady = [pod for pod in live if pod.is_steady(now)]
+    steady, unsteady = _by_steadiness(followed, live, now)
     wanted = min(followed["ready"], controller.wants) if controller else followed["ready"]
     followed = followed.copy()
     before = followed.pop("doubt", Doubt(since=now))
     # The pods that an autoscaler has added may have taken the room. That leaves it no worse off than it was.
     is_as_before = len(steady) >= followed.get("usual", wanted) and len(live) >= wanted
-    if len(steady) >= wanted or (is_as_before and all(pod.is_steady(now) or _lacks_room(pod) for pod in live)):
+    if len(steady) >= wanted or (is_as_before and all(map(_lacks_room, unsteady))):
         return Judged(followed, Standing.BACK, steady)
     allowance = max(timeout, 2 * followed.get("took", 0))
 
@@ -74,7 +87,7 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
         patience = max(allowance, START_SECONDS if pod.is_pulling else pod.start_allowance)
         return crash_loops(pod) or (now >= began + patience and not pod.ready)
 
-    unsteady = sorted((pod for pod in live if not pod.is_steady(now)), key=lambda pod: (not has_failed(pod), pod.ready))
+    unsteady.sort(key=lambda pod: (not has_failed(pod), pod.ready))
     failed = list(filter(has_failed, unsteady))
     # A StatefulSet makes a pod only once the old one has gone, and the one before it is ready.
     family = [pod for pod in (*pods, *(controller.pods if controller else ())) if not pod.finished]
@@ -86,7 +99,7 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
     # Nothing can be asked whether an operator still wants a workload that was down and has lost its pods.
     if before.get("down") and not (controller or live) and now >= doubt.get("short_since", now) + VANISHED_SECONDS:
         before, doubt["short_since"] = Doubt(since=before["since"]), now - timeout
-    stays_short = now >= doubt.get("short_since", float("inf")) + timeout
+    stays_short = now >= doubt.get("short_since", float("inf")) + (0 if followed.get("pinned") else timeout)
     churns = now >= doubt["since"] + allowance + CHURN_SECONDS and any(pod.created > doubt["since"] for pod in unsteady)
     too_few_left = bool(failed) and len(live) - len(failed) < wanted and not stopping
     standing = Standing.UNKNOWN if stays_short else Standing.STARTING

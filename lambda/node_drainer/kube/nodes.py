@@ -1,8 +1,9 @@
 """Finding an instance's node, and putting our marks on it or taking them off."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -154,6 +155,12 @@ def take_turn(cluster: Cluster, node: Node) -> Node:
     seen unmarked is sure to get a later one.
     """
     return amend(cluster, node, lambda mark: {"turn": int(node.version), **mark})
+
+
+def ahead_of(cluster: Cluster, node: Node, names: Collection[str]) -> set[str]:
+    """Those of the named nodes whose drains come before this node's. A few are quicker to read one by one."""
+    found = map(partial(get, cluster), names) if len(names) <= SPARE_NODES else scan(cluster, labelSelector=MARKED)
+    return {each.name for each in found if each and each.name in names and each.is_ahead_of(node)}
 
 
 def annotate(mark: Mark) -> Json:

@@ -82,6 +82,8 @@ class Pod:
     let_finish: str = ""
     # Its replacement can land on a marked node.
     sticky: bool = False
+    # Its creator named its node.
+    pinned: bool = False
     empty_dir: bool = False
     claims: tuple[str, ...] = ()
     restarted: str = ""
@@ -162,10 +164,15 @@ class Pod:
         return self.ready and self.deleted_at is None
 
     def is_steady(self, now: float) -> bool:
+        return self.serving and now >= self.steady_at
+
+    @property
+    def steady_at(self) -> float:
         """One with no probe may be about to crash, and one that has restarted may be between two crashes."""
+        if self.probed and not self.restarts:
+            return 0
         outlived = min(2 * (self.last_run or 0), HEALTHY_RUN_SECONDS) if self.has_just_crashed else 0
-        is_proven = self.probed and not self.restarts
-        return self.serving and (is_proven or now - self.since >= max(STEADY_SECONDS, outlived))
+        return self.since + max(STEADY_SECONDS, outlived)
 
     def is_stuck(self, now: float) -> bool:
         """It is unready, and not just starting. An autoscaler gets some time to make room for it."""
@@ -222,6 +229,7 @@ class Pod:
             critical=spec.get("priority", 0) >= CRITICAL_PRIORITY,
             let_finish=asks[0] if asks and spec.get("restartPolicy") in ("Never", "OnFailure") else "",
             sticky=pinned or all(tolerates(spec.get("tolerations", ()), taint) for taint in (TAINT, CORDON)),
+            pinned=pinned,
             empty_dir=any("emptyDir" in each for each in volumes),
             claims=(*claims_of(spec), *ephemeral),
             restarted=annotations.get(RESTARTED, ""),

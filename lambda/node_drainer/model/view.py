@@ -73,6 +73,8 @@ class Wait:
     message: str
     # When it ends by itself, if that is known. An invocation stays for that moment.
     until: float | None = None
+    # Nothing in the cluster can end it sooner, so it needs no invocation until then.
+    is_idle: bool = False
 
 
 @dataclass(frozen=True, slots=True)

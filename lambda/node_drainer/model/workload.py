@@ -42,6 +42,8 @@ class Followed(TypedDict):
     usual: NotRequired[int]
     # Its controller is none that we can ask how many pods it wants.
     foreign: NotRequired[bool]
+    # That controller named the pod's node, and seems to make no pod for any other.
+    pinned: NotRequired[bool]
     # Of the pod that was moved: the revision of its template, how long it took to start, and its volume's zone.
     revision: NotRequired[str]
     took: NotRequired[float]

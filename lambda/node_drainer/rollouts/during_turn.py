@@ -12,6 +12,7 @@ from ..aws.partition import TableError
 from ..drain.decide import obstacle, stays
 from ..drain.safeguard import Safeguard, Site
 from ..kube.nodes import Unmarked
+from ..model.pod import Pod
 from ..model.record import Record
 from ..model.verdict import PENDING, Reason, State, Verdict, Why
 from ..model.view import Advice, Answer, View, Wait
@@ -22,9 +23,16 @@ from .queue_state import Activity, QueueState
 from .reconcile import PATIENCE_SECONDS, reconciler_of
 from .stored import Line, Phase, Status, Turn
 
-# A node gives its turn up once no pod has moved for this long, and all that are left wait for one of these.
+# A node gives its turn up once no pod has moved for this long, and all that are left stop, are blocked, or wait for
+# one of these. It still counts toward the limit for as long as a pod that it has moved is starting.
 BLOCKED_SECONDS = 30
-_OPEN_ENDED = (Reason.LET_FINISH, Reason.EVICT_LAST, Reason.RESTARTING, Reason.NAMESPACE_TERMINATING)
+_OPEN_ENDED = (
+    Reason.LET_FINISH,
+    Reason.EVICT_LAST,
+    Reason.RESTARTING,
+    Reason.NAMESPACE_TERMINATING,
+    Reason.LOAD_BALANCER,
+)
 # Small pods leave the room to the large ones for this long at most.
 FIRST_SECONDS = 60
 POLL_SECONDS = 5
@@ -49,9 +57,7 @@ class DuringTurn(Safeguard):
         leaving = [pod for pod in view.pods if not stays(pod, view)]
         if queue.state is not Activity.EVICTING:
             why, has_asked = why_it_waits(self._status), queue.state is Activity.WAITING
-            waiting = {pod.uid: Advice(wait=why, keeps=has_asked or bool(view.guarding(pod))) for pod in leaving}
-            # A pod that seems blocked gets only dry runs, in case it is not.
-            return waiting | {pod.uid: Advice(rehearse=why) for pod in leaving if obstacle(pod, view)}
+            return {pod.uid: _without_a_turn(pod, view, why, has_asked) for pod in leaving}
         first = [pod for pod in leaving if pod.short_uid in queue.first and not view.advice_for(pod).wait]
         first = [pod for pod in first if (held := obstacle(pod, view)) is None or held.reason is Reason.BUDGET]
         if not first or view.now >= queue.since + FIRST_SECONDS:
@@ -96,6 +102,8 @@ class DuringTurn(Safeguard):
     def wait(self, view: View) -> Wait | None:
         site, record = self.site, self.site.record
         followed = record.notes(Moved).followed
+        if not record.empty and record.notes(QueueState).state in (Activity.EVICTING, Activity.WAITING):
+            return Wait("its turn to pass on")  # That takes an invocation, whatever its pods wait for.
         if not (record.notes(QueueState) and record.emptied and followed):
             return None
         if not any(each.get("doubt", {}).get("down") for each in followed) or record.lacks_room_by_request:
@@ -156,13 +164,22 @@ def back_in_line(record: Record) -> None:
     rules.stay_in_line(record)
 
 
+def _without_a_turn(pod: Pod, view: View, why: Why, has_asked: bool) -> Advice:
+    """A pod that something else may hold gets dry runs. They show when it could go, and until then what holds it."""
+    earlier, keeps = view.advice_for(pod), has_asked or bool(view.guarding(pod))
+    if earlier.rehearse or earlier.confirm:
+        return Advice(rehearse=why, keeps=keeps)
+    return Advice(rehearse=why) if obstacle(pod, view) else Advice(wait=why, keeps=keeps)
+
+
 def _could_go(verdict: Verdict, view: View) -> bool:
     """Only the turn holds it, or a dry run has shown that its budget no longer does."""
-    by_budget = verdict.state is State.BLOCKED and verdict.reason is Reason.BUDGET
-    return verdict.reason is Reason.ROLLOUT or (by_budget and view.answer_for(verdict.pod) is Answer.REHEARSED)
+    if verdict.state is State.BLOCKED:
+        return verdict.reason is Reason.BUDGET and view.answer_for(verdict.pod) is Answer.REHEARSED
+    return verdict.state is State.WAITING and verdict.reason in (Reason.ROLLOUT, Reason.REPLACEMENT)
 
 
 def _may_wait_for_long(verdict: Verdict) -> bool:
     """Those that a webhook refuses keep the turn: only a real eviction shows when they may go."""
     blocked = verdict.state is State.BLOCKED and verdict.reason not in (Reason.WEBHOOK, Reason.FORBIDDEN)
-    return blocked or verdict.reason in _OPEN_ENDED
+    return blocked or verdict.state is State.TERMINATING or verdict.reason in _OPEN_ENDED

@@ -204,6 +204,8 @@ class Line(Document):
     # By instance: how far each new one has come, and when one came back with a new root volume.
     arrivals: dict[str, Arrival] = field(default_factory=dict)
     root_replaced_at: dict[str, float] = field(default_factory=dict)
+    # The most nodes that were in service or held at once, since the line was last empty.
+    most_nodes: int = 0
     # What people have said.
     paused_by: str = ""
     excused: list[str] = field(default_factory=list)

@@ -94,6 +94,10 @@ class Recovery(Safeguard):
             theirs = pods[followed["uid"]]
             followed["ready"] = max(followed["ready"], sum(_should_come_back(pod, now) for pod in theirs))
             followed["youngest"] = max([followed["youngest"], *(pod.created for pod in theirs)])
+            # An operator that has pods on several nodes may name another, unless it labels each pod with its node.
+            names_its_node = any(pod.node in pod.labels.values() for pod in theirs)
+            if followed.get("pinned") and followed["ready"] > 1 and not names_its_node:
+                del followed["pinned"]
 
     def wait(self, view: View) -> Wait | None:
         site, record, timeout = self.site, self.site.record, self.site.clients.installation.recovery_timeout
@@ -125,7 +129,10 @@ class Recovery(Safeguard):
             return None
         names = some_of([followed_title(each.followed) for each in awaited], EXAMPLES)
         why = awaited[0].workload["message"].rstrip(".") if awaited[0].workload else ""
-        return Wait(f"{names} to come back. {why}", ends)
+        settling = (pod.steady_at for each in awaited for pod in each.unsteady if pod.ready)
+        return Wait(
+            f"{names} to come back. {why}", min((each for each in (*settling, ends) if each > view.now), default=None)
+        )
 
     def _lost_with_the_node(self, judged: Judged) -> Workload | None:
         here = [pod for pod in (*judged.steady, *judged.unsteady) if pod.node == self.site.node.name]
@@ -190,6 +197,8 @@ def _following(known: dict[str, Followed], verdicts: Iterable[Verdict], node: No
             "revision": pod.labels.get(REVISION, ""),
             "took": took if took <= START_SECONDS and not pod.restarts else 0,
         }
+        if pod.pinned and not label:
+            followed[owner.uid]["pinned"] = True
         if pod.claims and (zone := node.labels.get("topology.kubernetes.io/zone")):
             followed[owner.uid]["zone"] = zone
     return followed

@@ -2,9 +2,10 @@
 
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import RLock
-from typing import Literal
+from typing import Any, Literal
 
 from ..clock import Clock
 from ..cluster.kube import Follower, Json, Kube, KubeError, is_ready
@@ -17,11 +18,8 @@ CONTROLLER_SECONDS, HEALTH_SECONDS = 2, 20
 # New connections still reach a target for this long after its deregistration. An NLB is reported to take that long.
 NLB_LINGER_SECONDS, LINGER_SECONDS = 120, 10
 BUCKET, REFILL_PER_SECOND = 40, 10
-BINDING = {
-    "group": "elbv2.k8s.aws",
-    "scope": "Namespaced",
-    "names": {"kind": "TargetGroupBinding", "plural": "targetgroupbindings"},
-}
+BINDING = {"scope": "Namespaced", "names": {"kind": "TargetGroupBinding", "plural": "targetgroupbindings"}}
+CONTROLLER_API, AUTO_MODE_API = "elbv2.k8s.aws/v1beta1", "eks.amazonaws.com/v1"
 
 Kind = Literal["instance", "ip", "in-tree nlb", "classic"]
 
@@ -35,6 +33,8 @@ class Target:
     turning: float | None = None
     unwanted: float | None = None
     left: float | None = None
+    # Until then it is being registered, and gets no traffic.
+    initial_until: float = 0
 
 
 @dataclass
@@ -46,7 +46,11 @@ class TargetGroup:
     node_labels: Json = field(default_factory=dict)
     # Without a controller, nothing is ever deregistered.
     managed: bool = True
+    # How long a new target is `initial`. An NLB is reported to take three to five minutes.
+    registration_seconds: float = 0
     targets: dict[str, Target] = field(default_factory=dict)
+    # The API of its TargetGroupBinding.
+    api: str = CONTROLLER_API
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
 
     @property
@@ -71,6 +75,10 @@ class TargetGroup:
         ]
 
 
+def _bindings_url(group: TargetGroup) -> str:
+    return f"/apis/{group.api}/namespaces/{group.service['metadata']['namespace']}/targetgroupbindings"
+
+
 class Balancers:
     def __init__(self, clock: Clock, kube: Kube, timers: Timers) -> None:
         self._clock, self._kube = clock, kube
@@ -81,7 +89,9 @@ class Balancers:
         self.throttled = 0
         timers.every(0.05, self._tick)
 
-    def add(self, service: Json, kind: Kind, delay: float = 300, node_labels: Json | None = None) -> TargetGroup:
+    def add(
+        self, service: Json, kind: Kind, delay: float = 300, node_labels: Json | None = None, **more: Any
+    ) -> TargetGroup:
         """Create the Service, and what a controller would make of it. The targets that it has now are warm."""
         metadata = service["metadata"]
         if kind == "in-tree nlb":
@@ -89,7 +99,7 @@ class Balancers:
         made = self._kube.create(service)
         in_tree = kind in ("in-tree nlb", "classic")
         name = f"a{made['metadata']['uid'].replace('-', '')}"[:32] if in_tree else f"k8s-{metadata['name']}"
-        group = TargetGroup(name, kind, made, delay, node_labels or {})
+        group = TargetGroup(name, kind, made, delay, node_labels or {}, **more)
         if made["spec"]["type"] == "LoadBalancer":
             status = {"loadBalancer": {"ingress": [{"hostname": f"{name}.example.com"}]}}
             self._kube.patch("Service", metadata["namespace"], f"{metadata['name']}/status", {"status": status})
@@ -104,15 +114,16 @@ class Balancers:
         return group
 
     def _bind(self, group: TargetGroup) -> None:
-        name, metadata = "targetgroupbindings.elbv2.k8s.aws", group.service["metadata"]
+        api_group, _, version = group.api.partition("/")
+        name, metadata = f"targetgroupbindings.{api_group}", group.service["metadata"]
         if not self._kube.get("CustomResourceDefinition", None, name):
             schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-            versions = [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}]
+            versions = [{"name": version, "served": True, "storage": True, "schema": schema}]
             self._kube.create(
                 {
                     "kind": "CustomResourceDefinition",
                     "metadata": {"name": name},
-                    "spec": BINDING | {"versions": versions},
+                    "spec": BINDING | {"group": api_group, "versions": versions},
                 }
             )
         spec = {
@@ -121,7 +132,7 @@ class Balancers:
             "serviceRef": {"name": metadata["name"], "port": 80},
         }
         binding = {
-            "apiVersion": "elbv2.k8s.aws/v1beta1",
+            "apiVersion": group.api,
             "kind": "TargetGroupBinding",
             "metadata": {key: metadata[key] for key in ("namespace", "name")},
             "spec": spec | {"nodeSelector": {"matchLabels": group.node_labels}},
@@ -129,7 +140,7 @@ class Balancers:
 
         def create() -> bool:
             try:
-                return bool(self._kube.create(binding))
+                return bool(self._kube.call("POST", _bindings_url(group), binding))
             except KubeError:
                 return False
 
@@ -139,9 +150,8 @@ class Balancers:
         with self._lock:
             for group in self.groups:
                 if group.kind in ("instance", "ip"):
-                    self._kube.delete(
-                        "TargetGroupBinding", *(group.service["metadata"][key] for key in ("namespace", "name"))
-                    )
+                    with suppress(KubeError):
+                        self._kube.call("DELETE", _bindings_url(group))
             for follower in self._followers:
                 follower.close()
             self.groups, self._followers, self.throttled = [], [], 0
@@ -171,12 +181,15 @@ class Balancers:
 
     def _reconcile(self, group: TargetGroup, now: float, warm: bool = False) -> None:
         wanted, passing = self._wanted(group)
+        known = set(group.targets)
         for key, place in wanted.items():
             target = group.targets.setdefault(key, Target(place, warm and place in passing))
+            if not warm and group.registration_seconds and key not in known:
+                target.initial_until = now + group.registration_seconds
             target.unwanted = target.left = None
         for key, target in list(group.targets.items()):
             target.turning = None if target.healthy == (target.place in passing) else target.turning or now
-            if target.turning and now >= target.turning + HEALTH_SECONDS:
+            if target.turning and now >= max(target.turning + HEALTH_SECONDS, target.initial_until):
                 target.healthy, target.turning = not target.healthy, None
             if key not in wanted and group.managed:
                 target.unwanted = target.unwanted or now
@@ -209,6 +222,8 @@ class Balancers:
         def state(target: Target) -> str:
             if target.left:
                 return "draining" if target.healthy else "unhealthy.draining"
+            if self._clock.now() < target.initial_until:
+                return "initial"
             return "healthy" if target.healthy else "unhealthy"
 
         [group] = self._found("TargetGroupNotFound", arn=TargetGroupArn)

@@ -36,7 +36,6 @@ class KubeError(Exception):
 
 def url(kind: str, namespace: str | None = None, name: str = "") -> str:
     root = next((f"/apis/{group}/v1" for group, kinds in _APIS.items() if kind in kinds.split()), "/api/v1")
-    root = "/apis/elbv2.k8s.aws/v1beta1" if kind == "TargetGroupBinding" else root
     scope = f"/namespaces/{namespace}" if namespace else ""
     return f"{root}{scope}/{re.sub('y$', 'ie', kind.lower())}s/{name}".rstrip("/")
 

@@ -113,7 +113,9 @@ class Observer:
         name = node["metadata"]["name"]
         if node["spec"].get("unschedulable"):
             self.cordoned.setdefault(name, self._box.clock.now())
-            evicting = self._lined_up & self.cordoned.keys() & set(self._movable.copy().values())
+            # A node that is blocked gives its turn up after 30 s, and stays cordoned.
+            recent = {each for each, at in self.cordoned.copy().items() if at > self._box.clock.now() - 30}
+            evicting = self._lined_up & recent & set(self._movable.copy().values())
             self._most_cordoned = max(self._most_cordoned, len(evicting - self._notices().keys()))
         elif node["metadata"].get("annotations", {}).get("node-drainer/rollout") == "in-line":
             self.cordoned.pop(name, None)  # A retreat has opened it again.

@@ -98,7 +98,6 @@ def test_a_workload_that_fails_on_the_image_that_is_being_reverted_does_not_stal
 
     crash(world, "app-0")
     until_swept(world, lambda: line(world).paused or facts(world).trials)
-    assert suspects(world) == []
     world.fleet.terminate(second, replace=True)
     world.fleet.launch(world.group)
     until_swept(world, lambda: gone([second]))

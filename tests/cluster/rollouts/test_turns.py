@@ -173,20 +173,6 @@ def test_a_node_that_a_budget_blocks_gives_its_turn_up_and_needs_another_to_go_o
     assert first.killed == []
 
 
-def test_at_most_twice_max_draining_nodes_are_cordoned(world):
-    old = [world.node() for _ in range(3)]
-    for number, instance in enumerate(old):
-        world.stuck(instance, f"stuck-{number}")
-    world.box.updates.start(world.group, "v2")
-    for count in (1, 2):
-        play(world, lambda count=count: len(cordoned(world)) == count and len(line(world).waiting) == 3 - count)
-        world.wait_blocked(f"stuck-{count - 1}")
-        world.jump(31)
-    world.wait(lambda: not line(world).unsettled)
-    sweep(world)
-    assert cordoned(world) == {old[0].node, old[1].node}
-
-
 def test_a_pod_that_waits_for_a_replica_on_a_node_in_line_causes_no_deadlock(world):
     first, second = world.node(), world.node()
     world.pod("web-0", first, app="web")

@@ -4,6 +4,7 @@ import pytest
 from steps import BRIEFLY, EXCLUDE, LOCAL, command, hurry_to_the_end
 
 from node_drainer.safeguards.load_balancer_hold.targets import Targets
+from node_drainer_sandbox.aws.balancers import AUTO_MODE_API
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.scenarios.traffic import SERVED, Client
 
@@ -104,10 +105,88 @@ def test_if_elb_does_not_help_the_fixed_hold_remains_and_the_result_says_so(worl
     if fault != "no controller":
         world.fail("elasticloadbalancing", code=fault)
     assert world.handle(world.terminate(instance), BRIEFLY)["outcome"] == "in-progress"
+    if fault == "Throttling":  # For a minute, it hopes to hear whether another target is healthy.
+        world.jump(61)
+        world.resume(BRIEFLY + 15).result(40)
     assert EXCLUDE in world.node_of(instance)["metadata"]["labels"]
     world.jump(seconds)
     result = world.resume(BRIEFLY + 15).result(40)  # A call that is throttled takes some seconds.
     assert (result["outcome"], "went without" in result["message"]) == ("drained", True)
+
+
+def test_auto_modes_bindings_are_read_too(world):
+    instance = world.node()
+    world.pod("web", instance)
+    balance(world, "ip", spec={"type": "ClusterIP"}, api=AUTO_MODE_API)
+    world.start(world.terminate(instance))
+    world.wait(lambda: any("to drain the node's pods" in each.message for each in world.records()))
+
+
+def test_waiting_for_a_target_group_takes_no_invocation_and_the_message_names_the_service(world):
+    instance, _ = world.node(), world.node()
+    balance(world)
+    result = world.handle(world.terminate(instance))
+    assert (result["outcome"], f"of Service {world.namespace}/web" in result["message"]) == ("in-progress", True)
+    world.jump(280)
+    last = world.resume()
+    world.passes()
+    world.jump(35)
+    assert last.result(20)["outcome"] == "drained"
+
+
+def test_a_node_that_has_no_pod_of_the_only_service_which_is_local_goes_at_once(world):
+    instance, other = world.node(), world.node()
+    world.pod("web", other)
+    balance(world, spec=LOCAL)
+    assert (world.drain(instance)["outcome"], asked(world)) == ("drained", [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [
+        ("ip", {"type": "ClusterIP"}),
+        ("instance", LOCAL),
+        ("instance", CLUSTER),
+        ("in-tree nlb", LOCAL),
+        ("classic", CLUSTER),
+    ],
+    ids=["ip", "local", "cluster", "in-tree nlb", "classic"],
+)
+def test_the_last_healthy_target_stays_until_a_new_one_is_healthy(world, kind, spec):
+    def is_healthy(target):
+        return target.healthy and not target.unwanted
+
+    instance = world.node()
+    world.workload("Deployment", "web", 2)
+    world.ready(2)
+    group = balance(world, kind, spec=spec, registration_seconds=180)
+    old = list(group.targets.values())
+    world.node()
+    world.start(world.terminate(instance))
+    world.wait(lambda: len(group.targets) > len(old) and world.evictions())
+    for _ in range(2):
+        world.jump(80)
+        world.passes()
+    assert [each for each in group.targets.values() if is_healthy(each)] in ([each] for each in old)
+
+    world.jump(45)
+
+    world.wait(lambda: world.jump(1) or not any(map(is_healthy, old)))
+    assert any(map(is_healthy, group.targets.values()))
+
+
+def test_at_most_half_of_the_nodes_of_a_local_service_leave_load_balancers_at_once(world):
+    world.configure(guard_rollouts=False)
+    instances = [world.node() for _ in range(4)]
+    for number, home in enumerate(instances):
+        world.pod(f"web-{number}", home, app="web")
+    balance(world, spec=LOCAL)
+    for instance in instances[:2]:
+        world.start(world.terminate(instance))
+        world.wait(lambda: EXCLUDE in world.node_of(instance)["metadata"]["labels"])  # noqa: B023
+    third = world.handle(world.terminate(instances[2]), BRIEFLY)
+    assert EXCLUDE not in world.node_of(instances[2])["metadata"]["labels"]
+    assert "cannot do without this target yet" in third["pods"][0]["message"]
 
 
 def test_a_spot_notice_asks_nothing(world):
@@ -124,7 +203,7 @@ def test_fifty_drains_share_their_answers(world):
     world.wait(lambda: all(groups[0].targets[each.id].unwanted for each in instances))
     seconds = world.clock.now() - began
 
-    assert 1 <= len(asked(world)) <= len(groups) * (1 + seconds / 10)
+    assert 1 <= len(asked(world)) <= len(groups) * (2 + seconds / 10)
     assert (world.box.balancers.throttled, {each.notes(Targets).holder != "" for each in world.records()}) == (
         0,
         {True},

@@ -146,9 +146,10 @@ def test_a_restarted_local_pod_keeps_its_traffic_until_its_replacement_is_ready(
     full.workload("Deployment", "solo", 1, start=1)
     full.ready(1)
     other = full.node()
-    full.start(full.terminate(instance))
-    full.wait(lambda: excluded(full, instance))
-    assert [is_ready(each) for each in full.pods(other)] == [True]
+    drain = full.start(full.terminate(instance))
+    full.wait(lambda: full.pods(other))
+    assert not excluded(full, instance)
+    assert (drain.result(20)["outcome"], [is_ready(each) for each in full.pods(other)]) == ("drained", [True])
 
 
 def test_the_last_eligible_node_is_not_taken_out_early(world):

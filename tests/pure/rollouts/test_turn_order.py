@@ -30,8 +30,7 @@ class Group(RuleBasedStateMachine):
         line = order.in_order(self.waiting.values(), self.now)
         short = self.unlaunched + sum(not each.is_fit for each in self.spares)
         ready = order.replacements(line, self.spares, short)
-        cordoned = len(self.unsettled) + len(self.parked) + sum(each.is_cordoned for each in line)
-        for waiter in order.next_turns(line, ready, self.pace, set(self.unsettled), cordoned, self.now):
+        for waiter in order.next_turns(line, ready, self.pace, dict.fromkeys(self.unsettled, ()), self.now):
             held = self.now - (waiter.pause_ends - 46 * HOUR)
             if held < 46 * HOUR:
                 assert not self.pace.is_frozen
@@ -39,8 +38,6 @@ class Group(RuleBasedStateMachine):
                 assert not waiter.needs_replacement or waiter.id in ready
             if held < 47 * HOUR:
                 assert len(self.unsettled) < (self.pace.max_draining if self.pace.is_proven else 1)
-                assert waiter.is_suspect or waiter.is_cordoned or cordoned < 2 * self.pace.max_draining
-            cordoned += not waiter.is_cordoned
             self.spares = [each for each in self.spares if each.id != ready.get(waiter.id)]
             self.unsettled[waiter.id] = self.waiting.pop(waiter.id)
 
@@ -152,3 +149,12 @@ def test_pods_with_the_fewest_places_go_first_but_not_before_a_node_that_is_out_
 def test_a_spare_of_another_zone_that_lets_a_node_go_is_used_up():
     spares = [Spare("starting", False, "a"), Spare("fit", True, "b")]
     assert order.replacements([held_at("old", 0, zone="a", needs_replacement=True)], spares, short=0) == {"old": "fit"}
+
+
+def test_a_node_that_shares_no_workload_with_those_under_way_goes_first():
+    line = [
+        held_at(name, since, workloads=its)
+        for since, (name, its) in enumerate({"1": "ab", "2": "cd", "3": "de", "4": "f"}.items())
+    ]
+    granted = order.next_turns(line, "1234", Pace(3, is_proven=True), {"0": "a"}, 10)
+    assert [each.id for each in granted] == ["2", "4"]

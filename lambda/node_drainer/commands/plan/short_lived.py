@@ -30,7 +30,7 @@ def short_lived(clients: Clients, reader: Reader, pods: Sequence[Pod]) -> Iterat
 
     if not (clients.installation.load_balancer_hold and pods and reader.once("may list bindings", is_allowed)):
         return
-    for group, pod in bindings.of_pods(clients.cluster, reader, pods):
+    for (group, *_), pod in bindings.of_pods(clients.cluster, reader, pods):
         name, seconds = balancers.short_name(group), reader.once(("delay", group), partial(delay, group))
         if isinstance(seconds, str):
             yield Problem("not-judged", name.capitalize(), f"Its deregistration delay cannot be read: {seconds}"), pod

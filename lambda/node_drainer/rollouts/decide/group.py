@@ -111,6 +111,7 @@ class GroupDecision:
     def due_turns(self, elsewhere: Elsewhere) -> dict[str, Turn]:
         view, line, queue = self.view, self._line, self._queue
         if not view.drains:
+            line.most_nodes = 0
             return {}
         ready = self._replacements.ready
         shared = turns.sharing(queue.waiting, elsewhere.down)
@@ -128,9 +129,12 @@ class GroupDecision:
         due = {key: self._turn(key, Phase.GRANTED)._replace(departure=Departure.LAST_NODE) for key in last}
         due |= {key: self._turn(key, Phase.EXEMPT) for key in dead}
         others = [each for each in self._waiters if each.id not in due]
-        for waiter in next_turns(others, ready.keys() - shared, pace, queue.unsettled, queue.cordoned, view.now):
+        unsettled = {key: view.drains[key].queue.controllers if key in view.drains else () for key in queue.unsettled}
+        for waiter in next_turns(others, ready.keys() - shared, pace, unsettled, view.now):
             due[waiter.id] = self._turn(waiter.id, Phase.GRANTED, ready.get(waiter.id, ""))
         queue.unsettled.update(due)
+        if not self._waits_for and len(queue.unsettled) >= pace.limit and not self._replacements.lacking:
+            self._waits_for = messages.of_limit(view, pace, queue.unsettled)
         return due
 
     def _turn(self, key: str, phase: Phase, replacement: str = "") -> Turn:

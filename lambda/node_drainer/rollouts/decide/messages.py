@@ -1,11 +1,12 @@
 """What we say of a pause: what we saw, how sure we are, what happens next, and the commands for each choice."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ...model.clock import to_text
+from ...model.wire import some_of
 from ..stored import Stage, Trial
-from .order import Waiter
+from .order import Pace, Waiter
 from .trials import RETRY_SECONDS, Case, can_be_retried
 from .view import Draft, GroupView
 
@@ -78,6 +79,14 @@ def of_pause(draft: Draft, trouble: str, home: GroupView | None, waiting: int, f
         else:
             words.append(f"They keep their pods until {when}.")
     return " ".join(filter(None, words))
+
+
+def of_limit(view: GroupView, pace: Pace, unsettled: Collection[str]) -> str:
+    """What a node in line waits for while other nodes fill the limit."""
+    names = some_of(sorted(view.nodes[key].name if key in view.nodes else key for key in unsettled), 3)
+    if pace.limit < pace.max_draining:
+        return f"its turn. The first node goes alone, until its pods are back: {names}"
+    return f"its turn. max_draining allows {pace.limit} at a time, and pods are moving from {names}"
 
 
 def of_time_running_out(name: str, trouble: str, waiters: Sequence[Waiter]) -> str:

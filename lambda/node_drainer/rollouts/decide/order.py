@@ -1,7 +1,8 @@
 """The order of a line: which replacement is whose, and which nodes get their turn."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 from math import ceil
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ class Waiter(NamedTuple):
     weight: int = 1
     # When AWS will stop it for maintenance.
     event_at: float = float("inf")
+    # The short UIDs of the controllers of its pods.
+    workloads: Collection[str] = ()
 
 
 class Spare(NamedTuple):
@@ -42,17 +45,21 @@ class Pace(NamedTuple):
     # A person has paused the group, so even the cure must wait.
     is_frozen: bool = False
 
+    @property
+    def limit(self) -> int:
+        return self.max_draining if self.is_proven else 1
+
 
 def cap_of(max_draining: str, nodes: int) -> int:
     return max(ceil(int(max_draining[:-1]) * nodes / 100), 1) if max_draining.endswith("%") else int(max_draining)
 
 
-def in_order(waiters: Collection[Waiter], now: float) -> list[Waiter]:
-    def key(each: Waiter) -> tuple[bool, float, bool, bool, int, float, str]:
-        has_time = now < each.pause_ends
-        return has_time, each.event_at, not each.is_suspect, not each.is_cordoned, -each.rank, each.pause_ends, each.id
+def _urgency(waiter: Waiter, now: float) -> tuple[bool, float, bool, bool, int]:
+    return now < waiter.pause_ends, waiter.event_at, not waiter.is_suspect, not waiter.is_cordoned, -waiter.rank
 
-    return sorted(waiters, key=key)
+
+def in_order(waiters: Collection[Waiter], now: float) -> list[Waiter]:
+    return sorted(waiters, key=lambda each: (_urgency(each, now), each.pause_ends, each.id))
 
 
 def replacements(line: Sequence[Waiter], spares: Sequence[Spare], short: float) -> dict[str, str]:
@@ -90,20 +97,24 @@ def replacements(line: Sequence[Waiter], spares: Sequence[Spare], short: float) 
 
 
 def next_turns(
-    line: Sequence[Waiter], ready: Collection[str], pace: Pace, unsettled: Collection[str], cordoned: int, now: float
+    line: Sequence[Waiter], ready: Collection[str], pace: Pace, unsettled: Mapping[str, Collection[str]], now: float
 ) -> list[Waiter]:
-    """The nodes whose turn comes now. `cordoned` counts those that have had a turn and still have pods to evict."""
-    limit = pace.max_draining if pace.is_proven else 1
-    busy = set(unsettled)
-    granted = []
-    for waiter in line:
+    """The nodes whose turn comes now. `unsettled` has the nodes that count toward the limit, with their workloads."""
+
+    def may_go(waiter: Waiter) -> bool:
         is_paused = pace.is_frozen or (pace.is_troubled and not waiter.is_suspect)
-        may_go = (waiter.id in ready and not is_paused) or now >= waiter.pause_ends
-        # A suspect node's pods may be just what the cordoned nodes are waiting for.
-        may_cordon = waiter.is_cordoned or waiter.is_suspect or cordoned < 2 * pace.max_draining
-        others = len(busy) - (waiter.id in busy)
-        if (may_go and may_cordon and others < limit) or now >= waiter.line_ends:
-            granted.append(waiter)
-            busy.add(waiter.id)
-            cordoned += not waiter.is_cordoned
+        return (waiter.id in ready and not is_paused) or now >= waiter.pause_ends
+
+    granted = [each for each in line if now >= each.line_ends]
+    busy = {*unsettled, *(each.id for each in granted)}
+    moving = {uid for workloads in unsettled.values() for uid in workloads}
+    candidates = [each for each in line if may_go(each) and now < each.line_ends]
+    while allowed := [each for each in candidates if len(busy) - (each.id in busy) < pace.limit]:
+        # A node that shares a workload with one under way would only wait for that workload's budget.
+        equals = takewhile(lambda each: _urgency(each, now) == _urgency(allowed[0], now), allowed)
+        waiter = min(equals, key=lambda each: len(moving.intersection(each.workloads)))
+        candidates.remove(waiter)
+        granted.append(waiter)
+        busy.add(waiter.id)
+        moving.update(waiter.workloads)
     return granted

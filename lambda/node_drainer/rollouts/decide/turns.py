@@ -30,8 +30,6 @@ class Queue:
     waiting: list[Drain] = field(default_factory=list)
     # The instances that count toward the limit, whether or not they still exist.
     unsettled: set[str] = field(default_factory=set)
-    # How many nodes have had a turn, and still have pods to evict.
-    cordoned: int = 0
 
 
 def queue_of(
@@ -59,7 +57,6 @@ def queue_of(
                 # It began a turn that was then taken back, before the table heard of that. It has still used a spare.
                 replacement = _unused_arrival(view, queue)
             queue.turns[drain.id] = Turn(phase, drain.queue.round, int(drain.started), departure, replacement)
-            queue.cordoned += not drain.is_empty
     for key, turn in line.turns.items():
         if turn.replacement and key not in queue.turns:
             # A node that is back in line has given its replacement back too.
@@ -114,6 +111,7 @@ def waiters_of(view: GroupView, waiting: Sequence[Drain], suspicion: Suspicion) 
             zone=member.zone if member else "",
             weight=member.weight if member else 1,
             event_at=drain.event_at,
+            workloads=queue.controllers,
         )
         waiters.append(waiter)
     if waiters:
@@ -144,7 +142,9 @@ def last_nodes(view: GroupView, queue: Queue, capacity: Capacity, is_held: bool)
 
 
 def max_draining(view: GroupView) -> int:
+    """A share is of the most nodes that the line has seen, so that a rollout does not slow down as old nodes go."""
     size = sum(each.state == "InService" or each.state.endswith(":Wait") for each in view.members.values())
+    view.line.most_nodes = size = max(view.line.most_nodes, size)
     request = view.line.request
     return cap_of(request.batch if request and request.batch else view.settings.max_draining, size)
 

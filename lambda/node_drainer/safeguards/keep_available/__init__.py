@@ -1,1 +1,1 @@
-"""No workload drops to zero ready replicas while waiting, or one restart, can prevent it."""
+"""No workload loses its last ready replica, or more than a third, while waiting or one restart can prevent it."""

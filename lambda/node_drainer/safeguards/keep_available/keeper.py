@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ...drain.culprits import culprit
@@ -14,11 +15,12 @@ from ...model.deployment import Replicated
 from ...model.explain import waiting_for
 from ...model.pod import Pod
 from ...model.verdict import Confirm, Reason, Verdict, Why
-from ...model.view import Advice, Answer, View
+from ...model.view import Advice, Answer, View, Wait
 from ...model.workload import known_as, should_serve
 from ...settings import Settings
 from .peers import Peers, peers_of
 from .restart import Restarts, unprotected
+from .share import Share
 
 KINDS = {"Deployment": "apps/deployments", "StatefulSet": "apps/statefulsets"}
 LOOK_SECONDS = 15
@@ -36,6 +38,9 @@ class KeepAvailable(Safeguard):
         # The pods for which no other is ready or on its way.
         self._hopeless: set[str] = set()
         self._counts_on_others = False
+        # By pod UID, when a fellow replica that is ready will count as steady.
+        self._settles_at: dict[str, float] = {}
+        self._shares: dict[tuple[str, str], Share] = {}
 
     @staticmethod
     def is_on(settings: Settings) -> bool:
@@ -90,10 +95,36 @@ class KeepAvailable(Safeguard):
                 Reason.LAST_REPLICA, f"It stays until {title} has a ready replica on a node that is not draining."
             )
             advice[last.uid] = self._after_peers(view, title, workload, last, why, one_is_enough=True)
+            if not view.guarding(last):
+                advice |= self._within_a_third(view, title, workload, staying, advice[last.uid])
         elif always or workload.wish or self._restarts.is_under_way(last, workload) or _is_forbidden(last, view):
             cannot = Advice(note=unprotected(title, "only a Deployment can be restarted"))
             advice[last.uid] = self._restarts.advice(view, last, workload) if last.uid in self._singles else cannot
         return advice
+
+    def _within_a_third(
+        self, view: View, title: str, workload: Replicated, staying: Sequence[Pod], of_the_last: Advice
+    ) -> dict[str, Advice]:
+        site, last = self.site, staying[-1]
+        share = self._shares.setdefault((last.namespace, title), Share(site))
+        share.on_this_node = max(share.on_this_node, len(staying))
+        # A plan is of one node, whose own pods may always go.
+        if share.on_this_node >= workload.replicas or of_the_last.confirm is None or not site.reader.watches:
+            return {}
+        message = f"{title} has no budget, so at most a third of its pods move at one time."
+        why = Why(Reason.LAST_REPLICA, message + self._awaited(view, workload, last))
+        version = f"{of_the_last.confirm.version} {view.now >= share.settles_at}"
+        advice = {
+            pod.uid: Advice(confirm=Confirm(partial(share.lets_go, workload, pod), why, version)) for pod in staying
+        }
+        ask = partial(share.lets_go, workload, last, of_the_last.confirm.ask)
+        confirm = Confirm(ask, why if share.is_used_up else of_the_last.confirm.why, version)
+        return advice | {last.uid: replace(of_the_last, confirm=confirm)}
+
+    def _awaited(self, view: View, workload: Replicated, pod: Pod) -> str:
+        if workload.ready >= workload.replicas:  # Otherwise a plan would read every pod a second time.
+            return ""
+        return waiting_for(culprit(self.site, pod.namespace, workload.selector, view.now))
 
     def _after_peers(
         self, view: View, title: str, workload: Replicated, pod: Pod, why: Why, one_is_enough: bool
@@ -101,20 +132,21 @@ class KeepAvailable(Safeguard):
         if pod.uid in self._hopeless:
             return Advice(note=unprotected(title, "no other pod is ready or on its way"))
         self._counts_on_others = True
-        if workload.ready < workload.replicas:  # Otherwise a plan would read every pod a second time.
-            awaited = culprit(self.site, pod.namespace, workload.selector, view.now)
-            why = Why(why.reason, why.message + waiting_for(awaited))
+        why = Why(why.reason, why.message + self._awaited(view, workload, pod))
 
         def may_go() -> bool:
             """Asked just before the eviction."""
             peers = peers_of(self.site, workload, pod, one_is_enough)
+            self._settles_at[pod.uid] = peers.settles_at
             if one_is_enough and not (peers.ready_elsewhere or peers.unsettled):
                 self._hopeless.add(pod.uid)
             return peers.ready_elsewhere if one_is_enough else not peers.unsettled
 
         too_late = unprotected(title, "no other pod was seen ready in time")
+        # A pod turns steady with no change that a watch would show.
+        has_settled = view.now >= self._settles_at.get(pod.uid, float("inf"))
         return Advice(
-            confirm=Confirm(may_go, why, workload.version),
+            confirm=Confirm(may_go, why, f"{workload.version} {has_settled}"),
             note=too_late,
             keeps=self._keeps(view, workload, pod, one_is_enough),
         )
@@ -147,6 +179,12 @@ class KeepAvailable(Safeguard):
             if deployment := self._singles.get(verdict.pod.uid):
                 step = self._restarts.make if verdict.reason is Reason.RESTARTING else self._restarts.take_back
                 step(verdict.pod, deployment)
+
+    def wait(self, view: View) -> Wait | None:
+        """It keeps no empty node. It only has a pod that waits asked again as soon as its fellow is steady."""
+        moments = [*self._settles_at.values(), *(each.settles_at for each in self._shares.values())]
+        soonest = min((each for each in moments if view.now < each < float("inf")), default=None)
+        return Wait("a replica to stay ready", soonest) if soonest and not self.site.record.empty else None
 
 
 def _is_forbidden(pod: Pod, view: View) -> bool:

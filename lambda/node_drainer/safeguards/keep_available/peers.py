@@ -22,6 +22,8 @@ class Peers:
     replacements: list[Pod] = field(default_factory=list)
     # One of those fails on its node, so ours is worth keeping the instance for.
     keeps: bool = False
+    # When the next pod that is ready counts as steady.
+    settles_at: float = float("inf")
 
 
 def peers_of(site: Site, workload: Replicated, pod: Pod, one_is_enough: bool = True) -> Peers:
@@ -44,6 +46,8 @@ def peers_of(site: Site, workload: Replicated, pod: Pod, one_is_enough: bool = T
                 break
         elif peer.serving or peer.deleted_at is not None:
             peers.unsettled |= one_is_enough or not (peer.serving and peer.node == site.node.name)
+            if peer.serving and not steady:
+                peers.settles_at = min(peers.settles_at, peer.steady_at)
         else:
             late = peer.main_runs and now >= peer.since + max(STARTING_SECONDS, peer.start_allowance)
             is_replacement = had_more and peer.created >= int(site.record.started)

@@ -1,6 +1,6 @@
 """ELB's answers, shared between drains through the table. Its rate limit is 10 calls a second for the whole account."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -19,7 +19,8 @@ KEEP_SECONDS = 24 * 3600
 
 @dataclass
 class Reading(Document):
-    answer: dict[str, bool] = field(default_factory=dict)
+    # The values of 0.3.0 were true or false, under keys that are no longer asked for.
+    answer: Mapping[str, str | bool] = field(default_factory=dict)
     at: float = 0
     claimed_at: float = 0
 
@@ -30,7 +31,7 @@ class Readings:
         self._shelf = Shelf(clients.table, "targets", Reading)
         self._own: dict[str, Reading] = {}
 
-    def get(self, key: str, ask: Callable[[], dict[str, bool]], seconds: float) -> dict[str, bool] | None:
+    def get(self, key: str, ask: Callable[[], Mapping[str, str]], seconds: float) -> Mapping[str, str | bool] | None:
         """An answer that is about that old at most. None while another drain is getting the first one."""
         now = self._clock.now()
         reading = self._own.setdefault(key, Reading())

@@ -1,5 +1,6 @@
-"""Which Services route through nodes, and where else a Local one has targets. Reads only."""
+"""Which Services route through nodes, and where else a Service has targets. Reads only."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
@@ -27,15 +28,18 @@ STARTING_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class LocalService:
-    """With externalTrafficPolicy: Local, its pods get traffic only through their own node."""
+class Service:
+    """One whose targets are its pods, or with externalTrafficPolicy: Local the nodes of its pods."""
 
     namespace: str
     name: str
     selector: Selector
 
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
     @classmethod
-    def parse(cls, raw: Json) -> "LocalService | None":
+    def if_local(cls, raw: Json) -> "Service | None":
         spec, metadata = raw["spec"], raw["metadata"]
         if not (routes_through_nodes(raw) and spec.get("externalTrafficPolicy") == "Local" and spec.get("selector")):
             return None
@@ -50,10 +54,19 @@ def routes_through_nodes(service: Json) -> bool:
     return has_node_port and (spec["type"] == "NodePort" or not to_pods)
 
 
-def can_leave(site: Site) -> bool:
+def _routes_through_any_node(site: Site) -> bool:
+    def ask() -> bool:
+        listed = site.clients.cluster.each(path("services"), limit=20, **query) if query is not None else ()
+        return any(routes_through_nodes(each) and not Service.if_local(each) for each in listed)
+
+    query = _routing_query(site)
+    return site.reader.once("routing through any node", ask)
+
+
+def can_leave(site: Site, has_local_pods: bool) -> bool:
     """Whether load balancers can route through the node, and have another. The last one should stay in them."""
     cluster = site.clients.cluster
-    if _routing_query(site) is None:
+    if not (has_local_pods or _routes_through_any_node(site)):
         return False
 
     def two_others() -> list[str]:
@@ -64,11 +77,11 @@ def can_leave(site: Site) -> bool:
     return any(name != site.node.name for name in site.reader.once("other nodes", two_others, NODES_SECONDS))
 
 
-def local_services(site: Site, namespaces: set[str]) -> Catalog[LocalService]:
+def local_services(site: Site, namespaces: set[str]) -> Catalog[Service]:
     query = _routing_query(site)
     if query is None:
         return Catalog()
-    return site.reader.catalog("services", LocalService.parse, namespaces, False, **query)
+    return site.reader.catalog("services", Service.if_local, namespaces, False, **query)
 
 
 def _routing_query(site: Site) -> dict[str, str] | None:
@@ -86,35 +99,63 @@ def _routing_query(site: Site) -> dict[str, str] | None:
 
 
 class Elsewhere(Enum):
-    """What a Local Service has besides its pods on this node."""
+    """What a Service has besides its pods on this node."""
 
     TARGET = auto()
     # No target now, but one is on its way: a pod is starting, or an earlier drain is about to move one.
     SOON = auto()
+    # Another pod is ready, and the load balancer has yet to call it healthy.
+    UNHEALTHY = auto()
     NOTHING = auto()
 
 
-def elsewhere(site: Site, service: LocalService, now: float, max_age: float) -> Elsewhere:
-    read = partial(_peers, site.clients.cluster, service)
+def elsewhere(
+    site: Site, service: Service, stands_in: Callable[[Pod, Node], bool], now: float, max_age: float
+) -> Elsewhere:
+    """`stands_in` says whether the load balancer sends to another pod."""
+    read = partial(_peers, site.clients.cluster, service, stands_in)
     peers = site.reader.once((service, site.node.turn), read, max_age)
     others = [(pod, home) for pod, home in peers if pod.node != site.node.name]
     # A drain that is behind ours waits for us, so its pod is one to count on.
-    if any(home and _takes_traffic(home) and not home.is_ahead_of(site.node) for _, home in others):
-        return Elsewhere.TARGET
+    staying = [(pod, home) for pod, home in others if home and _takes_traffic(home) and not home.is_ahead_of(site.node)]
+    if staying:
+        return Elsewhere.TARGET if any(stands_in(*each) for each in staying) else Elsewhere.UNHEALTHY
     return Elsewhere.SOON if any(_is_on_its_way(pod, home, now) for pod, home in others) else Elsewhere.NOTHING
 
 
-def _peers(cluster: Cluster, service: LocalService) -> list[tuple[Pod, Node | None]]:
+def _peers(cluster: Cluster, service: Service, stands_in: Callable[[Pod, Node], bool]) -> list[tuple[Pod, Node | None]]:
     """The Service's pods, each serving one with its node. It stops at two nodes that are sure to stay targets."""
     found = []
     homes: dict[str, Node | None] = {}
+    sure = set()
     for pod in pods.scan(cluster, service.namespace, labelSelector=service.selector.to_text(), limit=5):
         if pod.serving and pod.node not in homes:
             homes[pod.node] = nodes.get(cluster, pod.node)
-        found.append((pod, homes[pod.node] if pod.serving else None))
-        if sum(bool(home and _takes_traffic(home) and not home.has_any_mark) for home in homes.values()) == 2:
+        home = homes[pod.node] if pod.serving else None
+        found.append((pod, home))
+        if home and _takes_traffic(home) and not home.has_any_mark and stands_in(pod, home):
+            sure.add(home.name)
+        if len(sure) == 2:
             break
     return found
+
+
+def is_half_out(site: Site, service: Service) -> bool:
+    """Whether drains have taken half of a Local Service's nodes out of load balancers, with its pods still on them."""
+    cluster = site.clients.cluster
+
+    def excluded() -> set[str]:
+        """A drain that is behind ours may be waiting for our pod to move, so we must not wait for it."""
+        listed = nodes.scan(cluster, labelSelector=f"{MARKED},{EXCLUDE}")
+        return {node.name for node in listed if node.is_ahead_of(site.node)}
+
+    def ask() -> bool:
+        out = site.reader.once("excluded nodes", excluded, NODES_SECONDS)
+        selected = pods.scan(cluster, service.namespace, labelSelector=service.selector.to_text()) if out else ()
+        homes = {pod.node for pod in selected if pod.serving}
+        return bool(homes & out) and 2 * len(homes & out) >= len(homes)
+
+    return site.reader.watches and site.reader.once(("half out", service), ask, NODES_SECONDS)
 
 
 def _takes_traffic(node: Node) -> bool:

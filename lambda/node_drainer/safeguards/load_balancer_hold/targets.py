@@ -1,24 +1,23 @@
 """Keeping the node until ELB says that it, and its pods, have left their target groups."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ...aws import balancers
+from ...aws.balancers import Health
 from ...aws.clients import AWS_ERRORS, error_code
 from ...drain.safeguard import Safeguard, Site
 from ...model.notes import Notes
+from ...model.pod import Pod
 from ...model.verdict import PENDING, Verdict
 from ...model.view import View, Wait
 from ...model.wire import fitting
 from ...settings import Settings
 from . import bindings
-from .readings import Readings
+from .bindings import Binding
+from .elb import POLL_SECONDS, Elb
 
-# With many groups each is asked less often, so that all drains together make two calls a second.
-POLL_SECONDS = 10
-SECONDS_PER_GROUP = 0.5
-NAMES_SECONDS = 600
 # A target that is not even draining by then has no controller to take it out. AWS's longest delay is an hour.
 CONTROLLER_SECONDS = 300
 LONGEST_SECONDS = 3600 + CONTROLLER_SECONDS
@@ -32,6 +31,8 @@ class Targets(Notes):
     # The target group and the address of each pod that leaves, and the first group that still has the node itself.
     pods: list[tuple[str, str]] = field(default_factory=list)
     holder: str = ""
+    # By target group, the Service that it is for.
+    services: dict[str, str] = field(default_factory=dict)
 
 
 class TargetGroups(Safeguard):
@@ -39,8 +40,9 @@ class TargetGroups(Safeguard):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self._readings = Readings(site.clients)
         self._asked_at = float("-inf")
+        # When the target that we wait for should have drained.
+        self._drained_at = 0.0
 
     @staticmethod
     def is_on(settings: Settings) -> bool:
@@ -50,57 +52,49 @@ class TargetGroups(Safeguard):
         if view.rushed:
             return
         site, record = self.site, self.site.record
-        leaving = [each.pod for each in verdicts if each.state in PENDING]
-        found = {(group, pod.address) for group, pod in bindings.of_pods(site.clients.cluster, site.reader, leaving)}
-        known = record.notes(Targets)
-        if not found <= set(known.pods):  # Once a pod has gone, nothing says which address it had.
-            known = Targets(fitting(sorted(found.union(known.pods)), TARGET_BYTES), known.holder)
-            record.note(known)
-            site.save()
+        self._note_pod_targets([each.pod for each in verdicts if each.state in PENDING])
         since = site.node.mark.get("excluded_at") if site.node.mark else None
         if since is None:
-            record.note(Targets(known.pods))
+            record.note(replace(record.notes(Targets), holder=""))
             self._asked_at = float("-inf")
         # One look at the start tells the pods of Local Services that they have more to wait for than the hold.
-        elif self._asked_at < since or (
-            view.now >= max(self._asked_at + 2, since + site.clients.installation.load_balancer_hold)
-        ):
-            holder = self._holding([(each, record.instance_id) for each in self._node_groups()], since, view.now)
-            record.note(Targets(known.pods, holder))
+        elif self._asked_at < since or view.now >= max(self._asked_at + 2, since + site.settings.load_balancer_hold):
+            targets = [(each, record.instance_id) for each in Elb.of(site).node_bindings(view.pods)]
+            record.note(replace(record.notes(Targets), holder=self._holding(targets, since, view.now)))
             self._asked_at = view.now
 
-    def _node_groups(self) -> list[str]:
-        def groups_of(name: str) -> dict[str, bool]:
-            return dict.fromkeys(balancers.groups_of(site.clients.aws, name), True)
+    def _note_pod_targets(self, leaving: Sequence[Pod]) -> None:
+        """Once a pod has gone, nothing says which address it had."""
+        site, known = self.site, self.site.record.notes(Targets)
+        found = list(bindings.of_pods(site.clients.cluster, site.reader, leaving))
+        pairs = {(binding.group, pod.address) for binding, pod in found}
+        if not pairs <= set(known.pods):
+            names = known.services | {each.group: f"{each.namespace}/{each.service}" for each, _ in found}
+            pods = fitting(sorted(pairs.union(known.pods)), TARGET_BYTES)
+            site.record.note(Targets(pods, known.holder, {group: names.get(group, "") for group, _ in pods}))
+            site.save()
 
-        site = self.site
-        groups, networks = site.reader.once(
-            "balancers", partial(bindings.of_node, site.clients.cluster, site.reader, site.node)
-        )
-        for name in networks:
-            found = self._readings.get(f"groups of {name}", partial(groups_of, name), NAMES_SECONDS)
-            groups = [*groups, *(found if found is not None else [""])]
-        return groups
-
-    def _holding(self, targets: Sequence[tuple[str, str]], since: float, now: float) -> str:
-        """The first group that still has its target. An empty name stands for groups that are not known yet."""
-        record, aws = self.site.record, self.site.clients.aws
-        seconds = max(POLL_SECONDS, SECONDS_PER_GROUP * len(dict(targets)))
-        for group, target in targets:
-            name = balancers.short_name(group) if group else "a load balancer"
+    def _holding(self, targets: Sequence[tuple[Binding, str]], since: float, now: float) -> str:
+        """The first target group that still has its target."""
+        record, elb = self.site.record, Elb.of(self.site)
+        for binding, target in targets:
+            name = balancers.short_name(binding.group)
             if name in record.without:
                 continue
             try:
-                states = self._readings.get(group, partial(balancers.targets, aws, group), seconds) if group else None
+                groups = elb.health(binding)
             except AWS_ERRORS as error:
                 if error_code(error) != "ValidationError":
                     raise
                 record.go_without(name, error)  # It may be another account's.
                 continue
-            if states is not None and target not in states:
+            # A target that is merely unhealthy has no requests.
+            states = {each.get(target) for each in groups or ()} - {None, Health.UNHEALTHY}
+            if groups is not None and not states:
                 continue
-            if now < since + (LONGEST_SECONDS if states and states[target] else CONTROLLER_SECONDS):
-                return name
+            if now < since + (LONGEST_SECONDS if states == {Health.DRAINING} else CONTROLLER_SECONDS):
+                self._drained_at = max(since + elb.delay(binding), since + self.site.settings.load_balancer_hold)
+                return str(binding) if binding.service else name
             record.go_without(name, f"it never let {target} go.")
         return ""
 
@@ -108,8 +102,16 @@ class TargetGroups(Safeguard):
         record = self.site.record
         known = record.notes(Targets)
         if known.holder:
-            return Wait(f"{known.holder} to let go of the node")
+            return self._until_drained(f"{known.holder} to let go of the node")
         if not (record.emptied and known.pods):
             return None
-        holding = self.site.reader.once("pod targets", partial(self._holding, known.pods, record.emptied, view.now), 2)
-        return Wait(f"{holding} to drain the node's pods") if holding else None
+        targets = []
+        for group, address in known.pods:
+            namespace, _, service = known.services.get(group, "").partition("/")
+            targets.append((Binding(group, namespace, service, to_pods=True), address))
+        holding = self.site.reader.once("pod targets", partial(self._holding, targets, record.emptied, view.now), 2)
+        return self._until_drained(f"{holding} to drain the node's pods") if holding else None
+
+    def _until_drained(self, message: str) -> Wait:
+        """A controller takes a moment to deregister a target, and we another to hear that it has gone."""
+        return Wait(message, self._drained_at + 2 * POLL_SECONDS, is_idle=True)
