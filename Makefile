@@ -2,6 +2,7 @@ PYTHON ?= python3
 WORKERS ?= 4
 BIN := .venv/bin
 READY := .venv/.ready
+DEV := PYTHONPATH=dev $(BIN)/python -m
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate
 # `make test KUBERNETES=1.31.4` runs the sandbox with that version.
 ifdef KUBERNETES
@@ -37,25 +38,25 @@ test: lint
 	$(BIN)/pytest $(or $(ARGS),--numprocesses $(WORKERS)) $(if $(AGAIN),|| { test $$? = 1 && $(BIN)/pytest --last-failed; })
 
 bench: $(READY)
-	$(BIN)/python -m node_drainer_sandbox.scenarios.bench $(PARTS)
+	$(DEV) node_drainer_dev.bench $(PARTS)
 
 simulate: $(READY)
-	PYTHONPATH=dev $(BIN)/python -m node_drainer_dev.simulation $(SEEDS) $(ARGS)
+	$(DEV) node_drainer_dev.simulation $(SEEDS) $(ARGS)
 
 matrix: $(READY)
 	MATRIX=all $(BIN)/pytest tests/cluster/action/test_matrix.py
 
 chaos: matrix
-	$(BIN)/python -m node_drainer_sandbox.scenarios.chaos $(SEEDS) $(ARGS)
+	$(DEV) node_drainer_dev.chaos $(SEEDS) $(ARGS)
 
 terraform: $(READY)
 	$(BIN)/pytest tests/terraform/check_module.py $(ARGS)
 
 placement: $(READY)
-	$(BIN)/python -m node_drainer_sandbox.scenarios.placement $(RUNS)
+	$(DEV) node_drainer_dev.placement $(RUNS)
 
 picture: $(READY)
-	$(BIN)/python -m node_drainer_sandbox.scenarios.picture docs/demo.svg
+	$(DEV) node_drainer_dev.picture docs/demo.svg
 
 # Pins are versions and hashes only, so they work with any package index.
 lock: $(READY)

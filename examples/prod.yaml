@@ -30,6 +30,12 @@ required_daemon_sets:
 # How many nodes of a group evict at once, as a number or a share.
 # max_draining: 10%
 
+# No node starts to drain while one of these CloudWatch alarms of yours is in ALARM.
+# pause_on_alarms: [checkout-errors]
+
+# The longest that an instance is held, and billed, during a pause or for a budget. A group's tag can override it.
+# max_hold: 47h
+
 # Pods that go after all others, and pods that are left to finish their work.
 # evict_last: app.kubernetes.io/name=fluent-bit
 # let_finish: app=ci-runner

@@ -99,6 +99,7 @@ class World:
                 _sessions[function.role.key] = aws = Aws(session)
                 for service in (
                     "autoscaling",
+                    "cloudwatch",
                     "dynamodb",
                     "ec2",
                     "eks",

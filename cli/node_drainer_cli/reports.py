@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from math import ceil
 
 from node_drainer.commands.stored import NO_REFRESH, QUEUED, Outage, Rollout
 from node_drainer.model import pages
@@ -14,6 +15,7 @@ from node_drainer.model.workload import Moved, title
 
 # An instance that never joined had no pod to lose.
 CLEAN = (Outcome.DRAINED, Outcome.ADMITTED, Outcome.NODE_NOT_FOUND)
+RECENT_TURNS = 30
 
 
 def name(each: Json) -> str:
@@ -74,9 +76,12 @@ def report(rollout: Rollout, records: Sequence[Record], cluster: str = "") -> Js
     harm += [
         f"{each['workload']} was down for {span(each['seconds'])}." for each in outages if each["down"] and each["over"]
     ][:1]
+    progress = _progress(rollout, records, time.time())
+    state = [_message(rollout, settled, unclean), "" if rollout.finished else how_far(progress)]
     return {
         "ok": rollout.status in ("Successful", NO_REFRESH) and settled and not (rollout.stopped or unclean or harm),
-        "message": " ".join(filter(None, [_message(rollout, settled, unclean), *harm, _line(rollout, records)])),
+        "message": " ".join(filter(None, [*state, *harm, _line(rollout, records)])),
+        "progress": progress,
         "cluster": cluster,
         "seconds": round((rollout.finished or time.time()) - rollout.started),
         "outages": outages,
@@ -111,6 +116,28 @@ def report(rollout: Rollout, records: Sequence[Record], cluster: str = "") -> Js
         "moved": sorted({moved for each in records for moved in each.notes(Moved).expected}),
         "workloads": list({title(each): each for each in down}.values()),
     }
+
+
+def _progress(rollout: Rollout, records: Sequence[Record], now: float) -> Json:
+    """AWS counts an instance as done once it is held. We count a node once its pods have left."""
+    drains = [each for each in records if each.cause == "termination" and not each.in_line]
+    done = [each for each in drains if each.decided or each.empty]
+    left = rollout.present.to_replace
+    # The latest turns say most about those to come. The first went alone, and a pause may lie between others.
+    latest = sorted((each for each in done if each.evicted), key=lambda each: each.began)[-RECENT_TURNS:]
+    seconds = None
+    if latest and left and not rollout.present.paused:
+        seconds = round(left * (now - latest[0].began) / len(latest))
+    return {"replaced": len(done), "total": len(done) + left, "seconds_left": seconds}
+
+
+def how_far(progress: Json) -> str:
+    if not progress["total"]:
+        return ""
+    seconds = progress["seconds_left"]
+    minutes = ceil((seconds or 0) / 60)
+    time_left = f"{minutes} min" if minutes < 120 else f"{round(minutes / 60)} hours"
+    return f"{progress['replaced']} of {progress['total']} replaced{f', about {time_left} left' if seconds else ''}."
 
 
 def _interventions(rollout: Rollout, records: Sequence[Record]) -> list[Json]:
@@ -158,8 +185,7 @@ def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
         return f"{subject} has replaced its instances. The last nodes {last}."
     if rollout.status == "Successful" and unclean:
         return f"{subject} has ended, but {name(unclean[0])} ended as {outcome(unclean[0])}."
-    progress = "" if rollout.ended else f", {rollout.percent}% done"
-    return f"{subject} is {rollout.status}{progress}. {rollout.status_reason}".strip()
+    return f"{subject} is {rollout.status}. {rollout.status_reason}".strip()
 
 
 def _line(rollout: Rollout, records: Sequence[Record]) -> str:

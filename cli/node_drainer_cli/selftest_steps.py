@@ -11,7 +11,7 @@ from node_drainer.model.result import Outcome
 from node_drainer.model.verdict import PENDING, State
 from node_drainer.model.wire import Json
 from node_drainer.model.workload import Moved, followed_title, title
-from node_drainer.settings import Installation
+from node_drainer.settings import Settings
 
 # How long AWS gets for a step of its own. It first takes an instance out of attached load balancers, for up to an hour.
 AWS_SECONDS = 300
@@ -31,7 +31,7 @@ class Sighting(NamedTuple):
 
 class Steps:
     def __init__(
-        self, settings: Installation, group: Json, instance_id: str, node: str, pods: Sequence[str], began: float
+        self, settings: Settings, group: Json, instance_id: str, node: str, pods: Sequence[str], began: float
     ) -> None:
         """`group` is as it was before the termination."""
         self._settings = settings

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from aws_cdk import Duration, Token
 from aws_cdk import aws_autoscaling as autoscaling
 
-from node_drainer.settings import InvalidInput, Settings, validated
+from node_drainer.settings import COMPOSITE, InvalidInput, Settings, items, validated
 
 # Lambda allows 4096 bytes. The rest is for names and ARNs that are only known at deployment.
 MAX_SETTINGS_BYTES = 3500
@@ -44,6 +44,8 @@ def to_settings(
         values["auto_scaling_groups"] = (
             [*map(stand_in, groups)] if isinstance(groups, list | tuple) else stand_in(groups)
         )
+    if isinstance(alarms := values.get("pause_on_alarms"), list | tuple | str):
+        values["pause_on_alarms"] = _alarms_with(stand_in, alarms)
     settings = validated(Settings, values, "invalid settings")
     if (size := len(json.dumps(settings.written()))) > MAX_SETTINGS_BYTES:
         raise InvalidInput(
@@ -51,10 +53,8 @@ def to_settings(
             f"{MAX_SETTINGS_BYTES}; split auto_scaling_groups between two installations, or leave it out"
         )
     # The policy's other ARNs grow with the cluster's name.
-    if (
-        sum(len(name) + GROUP_ARN_BYTES for name in settings.auto_scaling_groups) + len(settings.cluster_name)
-        > MAX_ARNS_BYTES
-    ):
+    names = (*settings.auto_scaling_groups, *settings.pause_on_alarms, *settings.pause_on_alarms[:1])
+    if sum(len(name) + GROUP_ARN_BYTES for name in names) + len(settings.cluster_name) > MAX_ARNS_BYTES:
         raise InvalidInput(
             "invalid settings: the groups' ARNs do not fit into one IAM policy; split auto_scaling_groups "
             "between two installations, or leave it out to find groups by tag"
@@ -62,6 +62,15 @@ def to_settings(
     return settings.model_copy(
         update={
             "cluster_name": tokens.get(settings.cluster_name, settings.cluster_name),
+            "pause_on_alarms": tuple(_alarms_with(lambda name: tokens.get(name, name), settings.pause_on_alarms)),
             "auto_scaling_groups": tuple(tokens.get(name, name) for name in settings.auto_scaling_groups),
         }
     )
+
+
+def _alarms_with(change: Callable[[str], object], alarms: str | Sequence[str]) -> list[str]:
+    """Each alarm with its name changed, and any prefix kept."""
+    names = items(alarms) if isinstance(alarms, str) else alarms
+    return [
+        f"{COMPOSITE if each.startswith(COMPOSITE) else ''}{change(each.removeprefix(COMPOSITE))}" for each in names
+    ]

@@ -21,7 +21,7 @@ REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 
 # In each of these folders, only the entries named are ever loaded.
 KEEP = {
-    "botocore/data": "autoscaling dynamodb ec2 eks elb elbv2 events lambda sns sts *.json",
+    "botocore/data": "autoscaling cloudwatch dynamodb ec2 eks elb elbv2 events lambda sns sts *.json",
     "boto3": "*.py docs resources",
     "kubernetes": "client utils",
     "kubernetes/client": "__init__.py api_client.py api_response.py configuration.py exceptions.py models rest.py",

@@ -74,6 +74,8 @@ class NodeDrainer(Construct):
         max_draining: int | str | None = None,
         alarm_email: str | None = None,
         maintenance_lead: Duration | None = None,
+        max_hold: Duration | None = None,
+        pause_on_alarms: str | Sequence[str] | None = None,
     ) -> None:
         super().__init__(scope, id)
         # The CDK would move a statement that it guesses to be large into a managed policy, whose limit is lower.
@@ -103,6 +105,8 @@ class NodeDrainer(Construct):
             max_draining=max_draining,
             alarm_email=alarm_email,
             maintenance_lead=maintenance_lead,
+            max_hold=max_hold,
+            pause_on_alarms=pause_on_alarms,
         )
         pinned = place.pin(self, cluster_name, auto_scaling_groups, alarm_topic.topic_arn if alarm_topic else "")
         stack = Stack.of(self)
@@ -135,6 +139,7 @@ class NodeDrainer(Construct):
         guard = ChangeGuard(self, "ChangeGuard", self._function, self._variables, settings)
         role, log_group = self._cluster_role("Function")
         permissions.grant_groups(role, settings)
+        permissions.grant_alarms(role, settings)
         table = self._table()
         role.add_to_policy(permissions.allow(permissions.TABLE_ACTIONS, [table.table_arn]))
         bus = stack.format_arn(service="events", resource="event-bus", resource_name="default")

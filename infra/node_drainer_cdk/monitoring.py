@@ -78,8 +78,9 @@ def add_alarms(
     alarm(
         "RolloutStopped",
         metric(installation, "RolloutStopped", "Sum"),
-        "A group is paused, or its refresh was cancelled. `node-drainer status` says why, and until when its nodes "
-        "keep their pods. If it shows no rollout, `node-drainer history` has the reason.",
+        "A group is paused and needs a person, or its refresh was cancelled. This lasts as long as the pause. "
+        "`node-drainer status` names the group, the reason, and until when its nodes keep their pods. So does the "
+        "dashboard, under Paused groups. If neither shows a rollout, `node-drainer history` has the reason.",
     )
     if settings.recovery_timeout:
         alarm(
@@ -151,4 +152,5 @@ def add_dashboard(
     dashboard.add_widgets(
         lines("Blocked pods", "fields instance_id, pod, reason, detail", "filter message = 'Blocked'")
     )
+    dashboard.add_widgets(lines("Paused groups", "fields group, detail", "filter message = 'Paused'"))
     dashboard.add_widgets(lines("Finished", "fields node, cause, outcome, seconds", "filter ispresent(outcome)"))

@@ -1,6 +1,7 @@
 """The IAM rights of the functions, scoped wherever AWS allows it."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from aws_cdk import Acknowledgment, ArnFormat, CfnJson, RemovalPolicy, Stack, Token, Validations
 from aws_cdk import aws_iam as iam
@@ -81,6 +82,19 @@ def grant_groups(made: iam.Role, settings: Settings) -> None:
         reads.append("ec2:DescribeInstanceStatus")
     made.add_to_policy(_on_our_groups(made, writes, settings))
     made.add_to_policy(allow(reads, ["*"]))
+
+
+def grant_alarms(made: iam.Role, settings: Settings) -> None:
+    """AWS describes a composite alarm only to a caller whose right names no alarm."""
+    arn = partial(
+        Stack.of(made).format_arn, service="cloudwatch", resource="alarm", arn_format=ArnFormat.COLON_RESOURCE_NAME
+    )
+    if settings.has_composite_alarm:
+        made.add_to_policy(allow(["cloudwatch:DescribeAlarms"], ["*"]))
+    elif settings.pause_on_alarms:
+        made.add_to_policy(
+            allow(["cloudwatch:DescribeAlarms"], [arn(resource_name=each) for each in settings.pause_on_alarms])
+        )
 
 
 def grant_hooks(made: iam.Role, settings: Settings) -> None:

@@ -43,6 +43,7 @@ class Runtime(Wiring):
     def chores(self) -> list[Chore]:
         # A drain's cold start need not load these.
         from .commands.check.checks import QuickCheck
+        from .sweep.bad_tags import announce_bad_tags
         from .sweep.hook_watch import HookWatch
         from .sweep.launches import Stragglers, mind_daemon_sets
         from .sweep.maintenance import replace_ahead
@@ -52,7 +53,7 @@ class Runtime(Wiring):
         chores: list[Chore] = [partial(guard_rollouts, self)]
         if self.installation.hook_keeper:
             chores.append(HookWatch(self).run)
-        chores.append(partial(remove_stale_marks, self))
+        chores += [partial(remove_stale_marks, self), partial(announce_bad_tags, self)]
         if self.installation.maintenance_lead and self.installation.enabled:
             chores.append(partial(replace_ahead, self))
         if self.installation.launch_gate:

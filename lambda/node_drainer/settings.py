@@ -19,6 +19,9 @@ LAUNCH_SUFFIX = "-launch"
 FOUND_SUFFIX = "-found"
 CLUSTER_TAG = "kubernetes.io/cluster/"
 MAX_GROUP_TAGS = 5
+MAX_ALARMS = 10
+# This before an alarm's name asks for the wider right that AWS demands for composite alarms.
+COMPOSITE = "composite:"
 # The whole environment of a function is 4 KB, so nothing longer can be meant.
 MAX_TEXT = 4096
 # Auto Scaling holds an instance for 48 hours at most. The last hour is slack.
@@ -133,6 +136,17 @@ def _daemon_sets(value: object) -> list[str]:
     return names
 
 
+def _alarms(value: object) -> list[str]:
+    if len(names := items(value)) > MAX_ALARMS:
+        raise ValueError(f"has {len(names)} alarms; give {MAX_ALARMS} at most, or combine them in a composite alarm")
+    names = [re.sub(r"arn:aws[a-z-]*:cloudwatch:[a-z0-9-]+:\d{12}:alarm:", "", each) for each in names]
+    for name in names:
+        # IAM would read these as more than text, and so grant rights on other alarms.
+        if not re.fullmatch(r"[^*?$\x00-\x1f]{1,255}", name.removeprefix(COMPOSITE)):
+            raise ValueError(f"{name!r:.80} is not a CloudWatch alarm's name or ARN, without *, ? or $")
+    return list(dict.fromkeys(names))
+
+
 def _word(value: object) -> object:
     return text(value).lower().replace("_", "-") if isinstance(value, str) else value
 
@@ -158,6 +172,7 @@ DURATIONS = (
     "replacement_wait",
     "recovery_timeout",
     "maintenance_lead",
+    "max_hold",
 )
 
 
@@ -188,6 +203,14 @@ class Settings(BaseModel):
     max_draining: Annotated[str, BeforeValidator(share)] = "10%"
     alarm_email: Annotated[str, BeforeValidator(_email)] = ""
     maintenance_lead: Annotated[int, BeforeValidator(duration(0, MAX_DRAIN_TIMEOUT))] = 7200
+    max_hold: Annotated[int, BeforeValidator(duration(30, MAX_DRAIN_TIMEOUT))] = MAX_DRAIN_TIMEOUT
+    pause_on_alarms: Annotated[tuple[str, ...], BeforeValidator(_alarms)] = ()
+
+    @model_validator(mode="after")
+    def _holds_for_a_whole_drain(self) -> Self:
+        if problem := why_hold_is_too_short(self):
+            raise ValueError(problem)
+        return self
 
     @model_validator(mode="after")
     def _gate_is_on(self) -> Self:
@@ -207,6 +230,18 @@ class Settings(BaseModel):
         parts = (tag.partition("=") for tag in self.group_tags)
         return {key: value if given else None for key, given, value in parts} or {CLUSTER_TAG + self.cluster_name: None}
 
+    @property
+    def alarm_names(self) -> list[str]:
+        return [each.removeprefix(COMPOSITE) for each in self.pause_on_alarms]
+
+    @property
+    def has_composite_alarm(self) -> bool:
+        return any(each.startswith(COMPOSITE) for each in self.pause_on_alarms)
+
+    def overridden(self, values: Mapping[str, Any] | None) -> Self:
+        """With the values that a group's tags have given, which are valid already."""
+        return self.model_copy(update=values) if values else self
+
     def hook_name(self, installation: str) -> str:
         return installation if self.auto_scaling_groups else installation + FOUND_SUFFIX
 
@@ -214,6 +249,13 @@ class Settings(BaseModel):
         """Those that differ from their defaults, in the form in which they are read. So no copy pins a default."""
         chosen = self.model_dump(mode="json", exclude_defaults=True)
         return chosen | {name: span(chosen[name]) for name in DURATIONS if name in chosen}
+
+
+def why_hold_is_too_short(settings: Settings) -> str:
+    if settings.max_hold >= settings.drain_timeout:
+        return ""
+    values = f"max_hold, {span(settings.max_hold)}, is below drain_timeout, {span(settings.drain_timeout)}"
+    return f"{values}, so no drain would get its time; raise max_hold, or lower drain_timeout"
 
 
 class Stack(Settings):

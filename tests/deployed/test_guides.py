@@ -16,7 +16,7 @@ from node_drainer_sandbox.processes import until
 from node_drainer_sandbox.sandbox import APP
 from world import ROOT
 
-GUIDES = ["install", "slack", "alarms", "roll-out", "move", "delete", "upgrade"]
+GUIDES = ["install", "mixed-cluster", "slack", "alarms", "roll-out", "move", "delete", "upgrade"]
 STEP = re.compile(r"<!-- scene: (\w+) -->|^\$ (.*)\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)
 # What differs from run to run: ids, generated names, and numbers.
 VARIES = re.compile(r"\b[0-9a-f-]{36}\b|\bi-[0-9a-f]{17}\b|(?<=web)(-\w+){2}|\d[\dhms]*")

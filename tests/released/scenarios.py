@@ -136,7 +136,6 @@ def commands(world, _):
         "plan": {"command": "plan"},
         "plan of a node": {"command": "plan", "node": instance.node},
         "node-not-found": {"command": "plan", "node": "nowhere"},
-        "outgoing": {"command": "outgoing", "group": world.group, "instance_ids": [instance.id]},
         "ignored": sample("terminate"),
         "no-action": stale,
     }

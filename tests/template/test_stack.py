@@ -343,3 +343,12 @@ def test_an_upload_from_before_file_modes_were_fixed_is_not_reused(default):
     keys = {each["Code"]["S3Key"] for each in properties(default, "AWS::Lambda::Function")}
     assert len(keys) == 1
     assert keys != {f"{by_contents}.zip"}
+
+
+@pytest.mark.parametrize(("alarms", "named"), [("errors, p99 latency", 2), ("errors,composite:shop", 0)])
+def test_the_right_to_read_alarms_names_them_unless_one_is_composite(default, alarms, named):
+    def rights(made):
+        return [each["Resource"] for each in statements(made) if "cloudwatch:DescribeAlarms" in actions(each)]
+
+    [resources] = rights(template(pause_on_alarms=alarms))
+    assert (rights(default), json.dumps(resources).count(":alarm:"), resources == "*") == ([], named, not named)

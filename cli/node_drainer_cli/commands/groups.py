@@ -8,24 +8,36 @@ from ..errors import Exit, Failure
 from .arguments import Group, Yes
 from .session import session_of
 
+OneGroup = Annotated[str | None, typer.Argument(metavar="[GROUP]", help="An Auto Scaling group's name or ARN.")]
+EveryGroup = Annotated[bool, typer.Option("--all", help="Every group, those that are found later too.")]
 
-def _steer(context: typer.Context, command: str, group: str, wanted: str) -> NoReturn:
+
+def _steer(context: typer.Context, command: str, group: str | None, every_group: bool, **more: str | None) -> NoReturn:
+    if (group is not None) == every_group:
+        raise Failure("Name a group, or else give --all.", Exit.INPUT)
     session = session_of(context)
     # A group that has lost its tag may still be paused, and only the function can tell.
-    name = session.connection.our_group(group, or_any=command == "unpause")
+    name = None if group is None else session.connection.our_group(group, or_any=command == "unpause")
     session.terminal.about_to_send()
-    answer = session.connection.command(command, group=name, caller=session.connection.caller)
-    session.end(answer, answer["outcome"] == wanted)
+    answer = session.connection.command(command, group=name, all=every_group, caller=session.connection.caller, **more)
+    session.end(answer, answer["outcome"] == ("stopped" if command == "pause" else "resumed"))
 
 
-def pause(context: typer.Context, group: Group) -> None:
-    """Give no more nodes of a group their turn. Those in line keep their pods, for up to 46 hours."""
-    _steer(context, "pause", group, "stopped")
+def pause(
+    context: typer.Context,
+    group: OneGroup = None,
+    every_group: EveryGroup = False,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="A time in UTC, or a duration such as 12h or 3d.")
+    ] = None,
+) -> None:
+    """Give no more nodes their turn. Those in line keep their pods until shortly before max_hold."""
+    _steer(context, "pause", group, every_group, until=until)
 
 
-def unpause(context: typer.Context, group: Group) -> None:
-    """Let a paused group go on, whatever paused it."""
-    _steer(context, "unpause", group, "resumed")
+def unpause(context: typer.Context, group: OneGroup = None, every_group: EveryGroup = False) -> None:
+    """Let a paused group go on, whatever paused it. --all ends only the pauses by people."""
+    _steer(context, "unpause", group, every_group)
 
 
 def selftest(context: typer.Context, group: Group, yes: Yes = False) -> None:

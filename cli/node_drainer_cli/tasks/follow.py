@@ -20,7 +20,8 @@ SWEEP_SECONDS = 60
 
 def under_way(connection: Connection) -> Json:
     records = sorted(connection.stored.open_records(), key=lambda record: record.deadline)
-    return {"results": [reports.entry(record, time.time(), connection.installation.on_timeout) for record in records]}
+    stack, now = connection.installation, time.time()
+    return {"results": [reports.entry(each, now, stack.overridden(each.overrides).on_timeout) for each in records]}
 
 
 def report(connection: Connection, rollout: Rollout) -> Json:
@@ -35,21 +36,35 @@ def status(connection: Connection) -> Json:
     ]
     answer = under_way(connection)
     places = {key: place for each in shown for place, key in enumerate(each.present.waiting, 1)}
+    reasons = {each.group: each.present.why_they_wait for each in shown}
     for each in answer["results"]:
         each["place"] = places.get(each["instance_id"])
+        if each["place"] and each["in_line"]:  # A node in line rests, so its own record may be minutes old.
+            each["message"] = reasons[each["group"]] or each["message"]
     answer["results"].sort(key=lambda each: (each["group"], each["place"]) if each["place"] else ("", 0))
-    return answer | {"rollouts": [report(connection, each) for each in shown]}
+    return answer | {"rollouts": [report(connection, each) for each in shown], "freeze": _freeze(connection)}
+
+
+def _freeze(connection: Connection) -> Json | None:
+    freeze = connection.stored.freeze()
+    if freeze is None or not freeze.lasts(time.time()):
+        return None
+    return {
+        "by": freeze.by,
+        "until": to_text(freeze.until) if freeze.until else None,
+        "except": list(freeze.except_for),
+    }
 
 
 def status_view(answer: Json) -> RenderableType:
-    return Group(*map(rollouts.headline, answer["rollouts"]), drains.status(answer, time.time()))
+    frozen = [rollouts.freeze(answer["freeze"])] if answer["freeze"] else []
+    return Group(*frozen, *map(rollouts.headline, answer["rollouts"]), drains.status(answer, time.time()))
 
 
 def changes(answer: Json) -> object:
     """All of it but the clock."""
-    return [each | {"seconds": 0} for each in answer["results"]], [
-        each["message"] for each in answer.get("rollouts", ())
-    ]
+    messages = [each["message"] for each in answer.get("rollouts", ())]
+    return [each | {"seconds": 0} for each in answer["results"]], messages, answer.get("freeze")
 
 
 def watch(connection: Connection, terminal: Terminal) -> None:

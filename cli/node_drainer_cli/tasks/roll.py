@@ -1,8 +1,9 @@
 """`node-drainer roll`: the checks before a rollout, and the view of it. The function is what guards it."""
 
+import dataclasses
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,8 @@ from rich.console import Group
 
 from node_drainer.aws import refreshes
 from node_drainer.aws.coverage import managed_node_group
-from node_drainer.commands.stored import QUEUED, Rollout
+from node_drainer.commands.stored import QUEUED, Present, Rollout
+from node_drainer.model.refresh import Refresh
 from node_drainer.model.wire import Json
 from node_drainer.settings import InvalidInput, duration, share
 
@@ -105,10 +107,12 @@ class Roll:
             running = self._guard_running(self._groups)
             for group in self._groups:
                 if refresh_id := running.get(group) or self._latest(group):
-                    reports.append(self._follow(group, refresh_id))
+                    reports.append(self._follow(partial(self._look, group, refresh_id)))
+                elif rollout := self._latest_without_a_refresh(group):
+                    reports.append(self._follow(partial(self._look_again, rollout)))
         if not reports:
             raise Failure(
-                f"No refresh of {', '.join(self._groups)} is under way, and none is on record as its last.",
+                f"No rollout of {', '.join(self._groups)} is under way, and none is on record as its last.",
                 Exit.PROBLEM,
             )
         gaps = list(self._gaps(reports))
@@ -136,7 +140,20 @@ class Roll:
             return running[group]
         recent = refreshes.recent(self._connection.aws, group)
         rollout = self._find(group, recent[0]["InstanceRefreshId"]) if recent else None
-        return rollout.refresh_id if rollout else None
+        return rollout.refresh_id if rollout and not self._latest_without_a_refresh(group) else None
+
+    def _latest_without_a_refresh(self, group: str) -> Rollout | None:
+        """Such as CloudFormation's rolling update, unless a refresh has begun since."""
+        latest = next((each for each in self._connection.stored.every_rollout() if each.group == group), None)
+        recent = refreshes.recent(self._connection.aws, group)
+        if (
+            latest is None
+            or latest.refresh_id
+            or latest.status == QUEUED
+            or not (latest.is_news or latest.present.to_replace)
+        ):
+            return None
+        return None if recent and Refresh.parse(recent[0]).started > latest.started else latest
 
     def _is_queued(self, group: str) -> bool:
         rollout = self._connection.stored.rollout(group)
@@ -178,9 +195,9 @@ class Roll:
                 self._step("queue", group, next_groups=fresh[place:], **asked)
             for group in [*busy, *fresh]:
                 refresh_id = running.get(group) or self._start(
-                    group, choices.preferences(found[group], self._connection.installation.max_draining)
+                    group, choices.preferences(found[group], found[group]["max_draining"])
                 )
-                reports.append(self._follow(group, refresh_id))
+                reports.append(self._follow(partial(self._look, group, refresh_id)))
                 if not reports[-1]["ok"]:
                     break
         return _together(reports)
@@ -234,10 +251,10 @@ class Roll:
 
     def _check(self, groups: Sequence[str]) -> bool:
         """Trouble with another group is only worth a warning."""
-        ours = {f"group {group}" for group in groups}
+        ours = {f"{kind} {group}" for group in groups for kind in ("group", "settings")}
         passed = True
         for each in self._connection.command("check")["checks"]:
-            if not each["ok"] and each["name"].startswith("group ") and each["name"] not in ours:
+            if not each["ok"] and each["name"].startswith(("group ", "settings ")) and each["name"] not in ours:
                 self._say(f"warning {each['message']}", "yellow")
             elif not each["ok"]:
                 self._say(f"blocker {each['message']}", "red")
@@ -265,20 +282,30 @@ class Roll:
             for queued in self._queued:
                 self._step("follow", queued)
             self._renewed = time.monotonic()
-        # What fails in the guard's look, such as the cluster, need not keep us from showing what is stored.
-        answer = self._connection.invoke({"command": "roll", "step": "follow", "group": group})
-        if answer["outcome"] == "failed":
-            warn(answer["message"])
+        self._ask_for_a_pass(group)
         rollout = self._find(group, refresh_id)
         if rollout is None:  # Auto Scaling may take a moment to list a new refresh.
             raise Failure(f"The function does not know of refresh {refresh_id}. Run this again with --attach.")
         return rollout
 
-    def _follow(self, group: str, refresh_id: str) -> Json:
+    def _look_again(self, seen: Rollout) -> Rollout:
+        self._ask_for_a_pass(seen.group)
+        stored = self._connection.stored.every_rollout()
+        same = (each for each in stored if (each.group, each.started) == (seen.group, seen.started))
+        # The history does not keep a rollout that changed nothing and had no trouble.
+        return next(same, None) or dataclasses.replace(seen, finished=time.time(), present=Present(), unproven=False)
+
+    def _ask_for_a_pass(self, group: str) -> None:
+        """What fails in that pass, such as the cluster, need not keep us from showing what is stored."""
+        answer = self._connection.invoke({"command": "roll", "step": "follow", "group": group})
+        if answer["outcome"] == "failed":
+            warn(answer["message"])
+
+    def _follow(self, look: Callable[[], Rollout]) -> Json:
         said: dict[str, str] = {}
         with self._terminal.live() as update:
             while True:
-                rollout = patiently(partial(self._look, group, refresh_id))
+                rollout = patiently(look)
                 report: Json = self._terminal.all_addressed(
                     patiently(partial(follow.report, self._connection, rollout))
                 )
@@ -290,7 +317,7 @@ class Roll:
                     return report
                 table = [drains.status({"results": report["under_way"]}, time.time())] if report["under_way"] else []
                 if self._terminal.console.is_terminal:
-                    update(Group(rollouts.headline(report), *table), None)
+                    update(Group(rollouts.bar(report), rollouts.headline(report), *table), None)
                 else:
                     before, said = said, rollouts.lines(report)
                     for line in (line for subject, line in said.items() if before.get(subject) != line):

@@ -5,9 +5,9 @@ import re
 import time
 from typing import NamedTuple
 
-from node_drainer import __version__
+from node_drainer import __version__, group_settings
 from node_drainer.aws import groups, refreshes
-from node_drainer.aws.coverage import managed_node_group
+from node_drainer.aws.coverage import managed_node_group, tags_of
 from node_drainer.model.record import Record
 from node_drainer.model.wire import Json
 
@@ -55,7 +55,9 @@ class SelfTest:
         self._described_at = float("-inf")
         before = self._group()
         terminal.if_interrupted = f"The drain finishes by itself. {terminal.command('status')} shows it."
-        steps = Steps(connection.installation, before, *chosen, began=time.time())
+        steps = Steps(
+            group_settings.for_group(connection.installation, tags_of(before)), before, *chosen, began=time.time()
+        )
         groups.replace_instance(connection.aws, chosen.instance_id)
         cause = patiently(lambda: self._cause_of(chosen.instance_id))
         while not steps.is_over:
@@ -79,7 +81,9 @@ class SelfTest:
             raise _refusal(f"EKS drains the nodes of {name} itself, so this would show little. Choose another group.")
         rollout = connection.stored.rollout(name)
         is_draining = any(each.group == name for each in connection.stored.open_records())
-        if is_draining or (rollout and rollout.present.paused) or refreshes.active(connection.aws, name):
+        freeze = connection.stored.freeze()
+        is_paused = (rollout and rollout.present.paused) or (freeze and freeze.covers(name, time.time()))
+        if is_draining or is_paused or refreshes.active(connection.aws, name):
             raise _refusal(f"{name} is paused, or its nodes are being replaced. `node-drainer status` shows that.")
         if failed := [each["message"] for each in connection.command("check")["checks"] if not each["ok"]]:
             raise _refusal(f"`node-drainer check` fails: {' '.join(failed)}")

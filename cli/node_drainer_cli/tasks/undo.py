@@ -77,6 +77,14 @@ class Undo:
         self._terminal.print(text(f"To undo the rollout of {name} in {connection.where}:", "bold"))
         for number, step in enumerate(steps, 1):
             self._terminal.print(text(f"{number}. {step}"))
+        instances = group.get("Instances", ())
+        if held := [each["InstanceId"] for each in instances if each["LifecycleState"] == "Terminating:Wait"]:
+            self._terminal.print(
+                text(f"These are held already and cannot return, so their pods move too: {' '.join(held)}.")
+            )
+        # Each node that is replaced runs beside its replacement until its turn.
+        most = max(len(instances), group["DesiredCapacity"] + len(held)) + len(suspects)
+        self._terminal.print(text(f"Meanwhile up to {most} instances run, and then {group['DesiredCapacity']}."))
         self._terminal.confirm("Go on?", yes)
         self._terminal.if_interrupted = f"{self._terminal.command('roll', name, '--undo')} does what is left to do."
         if refresh:

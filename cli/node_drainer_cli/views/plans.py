@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
+from node_drainer import group_settings
 from node_drainer.model.verdict import TAKING_TURNS
 from node_drainer.model.wire import Json
 
@@ -26,6 +27,7 @@ def plan(answer: Json, everything: bool = False) -> RenderableType:
     shown = [each for each in warnings if everything or not each["routine"]]
 
     parts = [*(_nodes(answer["results"], everything) if "results" in answer else _pods(answer, everything)), ""]
+    parts += _settings(answer["settings"], everything)
     parts += _in_full(shown) if everything else _in_short(shown)
     if notes:
         parts.append(_count(notes))
@@ -34,7 +36,9 @@ def plan(answer: Json, everything: bool = False) -> RenderableType:
     if warnings:
         parts.append("")
     if not answer["ok"]:
-        return Group(*parts, text("Fix these first:", "red"), *_in_full(blockers, with_pods=everything))
+        return Group(
+            *parts, text("Fix these first:", "red"), *(_in_full(blockers) if everything else _by_cause(blockers))
+        )
     if any(each["reason"] == "no-room" for each in warnings):
         return Group(
             *parts, text("Nothing blocks a drain, but some pods will be Pending until there is room.", "yellow")
@@ -96,11 +100,31 @@ def _some(names: Sequence[str], total: int) -> str:
     return ", ".join(names) + (f" and {total - len(names)} more" if total > len(names) else "")
 
 
-def _in_full(problems: Sequence[Json], with_pods: bool = True) -> Iterator[RenderableType]:
+def _settings(by_group: Json, everything: bool) -> Iterator[RenderableType]:
+    """Without --all, only what differs from the defaults."""
+    for group, settings in by_group.items():
+        chosen = {name: each for name, each in settings.items() if everything or each["source"] != "default"}
+        if chosen:
+            yield text(f"Settings of {group}. {group_settings.in_words(chosen)}", "dim")
+
+
+def _by_cause(problems: Sequence[Json]) -> Iterator[RenderableType]:
+    """Each cause once, with all that it affects."""
+    by_message: dict[tuple[str, str], list[Json]] = defaultdict(list)
+    for problem in problems:
+        by_message[problem["reason"], problem["message"]].append(problem)
+    for alike in by_message.values():
+        yield _heading(alike[0], _some([each["subject"] for each in alike[:SUBJECTS]], len(alike)))
+        yield _indented(alike[0]["message"])
+        if pods := [pod for each in alike for pod in each["pods"]][:SUBJECTS]:
+            yield _indented(f"Pods: {_some(pods, sum(each['pod_count'] for each in alike))}", "dim")
+
+
+def _in_full(problems: Sequence[Json]) -> Iterator[RenderableType]:
     for problem in problems:
         yield _heading(problem, problem["subject"])
         yield _indented(problem["message"])
-        if with_pods and problem["pods"]:
+        if problem["pods"]:
             yield _indented(f"Pods: {_some(problem['pods'], problem['pod_count'])}", "dim")
 
 

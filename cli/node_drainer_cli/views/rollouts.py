@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
+from rich.progress_bar import ProgressBar
 
 from node_drainer.model import pages
 from node_drainer.model.build import Build
@@ -13,9 +14,11 @@ from node_drainer.model.result import Outcome
 from node_drainer.model.verdict import TAKING_TURNS
 from node_drainer.model.wire import Json
 
-from ..reports import name, outcome
+from ..reports import how_far, name, outcome
 from ..terminal.layout import text
 from . import drains
+
+BAR_WIDTH = 40
 
 
 def lines(each: Json) -> dict[str, str]:
@@ -29,7 +32,7 @@ def lines(each: Json) -> dict[str, str]:
         why = "".join(f" Pod {drains.pod_name(pod)}: {pod['message']}" for pod in blocked[:1])
         nodes[f"{one['instance_id']} {one['cause']}"] = f"{name(one)}: {doing}.{why}"
     refresh = f"The instance refresh of {each['group']} is {each['status']}. {each['status_reason']}".strip()
-    done = refresh if each["status"] in ROLLING else ""
+    done = f"{refresh} {how_far(each['progress'])}".strip() if each["status"] in ROLLING else ""
     return nodes | {
         "": each["paused"] or done or each["message"].partition(" Nodes in line")[0].partition(" It is the turn")[0]
     }
@@ -37,6 +40,18 @@ def lines(each: Json) -> dict[str, str]:
 
 def headline(each: Json) -> RenderableType:
     return text(each["message"], "green" if each["ok"] else "red" if each["stopped"] or each["finished"] else "")
+
+
+def bar(each: Json) -> RenderableType:
+    progress = each["progress"]
+    return Group(ProgressBar(max(progress["total"], 1), progress["replaced"], width=BAR_WIDTH), "")
+
+
+def freeze(found: Json) -> RenderableType:
+    others = f" but {', '.join(found['except'])}" if found["except"] else ""
+    return text(
+        f"Every group{others} is paused by {found['by']}, until {found['until'] or 'someone ends that'}.", "yellow"
+    )
 
 
 def ending(answer: Json) -> RenderableType:

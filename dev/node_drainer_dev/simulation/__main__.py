@@ -6,12 +6,17 @@ import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from math import ceil
 
 from rich.console import Console
 from rich.table import Table
 
+from node_drainer.model.clock import span
+
 from . import mutants, search
-from .scenario import drawn, large
+from .scenario import Scenario, drawn, large
+from .timeline import START
+from .yardsticks import CarefulKubectl, best_seconds
 
 
 def _seeds(text: str) -> range:
@@ -29,10 +34,12 @@ def main() -> int:
     )
     parser.add_argument("--nodes", type=int, nargs="+", help="roll that many nodes, and count what it costs")
     parser.add_argument("--pods", type=int, default=3, help="the pods on each of those nodes")
+    parser.add_argument("--wide-budgets", action="store_true", help="a budget of 10 pods or more allows 25%%")
     arguments = parser.parse_args()
     seeds, console = arguments.seeds, Console(highlight=False, markup=False, soft_wrap=True)
     if arguments.nodes:
-        return _at_size(console, arguments.nodes, arguments.pods)
+        scenarios = [large(each, arguments.pods, seeds[0], arguments.wide_budgets) for each in arguments.nodes]
+        return _at_size(console, scenarios)
     if arguments.mutants:
         return _with_mutants(console, seeds)
     if len(seeds) == 1:
@@ -57,17 +64,26 @@ def main() -> int:
     return bool(failed)
 
 
-def _at_size(console: Console, sizes: Sequence[int], pods: int) -> int:
+def _at_size(console: Console, scenarios: Sequence[Scenario]) -> int:
     search.prepare()
     table = Table("Nodes", "Passes", "Calls to AWS", "To the cluster", "To the table", "Largest item", "CPU s")
+    times = Table("Nodes", "Ours", "Careful kubectl", "... at our width", "The best at our width")
     violations = []
-    for nodes in sizes:
-        result = search.measure(large(nodes, pods))
+    for scenario in scenarios:
+        nodes = scenario.groups[0].nodes
+        result = search.measure(scenario)
+        ours = result.outcome.last_instance_at - START
+        # Our tenth is of the old nodes and their replacements.
+        tenth, width = ceil(nodes / 10), ceil(2 * nodes / 10)
+        theirs = [CarefulKubectl(scenario).seconds(each) for each in (tenth, width)]
+        best = best_seconds(scenario, width)
+        slower = (f"{span(each)}, {each / ours:.2f} times ours" for each in theirs)
+        times.add_row(f"{nodes:,}", span(ours), *slower, f"{span(best)}, and ours is {ours / best:.2f} times that")
         outcome, calls = result.outcome, result.outcome.calls
         counts = nodes, outcome.passes, calls["aws"], calls["cluster"], calls["table"], outcome.largest_item
         table.add_row(*(f"{each:,}" for each in counts), f"{result.seconds:.0f}")
         violations += result.violations
-    console.print(table)
+    console.print(table, times)
     for violation in violations[:20]:
         console.print(violation, style="red")
     return bool(violations)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING
 
+from node_drainer import group_settings
 from node_drainer.aws.partition import TableError
 from node_drainer.health import share
 from node_drainer.health.back import Standing, judge
@@ -63,6 +64,7 @@ class Drain:
         started = instance.held_at // 1
         record = Record(instance.id, instance.group.name, "termination", started, FOR_EVER, started, hooked=True)
         record.maintenance = {"code": "instance-retirement", "at": at} if at else None
+        record.max_hold = group_settings.for_group(self._outside.settings, instance.group.plan.tags).max_hold
         return record
 
     def start(self) -> None:
@@ -142,7 +144,7 @@ class Drain:
             self._time.say(f"{short(self.instance.id)} is open again")
             self._asker.has_changed()
         was_in_line = bool(queue) or machine.node.annotations.get(ROLE) == IN_LINE
-        line_ends = view.line_ends(record.started, record.event_at)
+        line_ends = view.line_ends(record.started, record.event_at, record.max_hold)
         if not (movers or queue.reopened) or now >= line_ends or (machine.node.ready != "True" and not was_in_line):
             self._begin(machine)
             return
@@ -245,8 +247,10 @@ class Drain:
         movers = self._movers(machine)
         if not movers:
             return
-        last_call = min(record.started + timing.KEPT, record.latest) - 35
-        due = (queue.since or self._marked_at) + (timing.TEARDOWN if record.teardown else self._outside.settings.drain_timeout)
+        last_call = record.held_until - 35
+        due = (queue.since or self._marked_at) + (
+            timing.TEARDOWN if record.teardown else self._outside.settings.drain_timeout
+        )
         # A last replica is kept for as long as its replacement fails.
         fails = {each.workload for each in movers if any(one.pod.failing for one in each.workload.live)}
         has_turn = queue.state is Activity.EVICTING or not queue
@@ -306,6 +310,8 @@ class Drain:
         followed = followed.copy()
         followed["values"] = sorted({*followed["values"], pod.labels[label]})
         followed["left_at"] = int(self._time.time)
+        if workload.app.recovery_timeout:
+            followed["timeout"] = workload.app.recovery_timeout
         if is_member:
             followed["ready"] = len(followed["values"])
             followed["zone"] = workload.zones[replica.member]
@@ -327,7 +333,9 @@ class Drain:
         is_down = any(each.standing is Standing.DOWN and not (record.scale_in and each.lacks_room) for each in missing)
         if not was_empty:
             self._save()
-        is_overdue = now >= min(record.notes(QueueState).since + self._outside.settings.drain_timeout, record.latest)
+        is_overdue = now >= min(
+            record.notes(QueueState).since + self._outside.settings.drain_timeout, record.held_until
+        )
         has_been_judged = not is_down or self._asker.ask_for_a_pass(now - 60)
         turn = self._heed(self._asker.line()) if followed else None
         if record.notes(QueueState).reopened:
@@ -337,7 +345,7 @@ class Drain:
             self._finish()
         else:
             is_settling = any(pod.ready for each in missing for pod in each.unsteady)
-            self.step_in(STEADY_SECONDS if is_settling else 60)
+            self.step_in(min(STEADY_SECONDS if is_settling else 60, record.held_until - now))
 
     def _heed(self, line: Line | None) -> Turn | None:
         record = self.record

@@ -73,6 +73,15 @@ class Judge:
     def _is_calm(self, seconds: float) -> bool:
         return self._outside.network.last_fault < self._time.time - seconds
 
+    def _max_hold(self, group: Group) -> float:
+        """In whole hours, and two at least."""
+        written = group.plan.tags.get("node-drainer/max-hold") or self._scenario.settings.get("max_hold", "47h")
+        return int(str(written).removesuffix("h")) * HOUR
+
+    def _pause_ends(self, instance: Instance) -> float:
+        max_hold = self._max_hold(instance.group)
+        return instance.held_at + max(max_hold - HOUR, max_hold / 2)
+
     def _has(self, *troubles: Trouble) -> bool:
         return any(each in troubles for each, _, _ in self._scenario.troubles)
 
@@ -169,9 +178,7 @@ class Judge:
         group, now, name = instance.group, self._time.time, short(instance.id)
         self._time.say(f"{name} gets its turn")
         machine = self._cluster.machines.get(instance.id)
-        is_out_of_time = (
-            now >= instance.held_at + 46 * HOUR - 1 or now >= (instance.maintenance_at or now + HOUR) - 1800
-        )
+        is_out_of_time = now >= self._pause_ends(instance) - 1 or now >= (instance.maintenance_at or now + HOUR) - 1800
         if machine and machine.node.ready != "True":
             silent = [each for each in group.instances.values() if each.state == HELD and self._is_silent(each)]
             waiting = [each for each in silent if each.id not in self._granted or each is instance]
@@ -237,7 +244,9 @@ class Judge:
 
     def drain_begins(self, instance: Instance, movers: Sequence[Replica]) -> None:
         now, self._evicting = self._time.time, self._evicting | {instance}
-        is_out_of_time = now >= min(instance.held_at + 47 * HOUR - 1, (instance.maintenance_at or now + HOUR) - 900)
+        is_out_of_time = now >= min(
+            instance.held_at + self._max_hold(instance.group) - 901, (instance.maintenance_at or now + HOUR) - 900
+        )
         has_waited_for_the_table = now >= instance.held_at + HOUR - 1 and not self._is_calm(5)
         self._began[instance] = now
         for workload, count in Counter(each.workload for each in movers).items():
@@ -268,7 +277,9 @@ class Judge:
             self._moved[instance.group.name, replica.workload] = self._time.time, replica.revision
         elif not replica.pod.ready:  # What was not ready before its move is not followed.
             self._excused.add((instance.group.name, replica.workload))
-        is_kept = self._time.time < instance.held_at + 47 * HOUR - 60 and not instance.maintenance_at
+        is_kept = (
+            self._time.time < instance.held_at + self._max_hold(instance.group) - 60 and not instance.maintenance_at
+        )
         has_other_nodes = any(each.staying for each in self._fleet.groups.values())
         if is_kept and has_other_nodes and not self._cluster.may_evict(replica):
             self.violation(f"{replica.pod.name} was removed against its budget")
@@ -361,7 +372,7 @@ class Judge:
                 from_text(until[1]) + 600 - now, partial(self._time_has_come, event.group, from_text(until[1]))
             )
         held = (each for each in self._fleet.groups[event.group].instances.values() if each.state == HELD)
-        goes_on = event.kind == "Rollout Resumed" or any(now > each.held_at + 46 * HOUR + 120 for each in held)
+        goes_on = event.kind == "Rollout Resumed" or any(now > self._pause_ends(each) + 120 for each in held)
         if goes_on and "run `node-drainer unpause" in message:
             self.violation(f"{event.group} was said to go on, and then to be paused")
 
@@ -370,12 +381,14 @@ class Judge:
         is_standing = (
             self._kept_until.get(name) == announced and held and not any(each.id in self._granted for each in held)
         )
-        if is_standing and any(each.held_at + 46 * HOUR < announced - 60 for each in held):
+        if is_standing and any(self._pause_ends(each) < announced - 60 for each in held):
             self.violation(f"{name} is still held after the time that was announced")
 
     def instance_goes(self, instance: Instance, killed: Sequence[Replica]) -> None:
         self._evicting.discard(instance)
         self.outcome.last_instance_at = self._time.time
+        if self._time.time > instance.held_at + self._max_hold(instance.group) + 120:
+            self.violation(f"{short(instance.id)} was held for longer than max_hold")
         for replica in killed:
             self.violation(f"{replica.pod.name} went with its instance, and got no SIGTERM")
 

@@ -101,7 +101,7 @@ MUTANTS: dict[str, Mutant] = {
     "At hour 46 it says that the group goes on, and that it is paused": _around(
         messages, "of_time_running_out", lambda real, *arguments: f"{real(*arguments)} Or run `node-drainer unpause x`."
     ),
-    "A node is held until AWS ends its hook": lambda: patch.multiple(view, PAUSE_ENDS=49 * HOUR, LINE_ENDS=50 * HOUR),
+    "A node is held until AWS ends its hook": _set(view, "TURNS_SECONDS", -12 * HOUR),
     "A workload with no budget loses all but one pod": _set(share, "most_away", lambda ready, _: ready),
     LARGE_ITEM: _set(watches, "LINE_BYTES", 10**9),
 }

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic_core import to_json
 
+from node_drainer import group_settings
 from node_drainer.aws.partition import TableError
 from node_drainer.health.fit import Need
 from node_drainer.kube.cluster import ClusterError
@@ -28,8 +29,8 @@ from node_drainer.rollouts.decide.decision import Publish, Steer
 from node_drainer.rollouts.report import Rollout
 from node_drainer.rollouts.snapshot import Evidence
 from node_drainer.rollouts.store import Pass, Store
-from node_drainer.rollouts.stored import Departure, Line
-from node_drainer.settings import Installation
+from node_drainer.rollouts.stored import Departure, Freeze, Line
+from node_drainer.settings import Installation, Settings
 
 from .cluster import AGENT, LABEL, Cluster, Replica
 from .fleet import HELD, Fleet
@@ -167,6 +168,7 @@ class MemoryStore(Store):
         self.reports = self.memory_reports = MemoryShelf[Rollout](network)  # type: ignore[assignment]
         self.history = self.memory_history = MemoryShelf[Rollout](network)  # type: ignore[assignment]
         self.passes = self.memory_passes = MemoryShelf[Pass](network)  # type: ignore[assignment]
+        self.freezes = self.memory_freezes = MemoryShelf[Freeze](network)  # type: ignore[assignment]
         self.shelves: list[MemoryShelf[Any]] = [self.memory_lines, self.memory_reports, self.memory_history]
 
 
@@ -187,6 +189,7 @@ class Outside(Calls):
         self.clock = timeline
         self.region = "us-east-1"
         self.store = self.memory = MemoryStore(self.network)
+        self.alarm_states = dict.fromkeys(self.settings.alarm_names, "OK")
         self.records: dict[str, Record] = {}
         self.history: dict[tuple[str, int], Record] = {}
         self.on_wake: Callable[[str], None] = lambda _: None
@@ -227,8 +230,16 @@ class Outside(Calls):
                 is_behind = self._time.time < group.suspension_changed_at + self._scenario.aws.lag_seconds
                 suspended = frozenset([PROCESS] if group.is_suspended != is_behind else [])
                 max_size = group.plan.nodes if self._scenario.aws.limit is Limit.MAX_SIZE else 10_000
-                found[name] = Description(group.desired, instances, suspended, {}, max_size)
+                found[name] = Description(group.desired, instances, suspended, group.plan.tags, max_size)
         return found
+
+    def settings_of(self, group: str) -> Settings:
+        self.network.read("aws")
+        return group_settings.for_group(self.settings, self._fleet.groups[group].plan.tags)
+
+    def alarms(self) -> dict[str, str]:
+        self.network.read("aws")
+        return dict(self.alarm_states)
 
     def machines(self, ids: Sequence[str]) -> list[Machine]:
         self.network.read("aws", ceil(len(ids) / 200))

@@ -62,6 +62,8 @@ class App:
     cpu: int = 1
     pull_seconds: float = 0
     start_seconds: float = 10
+    # What its pods' annotation says.
+    recovery_timeout: int = 0
     is_fragile: bool = False
     needs_label: bool = False
     needs_agent: bool = False
@@ -78,6 +80,7 @@ class GroupPlan:
     # Between two batches of a rolling update, and from a launch to the next batch of a refresh.
     pause_seconds: float = 0
     has_new_image: bool = True
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -155,6 +158,8 @@ def drawn(seed: int) -> Scenario:
     if random.random() < 0.1 and not launches_first:
         aws.limit = random.choice(list(Limit))
     scenario.has_a_second_drainer = random.random() < 0.02
+    if scenario.person_comes_after is None and random.random() < 0.5:
+        groups[0].tags["node-drainer/max-hold"] = random.choice(["4h", "12h"])
     return scenario
 
 
@@ -181,9 +186,17 @@ def _app(random: Random, name: str) -> App:
 
 
 def large(
-    nodes: int, pods_per_node: int = 30, seed: int = 0, method: Method = Method.TERMINATIONS, **settings: object
+    nodes: int,
+    pods_per_node: int = 30,
+    seed: int = 0,
+    has_wide_budgets: bool = False,
+    method: Method = Method.TERMINATIONS,
+    **settings: object,
 ) -> Scenario:
-    """A good image, and starts of 10 s to 5 minutes. Half of the workloads have a budget, of one pod or of 25%."""
+    """A good image, and starts of 10 s to 5 minutes. Half of the workloads have a budget, of one pod or of 25%.
+
+    One slow workload of 30 with a budget of one pod sets the time of any drainer. `has_wide_budgets` leaves those out.
+    """
     random, pods = Random(seed), 0
     apps: list[App] = []
     while pods < pods_per_node * nodes:
@@ -193,6 +206,8 @@ def large(
         app.start_seconds = random.choice([10, 10, 10, 20, 20, 30, 30, 60, 120, 300])
         apps.append(app)
         pods += app.replicas
+    for app in apps:
+        app.budget_share = 0.25 if has_wide_budgets and app.replicas >= 10 else app.budget_share
     return Scenario(
         [GroupPlan("group-0", nodes, method, batch=nodes // 3 + 1)],
         apps,

@@ -103,12 +103,14 @@ class Draining:
         return self._start_on(node)
 
     def _read_instance(self) -> None:
-        """What AWS has in store for it: its end, an event that no hook delays, or its retention."""
+        """What AWS has in store for it: its end, an event that no hook delays, its group's tags, or its retention."""
         wiring, record, now = self._wiring, self._record, self._wiring.clock.now()
         if self._machine_seen < 0 and record.cause == "termination" and wiring.installation.maintenance_lead:
             with suppress(*FAILURES):
                 record.maintenance = ec2.scheduled(wiring.aws, record.instance_id).get(record.instance_id)
             record.deadline = min(record.deadline, record.latest)
+        with suppress(*FAILURES):
+            rules.take_settings(record, wiring.installation, wiring.groups.overrides(record.group))
         self._machine_seen = now
         self._machine = ec2.machine(wiring.aws, record.instance_id)
         # No policy keeps an instance that AWS stops for maintenance.
@@ -123,7 +125,7 @@ class Draining:
         if hold := self._gate(node):
             return self._stay_in_line(node, hold)
         if record.in_line:
-            rules.leave_line(record, wiring.installation.drain_timeout, wiring.clock.now())
+            rules.leave_line(record, wiring.installation.overridden(record.overrides).drain_timeout, wiring.clock.now())
             self._fates = Fates(record)
         terms = terms_of(wiring.installation, record)
         try:

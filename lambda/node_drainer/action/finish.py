@@ -63,7 +63,7 @@ def _catch_up(lease: Lease) -> None:
 
 def _abandons(clients: Clients, record: Record) -> bool:
     if record.outcome == Outcome.TIMED_OUT:
-        return clients.installation.on_timeout == "abandon" or record.retains
+        return clients.installation.overridden(record.overrides).on_timeout == "abandon" or record.retains
     return record.outcome == Outcome.REJECTED
 
 

@@ -44,11 +44,11 @@ def new_record(settings: Settings, cause: Cause, group: str, instance_id: str, s
     timeout = KINDS[cause].timeout
     started = min(started, now)
     deadline = started + (getattr(settings, timeout) if timeout else timing.SPOT)
-    return Record(instance_id, group, cause, started, deadline, opened=now)
+    return Record(instance_id, group, cause, started, deadline, opened=now, max_hold=settings.max_hold)
 
 
-def terms_of(settings: Settings, record: Record) -> Terms:
-    kind = KINDS[record.cause]
+def terms_of(stack: Settings, record: Record) -> Terms:
+    settings, kind = stack.overridden(record.overrides), KINDS[record.cause]
     skip = Selector.from_text(settings.skip_pods) if settings.skip_pods else None
     last = Selector.from_text(settings.evict_last) if settings.evict_last else None
     # Where the instance lives on, there is no reason to break a budget.

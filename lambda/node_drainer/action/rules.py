@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 from enum import Enum, auto
+from typing import Any
 
+from .. import group_settings
 from ..model import timing
 from ..model.clock import from_text
 from ..model.mark import Mark
@@ -11,6 +13,7 @@ from ..model.result import Ending, Outcome
 from ..model.verdict import Reason, State
 from ..model.view import MARGIN_SECONDS, Terms
 from ..model.wire import some_of
+from ..settings import Settings
 from .kinds import KINDS
 
 TAIL_SECONDS = 600
@@ -62,7 +65,7 @@ def merge(stored: Record, news: Record) -> Record:
 
 def stay_in_line(record: Record) -> None:
     record.in_line = True
-    record.deadline = min(record.started + timing.LONGEST, record.latest)
+    record.deadline = record.held_until
 
 
 def leave_line(record: Record, timeout: int, now: float) -> None:
@@ -73,6 +76,22 @@ def leave_line(record: Record, timeout: int, now: float) -> None:
         record.turn_at = now
         record.deadline = min(record.deadline, now + timeout)
         record.pods = []
+
+
+def take_settings(record: Record, stack: Settings, tagged: dict[str, Any]) -> None:
+    """Go by what the group's tags say now. Once its node is marked, a drain takes no shorter time from them."""
+    before = stack.overridden(record.overrides)
+    kept = group_settings.no_less_time(before, stack.overridden(tagged)) if record.mark else {}
+    record.overrides = tagged | kept
+    after = stack.overridden(record.overrides)
+    record.max_hold = max(after.max_hold, record.max_hold if record.mark else 0)
+    more = after.drain_timeout - before.drain_timeout
+    if record.in_line:
+        stay_in_line(record)
+    elif more and not KINDS[record.cause].hurried:
+        due = min(record.due + more, record.held_until if record.hooked else record.latest)
+        record.overdue = record.overdue and due
+        record.deadline = max(record.deadline, due) if more > 0 else due
 
 
 def keep(record: Record, terms: Terms, needed_until: float, now: float) -> None:

@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from typing import Any
 
+from .. import group_settings
 from ..model.wire import Json
 from ..settings import CLUSTER_TAG, Settings
 from . import groups
@@ -64,6 +66,13 @@ class Coverage:
 
     def members(self, *names: str) -> Members:
         return groups.members_of(self._aws, self.describe(*names).values())
+
+    def overrides(self, name: str) -> dict[str, Any]:
+        """By setting, what the group's tags say. Raises one of AWS_ERRORS."""
+        tags = {
+            key: value for each in groups.without_instances(self._aws, name) for key, value in tags_of(each).items()
+        }
+        return group_settings.of_tags(self._settings, tags).values
 
     def covers(self, name: str) -> bool:
         named = self._settings.auto_scaling_groups

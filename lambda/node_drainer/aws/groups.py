@@ -57,6 +57,11 @@ def describe(aws: Aws, names: Sequence[str]) -> Iterator[Json]:
         yield from _groups(aws, AutoScalingGroupNames=batch)
 
 
+def without_instances(aws: Aws, name: str) -> Iterator[Json]:
+    """The group, if it exists. However large it is, the answer is short."""
+    return _groups(aws, AutoScalingGroupNames=[name], IncludeInstances=False)
+
+
 def _groups(aws: Aws, **only: Any) -> Iterator[Json]:
     return aws.each("autoscaling", "describe_auto_scaling_groups", "AutoScalingGroups", MaxRecords=100, **only)
 

@@ -7,7 +7,7 @@ from ..model.result import Outcome, result
 from ..outside.clients import FAILURES
 from ..sweep.chore import Chore
 from ..sweep.run import sweep
-from . import events, extend, manual, roll, tidy
+from . import events, extend, manual, pause, roll, tidy
 from .check.checks import check
 from .targets import Refused
 
@@ -36,11 +36,11 @@ def dispatch(wiring: Wiring, chores: Sequence[Chore], command: events.Command, s
             case events.Roll():
                 return roll.roll(wiring, command)
             case events.Pause():
-                return roll.pause(wiring, command)
+                return pause.pause(wiring, command)
+            case events.Unpause():
+                return pause.unpause(wiring, command)
             case events.Tidy():
                 return tidy.tidy(wiring, command)
-            case events.Outgoing():
-                return manual.outgoing(wiring, command)
     except Refused as refusal:
         return result(refusal.outcome, str(refusal), subject)
     except FAILURES as error:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -14,6 +15,8 @@ TERMINATE = "EC2 Instance-terminate Lifecycle Action"
 LAUNCH = "EC2 Instance-launch Lifecycle Action"
 REFRESH = "EC2 Auto Scaling Instance Refresh Started"
 SPOT = "EC2 Spot Instance Interruption Warning"
+DAY = 24 * 3600
+LONGEST_PAUSE = 366 * DAY
 
 
 def _instance_id(value: str) -> str:
@@ -27,6 +30,26 @@ def _node_name(value: object) -> str:
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", name := text(value).removeprefix("node/")):
         raise ValueError(f"{name!r:.60} is not a node name; `kubectl get nodes` shows them")
     return name
+
+
+def end_of(written: str, now: float) -> float:
+    """When a pause ends. A time with no zone is in UTC, as all that we print is."""
+    try:
+        if re.fullmatch(r"\d{1,3} ?[dD]", written):
+            return now + int(written[:-1]) * DAY
+        if written[-1:].lower() in ("h", "m", "s"):
+            return now + duration(1, LONGEST_PAUSE)(written)
+        parsed = datetime.fromisoformat(written)
+        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{written!r:.60} is no time or duration; write it like 2027-03-31T14:00Z, 12h or 3d"
+        ) from None
+
+
+def _ending(written: str) -> str:
+    end_of(written, 0)
+    return written
 
 
 Name = Annotated[str, BeforeValidator(text)]
@@ -143,12 +166,6 @@ class Extend(Targeted):
     caller: Caller = ""
 
 
-class Outgoing(_Command):
-    group: Annotated[str, BeforeValidator(group_name)]
-    # The group's other nodes lose the taint, so an empty list undoes it.
-    instance_ids: list[InstanceId]
-
-
 class Roll(_Command):
     group: Annotated[str, BeforeValidator(group_name)]
     step: Literal["preflight", "queue", "follow", "withdraw", "cancel", "undo"]
@@ -162,16 +179,28 @@ class Roll(_Command):
     batch: Annotated[str, BeforeValidator(share)] | None = None
 
 
-class Pause(_Command):
-    group: Annotated[str, BeforeValidator(group_name)]
+class Steering(_Command):
+    group: Annotated[str, BeforeValidator(group_name)] | None = None
+    every_group: bool = Field(False, alias="all")
     caller: Caller = ""
 
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if bool(self.group) == self.every_group:
+            raise ValueError("give either group or all")
+        return self
 
-class Unpause(Pause):
+
+class Pause(Steering):
+    # A time, or a duration from now.
+    until: Annotated[str, BeforeValidator(text), AfterValidator(_ending)] | None = None
+
+
+class Unpause(Steering):
     pass
 
 
-Command = Sweep | Check | Plan | Drain | Uncordon | Complete | Extend | Outgoing | Roll | Pause | Unpause | Tidy
+Command = Sweep | Check | Plan | Drain | Uncordon | Complete | Extend | Roll | Pause | Unpause | Tidy
 COMMANDS: dict[str, type[Command | Resume]] = {each.__name__.lower(): each for each in get_args(Command | Resume)}
 
 

@@ -60,7 +60,9 @@ def _check(record: Record, seconds: int, latest: float) -> None:
     latest = min(latest, record.latest)
     if record.due + seconds > latest:
         most = span(latest - record.due)
-        raise Refused(Outcome.NO_ACTION, f"The instance can be held until {to_text(latest)}. Extend by {most} at most.")
+        is_capped = latest == record.started + record.max_hold < record.started + MAX_DRAIN_TIMEOUT
+        remedy = f"Extend by {most} at most{', or raise max_hold with a tag on its group' if is_capped else ''}."
+        raise Refused(Outcome.NO_ACTION, f"The instance can be held until {to_text(latest)}. {remedy}")
 
 
 def _longest(clients: Clients, record: Record) -> float:
@@ -68,4 +70,4 @@ def _longest(clients: Clients, record: Record) -> float:
     if not record.hooked:
         return MAX_DRAIN_TIMEOUT
     hook = groups.hooks_on(clients.aws, record.group).get(clients.installation.hook)
-    return float(min(MAX_DRAIN_TIMEOUT, hook["GlobalTimeout"] - SLACK_SECONDS)) if hook else MAX_DRAIN_TIMEOUT
+    return float(min(record.max_hold, hook["GlobalTimeout"] - SLACK_SECONDS)) if hook else record.max_hold

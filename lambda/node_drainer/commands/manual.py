@@ -1,4 +1,4 @@
-"""The commands with which a person changes something: drain, uncordon, complete, and outgoing."""
+"""The commands with which a person changes something: drain, uncordon and complete."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -12,13 +12,12 @@ from ..aws import groups
 from ..aws.clients import AWS_ERRORS
 from ..kube import nodes
 from ..model import pages
-from ..model.mark import OUTGOING
-from ..model.result import Ending, Outcome, Result, Results, result
+from ..model.result import Ending, Outcome, Result, result
 from ..model.wire import some_of
 from ..outside.clients import Clients
 from ..sweep.stale_marks import last_mark
 from . import targets
-from .events import Complete, Drain, Outgoing, Targeted
+from .events import Complete, Drain, Targeted
 from .targets import Refused
 
 PATIENCE_SECONDS = 20
@@ -87,16 +86,3 @@ def complete(clients: Clients, command: Complete) -> Result:
         if is_held and (others := groups.other_hooks(clients.aws, instance.group, clients.installation.hook)):
             answer["message"] = f"Our hook has let go, but hook {' or '.join(others)} still holds the instance.{pods}"
     return answer
-
-
-def outgoing(clients: Clients, command: Outgoing) -> Results:
-    """For a script that wants pods kept off some nodes before it terminates the first."""
-    ours = {instance.id for instance in targets.members(clients, command.group)[command.group]}
-    results = []
-    for node in [node for node in nodes.scan(clients.cluster) if node.instance_id in ours]:
-        wanted = node.instance_id in command.instance_ids
-        with suppress(nodes.NodeGone):
-            nodes.set_taint(clients.cluster, node, OUTGOING, wanted)
-            if wanted:
-                results.append(result(Outcome.MARKED, "New pods prefer other nodes.", node.instance_id, node.name))
-    return {"results": results}

@@ -1,26 +1,20 @@
-"""Steering a group's rollout: pause, unpause, and the function's side of `node-drainer roll`.
+"""The function's side of `node-drainer roll`. Each step edits the line's stored facts, and asks for a pass."""
 
-Each command only edits the line's stored facts, and then asks for a pass.
-"""
-
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from ..aws import refreshes
-from ..aws.coverage import managed_node_group
-from ..aws.partition import TableError
 from ..model.refresh import CANCELLABLE, ENDED
 from ..model.result import Outcome, Result, result
-from ..model.wire import Json
 from ..outside.clients import FAILURES, Clients
 from ..rollouts import steering
-from ..rollouts.decide.notifications import OUT_OF_TIME
 from ..rollouts.preflight import preflight
-from ..rollouts.reconcile import LEASE_SECONDS, Busy, reconciler_of
+from ..rollouts.reconcile import Busy, reconciler_of
 from ..rollouts.stored import CANCELLED, Line, Request, Undo
 from . import targets
-from .events import Pause, Roll, Unpause
+from .events import Roll
+from .pause import change_line, refuse_if_managed
 from .targets import Refused
 
 # A queued group's taints go this long after its terminal fell silent.
@@ -30,63 +24,17 @@ UNDO_SECONDS = 60
 FOLLOW_SECONDS = 2
 
 
-def _change(clients: Clients, group: str, change: Callable[[Line], None]) -> None:
-    """It outwaits the lease of a pass that was killed. No turn is given meanwhile."""
-    reconciler = reconciler_of(clients)
-    try:
-        reconciler.edit(group, change)
-    except Busy:
-        raise Refused(Outcome.FAILED, f"The line of {group} keeps changing. Try again.") from None
-    with suppress(Busy, TableError):  # The change is stored, and the next pass goes by it.
-        reconciler.reconcile(clients.clock.now(), LEASE_SECONDS + 5)
-
-
-def _refuse_if_managed(group: Json) -> None:
-    if name := managed_node_group(group):
-        raise Refused(
-            Outcome.FAILED,
-            f"{group['AutoScalingGroupName']} belongs to managed node group {name}. EKS drains its nodes whatever we "
-            "do, so they take no turns, and nothing was changed. Update it with `aws eks update-nodegroup-version`.",
-        )
-
-
-def pause(clients: Clients, command: Pause) -> Result:
-    group, store, now = command.group, reconciler_of(clients).store, clients.clock.now()
-    wanted, before = not isinstance(command, Unpause), store.line(group)
-    if wanted:
-        _refuse_if_managed(targets.described(clients, group)[group])
-    elif before is None:  # A group that is no longer ours can still be let go.
-        targets.described(clients, group)
-    if not wanted and not (before and (before.paused_by or before.status.trouble)):
-        raise Refused(
-            Outcome.NO_ACTION, f"{group} is not paused, so nothing was changed. `node-drainer status` shows its line."
-        )
-    step = steering.pause if wanted else steering.unpause
-    _change(clients, group, lambda line: step(line, command.caller or "someone", now))
-    after = store.line(group)
-    if after and after.status.paused:
-        return result(Outcome.STOPPED, f"{after.status.paused} Nodes that have their turn finish it.")
-    if wanted and not (after and OUT_OF_TIME in after.announced):
-        return result(Outcome.STOPPED, f"Group {group} is paused. Nodes that have their turn finish it.")
-    if wanted:
-        return result(
-            Outcome.NO_ACTION,
-            f"AWS will not hold the first nodes of {group} much longer, so they go on. It is paused after them.",
-        )
-    return result(Outcome.RESUMED, f"{group} goes on. New trouble pauses it again.")
-
-
 def roll(clients: Clients, command: Roll) -> Mapping[str, object]:
     group = command.group
     if command.step == "follow":
         return _follow(clients, group)
     if command.step == "withdraw":
-        _change(clients, group, _withdraw)
+        change_line(clients, group, _withdraw)
     else:
         described = targets.described(clients, group)[group]
         if command.step == "cancel":
             return _cancel(clients, command)
-        _refuse_if_managed(described)
+        refuse_if_managed(described)
         if command.step == "preflight":
             return preflight(clients, described, command.skip_matching)
         (_undo if command.step == "undo" else _queue)(clients, command)
@@ -130,7 +78,7 @@ def _queue(clients: Clients, command: Roll) -> None:
         line.next_groups = command.next_groups or line.next_groups
         line.status = replace(line.status, is_active=True)
 
-    _change(clients, command.group, change)
+    change_line(clients, command.group, change)
 
 
 def _undo(clients: Clients, command: Roll) -> None:
@@ -143,7 +91,7 @@ def _undo(clients: Clients, command: Roll) -> None:
             by, now + UNDO_SECONDS, command.good, tuple(each for each in command.bad if each != command.good)
         )
 
-    _change(clients, command.group, change)
+    change_line(clients, command.group, change)
 
 
 def _cancel(clients: Clients, command: Roll) -> Result:
@@ -154,11 +102,11 @@ def _cancel(clients: Clients, command: Roll) -> Result:
     if refresh is None:
         if not _is_queued(reconciler_of(clients).store.line(group)):
             return result(Outcome.NO_ACTION, f"No refresh of {group} is under way.")
-        _change(clients, group, _withdraw)
+        change_line(clients, group, _withdraw)
         return result(Outcome.STOPPED, f"{group} was queued, and will not be rolled.")
     refreshes.cancel(clients.aws, group)
     with suppress(Refused, *FAILURES):  # The sweep does the rest, and only the name is lost.
-        _change(clients, group, lambda line: steering.note(line, command.by or "someone", CANCELLED, now))
+        change_line(clients, group, lambda line: steering.note(line, command.by or "someone", CANCELLED, now))
     return result(
         Outcome.STOPPED,
         f"The refresh of {group} was cancelled. Instances that are leaving still go, unless you `pause` it.",

@@ -8,10 +8,10 @@ from ..aws.clients import Aws
 from ..aws.partition import Report, TableError
 from ..aws.table import Table
 from ..rollouts.outages import Outage
-from ..rollouts.report import NO_REFRESH, QUEUED, Rollout
+from ..rollouts.report import NO_REFRESH, QUEUED, Present, Rollout
 from ..rollouts.store import Store
 
-__all__ = ["NO_REFRESH", "QUEUED", "Outage", "Rollout", "Stored", "TableError"]
+__all__ = ["NO_REFRESH", "QUEUED", "Outage", "Present", "Rollout", "Stored", "TableError"]
 
 
 class Stored:
@@ -23,6 +23,7 @@ class Stored:
         self.open_records = partial(table.open, report)
         self.history = partial(table.history, report)
         self.rollout = self._rollouts.reports.get
+        self.freeze = self._rollouts.freeze
         self.records_of = self._rollouts.records_of
 
     def open_rollouts(self) -> Iterator[Rollout]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from ..aws import ec2, groups
 from ..aws.coverage import Described
-from ..aws.groups import Instance, Members
+from ..aws.groups import Instance
 from ..aws.partition import TableError
 from ..kube import nodes
 from ..model.node import Node
@@ -46,10 +46,6 @@ def node(clients: Clients, command: Targeted, of: Instance) -> Node:
     if found:
         return found
     raise Refused(Outcome.NODE_NOT_FOUND, f"No node has the id of instance {of.id}. It may not have joined yet.")
-
-
-def members(clients: Clients, group: str | None) -> Members:
-    return groups.members_of(clients.aws, described(clients, group).values())
 
 
 def described(clients: Clients, group: str | None) -> Described:

@@ -42,7 +42,8 @@ class Site:
 
     @property
     def settings(self) -> Settings:
-        return self.clients.installation
+        """The stack's, with what the group's tags say."""
+        return self.clients.installation.overridden(self.record.overrides)
 
     def has_another_node(self) -> bool:
         def some() -> list[Node]:
@@ -158,4 +159,4 @@ def _may_pass(error: Exception) -> bool:
 
 
 def guards_for(site: Site, safeguards: Sequence[type[Safeguard]]) -> list[Guard]:
-    return [Guard(safeguard(site)) for safeguard in safeguards if safeguard.is_on(site.clients.installation)]
+    return [Guard(safeguard(site)) for safeguard in safeguards if safeguard.is_on(site.settings)]

@@ -1,1 +1,1 @@
-"""The two definitions: is this node fit, and is this workload back. Pure, and built on model/ alone."""
+"""Is this node fit, is this workload back, and how much of it may go. It is pure."""

@@ -73,7 +73,7 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
     live = [pod for pod in pods if pod.deleted_at is None and not pod.finished]
     steady, unsteady = _by_steadiness(followed, live, now)
     wanted = min(followed["ready"], controller.wants) if controller else followed["ready"]
-    followed = followed.copy()
+    followed, timeout = followed.copy(), followed.get("timeout", timeout)
     before = followed.pop("doubt", Doubt(since=now))
     # The pods that an autoscaler has added may have taken the room. That leaves it no worse off than it was.
     is_as_before = len(steady) >= followed.get("usual", wanted) and len(live) >= wanted

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import ceil
 
 from ..model.pod import ROOM_SECONDS, Pod
+from .own_timeout import own_timeout
 
 
 def most_away(ready: int, on_one_node: int) -> int:
@@ -31,5 +32,5 @@ def to_spare(pods: Sequence[Pod], wanted: int, on_this_node: int, usual: int | N
 
 def _may_stand_for_a_moved_pod(pod: Pod, began: float, now: float) -> bool:
     """A pod that has failed since before the rollout is no drain's doing, nor is a standby that runs unready."""
-    is_standby = pod.main_runs and not pod.restarts
+    is_standby = pod.main_runs and not pod.restarts and now >= pod.since + (own_timeout(pod).seconds or 0)
     return not pod.is_stuck(now) or (pod.created >= began - ROOM_SECONDS and not is_standby)

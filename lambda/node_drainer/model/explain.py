@@ -31,6 +31,8 @@ def put_back(pod: Pod) -> str:
 
 
 def waiting_for(culprit: Pod | None) -> str:
+    if culprit and culprit.unschedulable:
+        return f" Pod {culprit} has no other place, and needs a node with room: {culprit.trouble.rstrip('.')}."
     return f" Pod {culprit} is not ready: {culprit.trouble.rstrip('.')}." if culprit else ""
 
 

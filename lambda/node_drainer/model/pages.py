@@ -6,7 +6,7 @@ from . import timing
 from .clock import to_text
 from .record import Record
 from .verdict import TAKING_TURNS, PodEntry, Reason, State
-from .workload import not_back
+from .workload import Moved, not_back
 
 # The states of a pod that holds a drain up, the most telling first.
 _HOLDING = (State.BLOCKED, State.DELETE, State.WAITING, State.TERMINATING, State.EVICT)
@@ -41,9 +41,18 @@ def outlook(record: Record, on_timeout: str) -> str:
         )
     if record.is_kept:
         fate = "it is retained" if record.retains else "its pods are deleted"
+        # No replacement is coming, so a pod that is deleted may stay down.
+        zones = [each["zone"] for each in record.notes(Moved).followed or () if "zone" in each]
+        zone = f" in {zones[0]}, where their volumes are" if zones else f", such as another node of {record.group}"
+        add_room = f"This is a scale-in, so its pods may have no other place. If so, add room for them{zone}. "
+        remedy = (
+            f"{add_room}To end it sooner, mend the cause, or"
+            if record.scale_in
+            else "To end it sooner, mend the cause, delete the pod, or"
+        )
         return (
             f"The instance is kept while that protects a pod. If nobody acts, {fate} at {when}. "
-            f"To end it sooner, mend the cause, delete the pod, or run `node-drainer complete {node}`."
+            f"{remedy} run `node-drainer complete {node}`."
         )
     fates = {"abandon": "the instance is abandoned", "continue": "the instance goes, and its pods are killed,"}
     fate = fates.get(on_timeout, "its pods are stopped, and the instance goes,")

@@ -20,6 +20,8 @@ CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 RESTARTED = "node-drainer/restarted-for"
 # On a pod that we are about to delete. The policy that fences that right asks for it.
 OVERDUE = "node-drainer/overdue"
+# On a pod, the time that its workload gets to come back.
+RECOVERY_TIMEOUT = "node-drainer/recovery-timeout"
 # Long enough to pull a large image.
 START_SECONDS = 1800
 # A pod that has restarted this often has had more than bad luck at its start.
@@ -117,6 +119,8 @@ class Pod:
     # When the latest of its running containers started.
     started: float = 0
     address: str = ""
+    # That annotation, as it is written.
+    recovery_timeout: str | None = None
     # Only while it is not ready.
     version: str = ""
 
@@ -247,6 +251,7 @@ class Pod:
             calls_itself_an_agent=annotations.get(_AGENT) == "true",
             dispensable=spec.get("priority", 0) < 0 or _names_its_node(spec, pinned, owner),
             address=status.get("podIP", ""),
+            recovery_timeout=annotations.get(RECOVERY_TIMEOUT),
             version="" if ready else metadata["resourceVersion"],
             start_allowance=_start_allowance(spec),
             started=0 if ready else max(map(_started, containers), default=0),

@@ -112,6 +112,9 @@ class Record:
     reprieved_until: float = 0
     # The short UIDs of the pods that came back to the node, and are evicted once more before it goes.
     last_round: list[str] = field(default_factory=list)
+    # By setting, what its group's tags say. None until they have been read.
+    overrides: dict[str, Any] | None = None
+    max_hold: int = timing.KEPT
     # By key, what the features keep. Each is parsed when its feature first asks.
     features: dict[str, Any] = field(default_factory=dict)
 
@@ -158,8 +161,13 @@ class Record:
         return self.event_at - DRAIN_ENDS
 
     @property
+    def held_until(self) -> float:
+        """The same, and because of max_hold. Only the grace periods of a reprieve may go beyond it."""
+        return min(self.started + self.max_hold, self.latest)
+
+    @property
     def kept_until(self) -> float:
-        return max(min(self.started + timing.KEPT, self.latest), self.reprieved_until)
+        return max(self.held_until, self.reprieved_until)
 
     @property
     def due(self) -> float:

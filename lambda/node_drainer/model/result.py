@@ -23,7 +23,6 @@ class Outcome(StrEnum):
     ADMITTED = "admitted"
     REJECTED = "rejected"
     UNVERIFIED = "unverified"
-    MARKED = "marked"
     UNCORDONED = "uncordoned"
     RELEASED = "released"
     PLANNED = "planned"
@@ -51,10 +50,6 @@ class Result(TypedDict):
     pods: list[PodEntry]
     recovered: bool | None
     workloads: list[Workload]
-
-
-class Results(TypedDict):
-    results: list[Result]
 
 
 def result(

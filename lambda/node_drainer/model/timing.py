@@ -23,7 +23,7 @@ SKEW = 5
 # Auto Scaling holds an instance for this long at most. We let it go a little sooner, so that no timer does.
 HOLD = 48 * 3600
 LONGEST = HOLD - 300
-# An instance is kept for a pod's sake until then.
+# The default of max_hold.
 KEPT = HOLD - 3600
 # A node in line is looked at this often, for its hook's heartbeat and in case it has emptied or died.
 REST = 300

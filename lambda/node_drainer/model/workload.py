@@ -48,6 +48,8 @@ class Followed(TypedDict):
     revision: NotRequired[str]
     took: NotRequired[float]
     zone: NotRequired[str]
+    # What its annotation puts in the place of recovery_timeout.
+    timeout: NotRequired[int]
     doubt: NotRequired["Doubt"]
     # It has been seen back, so only a failure concerns this drain from now on.
     back: NotRequired[bool]
@@ -80,8 +82,6 @@ class Moved(Notes):
 class PodTrouble(TypedDict):
     name: str
     trouble: str
-    # If it is ready, but on a node that is being drained too.
-    leaving_node: NotRequired[str]
 
 
 class Workload(TypedDict):

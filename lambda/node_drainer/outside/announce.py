@@ -67,7 +67,7 @@ class Herald:
         may_announce = not record.announced and now - self._announced >= REPEAT_SECONDS
         if may_announce and (alarming or self._is_blocked(failing, now)):
             self._announced = now
-            message = pages.blocked(record, self._clients.installation.on_timeout)
+            message = pages.blocked(record, self._clients.installation.overridden(record.overrides).on_timeout)
             record.announced = _publish(self._clients, "Drain Blocked", record, message)
 
     def _is_blocked(self, failing: bool, now: float) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from ..aws import ec2, groups, refreshes
+from ..aws import alarms, ec2, groups, refreshes
 from ..aws.clients import tolerating
 from ..aws.coverage import tags_of
 from ..aws.telemetry import log, metrics
@@ -27,6 +27,7 @@ from ..model.wire import Json, fitting
 from ..model.workload import Followed
 from ..outside import announce
 from ..outside.clients import Clients
+from ..settings import Settings
 from . import marks
 from .decide.decision import Publish, Steer
 from .snapshot import Evidence
@@ -96,6 +97,13 @@ class Calls:
         named = groups.describe(self._clients.aws, [each for each in names if each not in found])
         found |= {each["AutoScalingGroupName"]: each for each in named}
         return {name: self._description(group) for name, group in found.items()}
+
+    def settings_of(self, group: str) -> Settings:
+        return self.settings.overridden(self._clients.groups.overrides(group))
+
+    def alarms(self) -> dict[str, str]:
+        """By name, the state of those of pause_on_alarms that exist."""
+        return alarms.states(self._clients.aws, self.settings.alarm_names, self.settings.has_composite_alarm)
 
     def _description(self, group: Json) -> Description:
         instances = []

@@ -141,15 +141,18 @@ class TurnGate:
         is_dead = node.ready != "True" and not was_in_line
         if is_dead or (node.draining and not waits) or (not was_in_line and self._is_managed(node)):
             return None
-        if now >= line_ends(record.started, record.event_at):
+        if now >= line_ends(record.started, record.event_at, record.max_hold):
             rules.stay_in_line(record)  # Without its record, nothing else would say that its time starts only now.
             return None
         contents = self._reader.once("pods", partial(contents_of, clients, record, node), MAX_POLL_SECONDS)
         if not (contents.movers or queue.reopened):
             return None
         pods = [each.pod for each in contents.movers]
+        settings = clients.installation.overridden(record.overrides)
         try:
-            if not (was_in_line or clients.installation.guard_rollouts or self._has_a_line()):
+            # If the group's tags could not be read, one of them may ask for turns.
+            is_guarded = settings.guard_rollouts or record.overrides is None
+            if not (was_in_line or is_guarded or self._has_a_line()):
                 return None
             self._join(node, described(queue, node, contents))
             return self._wait(pods)
@@ -157,7 +160,7 @@ class TurnGate:
             log.warning("Cannot ask for the node's turn", error=str(error))
             rules.stay_in_line(record)
             was_in_line |= self._is_paused()
-            if waits_for_the_table(was_in_line, record.started, clients.installation.drain_timeout, now):
+            if waits_for_the_table(was_in_line, record.started, settings.drain_timeout, now):
                 return Hold(UNREADABLE, pods, stays=now < record.started + UNSEEN_SECONDS)
             return None
 
@@ -171,15 +174,17 @@ class TurnGate:
 
     def _has_a_line(self) -> bool:
         line = self._asker.line()
-        return line is not None and line.status.is_active
+        return (line is not None and line.status.is_active) or self._is_frozen()
+
+    def _is_frozen(self) -> bool:
+        return reconciler_of(self._clients).store.is_frozen(self._record.group, self._clients.clock.now())
 
     def _is_paused(self) -> bool:
         """A table that takes no writes may still be read."""
-        try:
+        with suppress(TableError):
             line = self._asker.line()
-        except TableError:
-            return False
-        return line is not None and bool(line.paused_by or line.status.paused)
+            return (line is not None and bool(line.paused_by or line.status.paused)) or self._is_frozen()
+        return False
 
     def _join(self, node: Node, queue: QueueState) -> None:
         """Store the node's place in line, if that is news. Raises TableError."""

@@ -1,6 +1,7 @@
 """The line in a rollout's item of 0.2.0 or 0.3.0, as today's facts. A damaged one raises KeyError or ValueError."""
 
 import re
+from dataclasses import replace
 
 from ..model.build import Build
 from ..model.wire import Json, adapter
@@ -58,6 +59,7 @@ def line_of(item: Json, report: Rollout) -> Line:
     trouble, paused = old.get("trouble", ""), old.get("paused", "")
     causes = [*(each.workload for each in line.trials), *map(title, report.workloads)] or [NO_REPLACEMENT]
     line.status = Status(True, paused, trouble, tuple(causes) if trouble else (), old.get("lacking", ""))
+    line.status = replace(line.status, paused_by=line.paused_by, pages=bool(paused and trouble))
     waiting, turns = tuple(old.get("waiting", ())), tuple(line.turns)
     report.present = Present(
         waiting, turns, paused, line.paused_by, old.get("paused_at", 0), old.get("until", 0), trouble

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
+from .. import group_settings
 from ..health.fit import Need
 from ..kube.cluster import ClusterGone
 from ..model.build import Build
@@ -67,6 +68,8 @@ class Observer:
             for name in sorted({*names, *described}.difference(damaged))
         }
         snapshot.groups = dict(groups)
+        if groups and self._calls.settings.pause_on_alarms:
+            snapshot.alarms = attempt(self._calls.alarms)
         node_names = {} if isinstance(records, Unknown) else {each.instance_id: each.node for each in records}
         instances = [machines.get(key) or Machine(key) for group in groups.values() for key in group.members]
         snapshot.nodes = _in_the_cluster(partial(self._calls.nodes, instances, node_names)) if instances else {}
@@ -92,7 +95,10 @@ class Observer:
         now, found = self._calls.clock.now(), defaultdict(list)
         for record in records:
             drain = Drain.of(record, now)
-            if drain.queue or (drain.is_spot and drain.moved and self._calls.settings.guard_rollouts):
+            is_watched = (
+                drain.is_spot and drain.moved and self._calls.settings.overridden(record.overrides).guard_rollouts
+            )
+            if drain.queue or is_watched:
                 found[record.group].append(drain)
         return dict(found)
 
@@ -129,6 +135,7 @@ class Observer:
             described.suspended,
             described.tags.get("aws:cloudformation:stack-name", ""),
             described.max_size,
+            group_settings.of_tags(self._calls.settings, described.tags).values,
         )
         group.refreshes = attempt(partial(self._calls.refreshes, name))
         active = (
@@ -170,7 +177,7 @@ class Observer:
         """Of the new nodes that have yet to be seen with the DaemonSets of the nodes in line."""
         if not any(each.queue.daemon_sets for each in drains if not each.is_over):
             return
-        earliest = self._calls.clock.now() - self._calls.settings.replacement_wait
+        earliest = self._calls.clock.now() - self._calls.settings.overridden(group.overrides).replacement_wait
         arrivals = line.arrivals if line else {}
         claimed = {each.replacement for each in line.turns.values()} if line else set()
         young = [each for each in group.members.values() if each.launched > earliest and each.state == "InService"]

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TypedDict
 
+from .. import group_settings
 from ..aws import ec2, groups
+from ..aws.coverage import tags_of
 from ..health.back import Standing, judge
 from ..kube import workloads
 from ..kube.reader import Reader
 from ..model.wire import Json
 from ..model.workload import Moved, followed_title
 from ..outside.clients import Clients
+from ..settings import Settings
 from .store import Store
 
 RECORDS_SEARCHED = 500
@@ -23,6 +26,7 @@ class Preflight(TypedDict):
     template: str | None
     image: str | None
     nodes: int
+    max_draining: str
     matching: int | None
     warnings: list[str]
     blockers: list[str]
@@ -30,6 +34,7 @@ class Preflight(TypedDict):
 
 def preflight(clients: Clients, group: Json, skip_matching: bool) -> Preflight:
     target = ec2.template_of(clients.aws, group)
+    settings = group_settings.for_group(clients.installation, tags_of(group))
     serving = [each for each in group.get("Instances", ()) if each["LifecycleState"] == "InService"]
     unclear = f"{group['AutoScalingGroupName']} {target.unclear}" if target and target.unclear else ""
     no_skipping = f"{unclear}, so --skip-matching cannot tell which nodes to keep. Leave it out."
@@ -38,14 +43,15 @@ def preflight(clients: Clients, group: Json, skip_matching: bool) -> Preflight:
         "template": f"{target.name} version {target.version}" if target else None,
         "image": target.image if target and target.image and "overrides" not in unclear else None,
         "nodes": len(serving),
+        "max_draining": settings.max_draining,
         "matching": sum(map(target.is_run_by, serving)) if target and not unclear else None,
-        "warnings": list(_warnings(clients)),
+        "warnings": list(_warnings(settings)),
         "blockers": [*([no_skipping] if unclear and skip_matching else []), *_obstacles(group), *_left_down(clients)],
     }
 
 
-def _warnings(clients: Clients) -> Iterator[str]:
-    if not clients.installation.recovery_timeout:
+def _warnings(settings: Settings) -> Iterator[str]:
+    if not settings.recovery_timeout:
         yield "recovery_timeout is 0s, so a workload that does not come back will not stop the rollout."
 
 

@@ -22,7 +22,7 @@ from .observe import Observer
 from .queue_state import QueueState
 from .report import Rollout
 from .snapshot import Group, Snapshot, Unknown
-from .store import Pass
+from .store import CLUSTER, Pass
 from .stored import Line
 
 # A pass takes a second or so. The lease of one that was killed lapses after this long.
@@ -36,7 +36,6 @@ ATTEMPTS = 8
 # A pass reads every node, so after one that read many, drains wait a second for each page before they start the next.
 # All that they change meanwhile then shares that pass.
 NODES_PER_SECOND = 250
-_KEY = "cluster"
 
 
 class Busy(Exception):
@@ -58,14 +57,14 @@ class Reconciler:
         clock, passes = self._calls.clock, self.store.passes
         give_up = clock.now() + patience
         while True:
-            lease = passes.get(_KEY) or Pass()
+            lease = passes.get(CLUSTER) or Pass()
             if after <= lease.began <= clock.now() + PATIENCE_SECONDS:
                 return None
             if by_a_drain and clock.now() < lease.rests_until:
                 raise Busy
             if clock.now() >= lease.leased_until:
                 lease.leased_until = clock.now() + LEASE_SECONDS
-                if passes.put(_KEY, lease):
+                if passes.put(CLUSTER, lease):
                     return Run(self._calls, self._observer, lease).to_the_end()
             if clock.now() >= give_up:
                 raise Busy
@@ -83,7 +82,10 @@ class Reconciler:
     def notice(self, group: str, unfit_since: float | None = None) -> bool:
         """Whether the group's refresh is guarded. With guard_rollouts it is from its start, before any node is held."""
         line = self.store.line(group)
-        is_guarded = self._calls.settings.guard_rollouts or (line is not None and line.status.is_active)
+        is_active = line is not None and line.status.is_active
+        is_guarded = (
+            is_active or self._calls.settings_of(group).guard_rollouts or self.store.is_frozen(group, self.clock.now())
+        )
         active = [each.id for each in self._calls.refreshes(group) if each.status not in ENDED] if is_guarded else []
 
         def follow(line: Line) -> None:
@@ -97,7 +99,8 @@ class Reconciler:
 
     def hear(self, record: Record) -> None:
         """A node that ends its turn starts the next, and one that the launch gate rejects may end a refresh."""
-        is_spot = record.cause == "spot" and record.notes(Moved).followed and self._calls.settings.guard_rollouts
+        is_guarded = self._calls.settings.overridden(record.overrides).guard_rollouts
+        is_spot = record.cause == "spot" and record.notes(Moved).followed and is_guarded
         with suppress(Busy):
             is_rejected = record.outcome == Outcome.REJECTED and self.notice(record.group, record.started)
             if is_rejected or is_spot or record.notes(QueueState):
@@ -119,7 +122,7 @@ class Run:
         self._store = calls.store
         self._lease = lease
         self._renewing = Lock()
-        self._lines: dict[str, Line] = {}
+        self.lines: dict[str, Line] = {}
         self._reports: dict[str, Rollout] = {}
         # What failed, for the sweep to raise the alarm if it lasts.
         self.problems: list[str] = []
@@ -137,16 +140,17 @@ class Run:
         finally:
             self._lease.leased_until = 0
             with suppress(TableError):  # Then the lease lapses.
-                self._store.passes.put(_KEY, self._lease)
+                self._store.passes.put(CLUSTER, self._lease)
 
     def _once(self) -> bool:
         """False if it must begin again, since a person has changed a line, or the decision needs a fuller snapshot."""
         self.problems = []
         damaged = self._load()
-        snapshot = self._observer.snapshot(self._lines, self._reports, damaged)
+        snapshot = self._observer.snapshot(self.lines, self._reports, damaged)
+        snapshot.freeze = self._store.freeze() if snapshot.groups else None
         now = self._calls.clock.now()
         while True:
-            decision = decide(snapshot, self._lines, self._calls.settings, now)
+            decision = decide(snapshot, self.lines, self._calls.settings, now)
             if decision.wanted:
                 self._observer.look_up(snapshot, decision.wanted)
                 continue
@@ -168,16 +172,16 @@ class Run:
     def _load(self) -> Collection[str]:
         """Read the lines and the reports. Returns the groups whose line cannot be read, and so must stand."""
         lines, reports = dict(self._store.lines.by_key()), dict(self._store.reports.by_key())
-        self._lines = {name: each for name, each in lines.items() if isinstance(each, Line)}
+        self.lines = {name: each for name, each in lines.items() if isinstance(each, Line)}
         self._reports = {name: each for name, each in reports.items() if isinstance(each, Rollout)}
         for name in self._reports.keys() & self._store.reports.migrated.keys():
             line = lines.get(name)
             if not isinstance(line, TableError) and (in_force := self._store.in_force(name, line)):
-                self._lines[name] = in_force
+                self.lines[name] = in_force
         damaged = {
             name
             for name in (*lines, *reports)
-            if name not in self._lines and (name in lines or name not in self._reports)
+            if name not in self.lines and (name in lines or name not in self._reports)
         }
         for name, each in (*lines.items(), *reports.items()):
             if isinstance(each, TableError):
@@ -193,7 +197,7 @@ class Run:
             if now >= self._lease.leased_until - LEASE_SECONDS + RENEW_SECONDS:
                 self._lease.leased_until = now + LEASE_SECONDS
                 try:
-                    is_ours = self._store.passes.put(_KEY, self._lease)
+                    is_ours = self._store.passes.put(CLUSTER, self._lease)
                 except TableError:
                     self._lease.leased_until = 0
                     raise
@@ -203,15 +207,15 @@ class Run:
 
     def _store_lines(self, decision: Decision) -> bool:
         for name, line in decision.lines.items():
-            stored = self._lines.get(name)
+            stored = self.lines.get(name)
             if line is None:
                 if stored and stored.revision and not self._store.lines.delete(name, stored):
                     return False
-                self._lines.pop(name, None)
+                self.lines.pop(name, None)
             elif line != stored or not line.revision or name in self._store.reports.migrated:
                 if not self._store.lines.put(name, line):
                     return False
-                self._lines[name] = line
+                self.lines[name] = line
         return True
 
     def _store_reports(self, decision: Decision, now: float, only_endings: bool) -> None:

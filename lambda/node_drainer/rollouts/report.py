@@ -15,6 +15,7 @@ from ..model.wire import fitting
 from ..model.workload import Workload, not_back
 from . import outages
 from .decide.decision import Progress
+from .decide.node import why_it_waits
 from .outages import Outage
 from .snapshot import Member, Unknown
 from .stored import CANCELLED, Intervention
@@ -41,6 +42,9 @@ class Present:
     trouble: str = ""
     # A pod is on its way to the node that will show whether the image is at fault.
     is_diagnosing: bool = False
+    # How many nodes have yet to be emptied, and what those in line wait for.
+    to_replace: int = 0
+    why_they_wait: str = ""
 
 
 @dataclass
@@ -263,8 +267,14 @@ def _note_present(report: Rollout, progress: Progress, now: float) -> None:
             unsettled=tuple(sorted(progress.unsettled)[:MOST_INSTANCES]),
             paused_until=progress.paused_until,
             is_diagnosing=progress.is_diagnosing,
+            to_replace=progress.to_replace,
         )
     paused_at = (before.paused_at or now) if line.status.paused else 0
     report.present = replace(
-        before, paused=line.status.paused, paused_by=line.paused_by, paused_at=paused_at, trouble=line.status.trouble
+        before,
+        paused=line.status.paused,
+        paused_by=line.status.paused_by,
+        paused_at=paused_at,
+        trouble=line.status.trouble,
+        why_they_wait=why_it_waits(line.status).message if before.waiting else "",
     )

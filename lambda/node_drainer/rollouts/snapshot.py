@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..health.fit import Need
 from ..model.build import Build
@@ -15,7 +15,7 @@ from ..model.record import Record
 from ..model.refresh import Refresh
 from ..model.workload import Controller, Followed, Moved
 from .queue_state import QueueState
-from .stored import Departure, WatchKey
+from .stored import Departure, Freeze, WatchKey
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,8 @@ class Group:
     # The CloudFormation stack that owns it.
     stack: str = ""
     max_size: float = float("inf")
+    # By setting, what its tags say.
+    overrides: Mapping[str, Any] = field(default_factory=dict)
     # The latest comes first.
     refreshes: Sequence[Refresh] | Unknown = ()
     # The instances that run the group's template already. They are read only for a refresh that skips those.
@@ -146,6 +148,9 @@ class Snapshot:
     nodes: dict[str, Node] | Unknown
     daemon_sets: dict[str, Mapping[str, bool] | Unknown] = field(default_factory=dict)
     region: str = ""
+    freeze: Freeze | None = None
+    # By name, the state of each alarm of pause_on_alarms that exists.
+    alarms: Mapping[str, str] | Unknown = field(default_factory=dict)
     lookups: Lookups = field(default_factory=Lookups)
     # The effects that this pass has tried, each with why it failed, or with nothing if it did not.
     tried: dict[object, str] = field(default_factory=dict)

@@ -10,10 +10,12 @@ from ..model.record import Record
 from ..model.wire import Json
 from . import migration
 from .report import QUEUED, Rollout
-from .stored import Line
+from .stored import Freeze, Line
 
 # Up to 0.3.0, an open rollout's item had its line too. Those releases must not take a later one for an empty line.
 REPORT_VERSION = 2
+# The key of what there is only one of.
+CLUSTER = "cluster"
 
 
 @dataclass
@@ -49,6 +51,15 @@ class Store:
         self.reports = OpenReports(table)
         self.history = Shelf(table, "rolled", Rollout)
         self.passes = Shelf(table, "passes", Pass)
+        self.freezes = Shelf(table, "freezes", Freeze)
+
+    def freeze(self) -> Freeze | None:
+        """The last one, which may have ended. Raises TableError."""
+        return self.freezes.get(CLUSTER)
+
+    def is_frozen(self, group: str, now: float) -> bool:
+        freeze = self.freeze()
+        return freeze is not None and freeze.covers(group, now)
 
     def line(self, group: str) -> Line | None:
         """Raises TableError, also if the item is damaged."""

@@ -19,6 +19,8 @@ NO_REPLACEMENT = "no replacement"
 NO_ROOM = "no room"
 # This is seen while the group cannot launch a replacement until an instance that we hold has gone.
 NO_LAUNCH = "held instances keep replacements from launching"
+# Among those causes too, before the name of an alarm.
+ALARM = "alarm "
 # The instance that has moved a workload, and the namespace and name of the workload's controller.
 WatchKey = tuple[str, str, str]
 
@@ -189,6 +191,28 @@ class Status:
     moved_at: float = 0
     # The group is scaled to zero, and no other group has a node on its way.
     is_torn_down: bool = False
+    # Who has paused this group or all of them, and which alarms of pause_on_alarms hold it.
+    paused_by: str = ""
+    alarms: tuple[str, ...] = ()
+    # The pause needs a person: it is for trouble, or it holds an instance close to its max_hold.
+    pages: bool = False
+
+
+@dataclass
+class Freeze(Document):
+    """A person's pause of every group, those that are found later too."""
+
+    by: str
+    # It is 0 for one that lasts until someone ends it.
+    until: float = 0
+    # The groups that someone has let go on since.
+    except_for: tuple[str, ...] = ()
+
+    def lasts(self, now: float) -> bool:
+        return not 0 < self.until <= now
+
+    def covers(self, group: str, now: float) -> bool:
+        return self.lasts(now) and group not in self.except_for
 
 
 @dataclass
@@ -208,6 +232,7 @@ class Line(Document):
     most_nodes: int = 0
     # What people have said.
     paused_by: str = ""
+    paused_until: float = 0
     excused: list[str] = field(default_factory=list)
     request: Request | None = None
     next_groups: tuple[str, ...] = ()

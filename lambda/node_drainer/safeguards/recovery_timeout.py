@@ -6,13 +6,14 @@ from dataclasses import replace
 from ..aws.telemetry import log
 from ..drain.safeguard import Safeguard
 from ..health.back import EXAMPLES, Judged, Standing, describe, judge
+from ..health.own_timeout import own_timeout
 from ..kube import nodes, workloads
 from ..kube.cluster import ClusterError
 from ..kube.reader import Reader
 from ..model.clock import from_text
 from ..model.explain import put_back
 from ..model.node import Node
-from ..model.pod import START_SECONDS, Pod
+from ..model.pod import RECOVERY_TIMEOUT, START_SECONDS, Pod
 from ..model.verdict import Reason, Verdict
 from ..model.view import View, Wait
 from ..model.wire import fitting, some_of
@@ -27,21 +28,18 @@ from ..model.workload import (
     followed_title,
     known_as,
     should_serve,
+    subject,
 )
-from ..settings import Settings
 
 # A record may be 400 KB in all.
 FOLLOWED_BYTES = 100_000
 WORKLOAD_BYTES = 25_000
 MOVED_BYTES = 15_000
+MOST_NAMED = 10
 
 
 class Recovery(Safeguard):
     name = "the wait for recovery"
-
-    @staticmethod
-    def is_on(settings: Settings) -> bool:
-        return settings.recovery_timeout > 0
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
         """Write down how each workload is, before its first pod here goes."""
@@ -49,13 +47,16 @@ class Recovery(Safeguard):
         if view.rushed or not record.empty:
             record.recovered = None
             record.workloads = []
+        moving = [each for each in verdicts if each.request or each.reason is Reason.RESTARTING]
+        moving = [each for each in moving if self._timeout_of(each.pod)]
         moved = record.notes(Moved)
+        if moved.followed is None and not (moving or self.site.settings.recovery_timeout):
+            return
         if moved.followed is None:
             # An earlier invocation that had no table, or was of an earlier release, has left no such notes.
             marked_at = from_text(view.node.mark["time"]) if view.node.mark else view.now
             moved = replace(moved, followed=[], partly=record.evicted > 0 or marked_at < int(record.opened))
             record.note(moved)
-        moving = [each for each in verdicts if each.request or each.reason is Reason.RESTARTING]
         known = {each["uid"]: each for each in moved.followed or ()}
         followed = _following(known, (each for each in moving if _should_come_back(each.pod, view.now)), view.node)
         for owner in (each.pod.owner for each in moving if each.removes):
@@ -76,6 +77,12 @@ class Recovery(Safeguard):
         record.note(Moved(kept, partly, dict(fitting(list(expected.items()), MOVED_BYTES))))
         if _timeless(followed) != _timeless(known):
             self.site.save()
+
+    def _timeout_of(self, pod: Pod) -> int:
+        own, record = own_timeout(pod), self.site.record
+        if own.problem and len(record.without) < MOST_NAMED:
+            record.go_without(f"the annotation {RECOVERY_TIMEOUT} of {subject(pod)}", own.problem)
+        return self.site.settings.recovery_timeout if own.seconds is None else own.seconds
 
     def _count(self, new: Sequence[Followed], now: float) -> None:
         """Add the pods on other nodes to what must come back. A restart may have made its second pod already."""
@@ -100,7 +107,7 @@ class Recovery(Safeguard):
                 del followed["pinned"]
 
     def wait(self, view: View) -> Wait | None:
-        site, record, timeout = self.site, self.site.record, self.site.clients.installation.recovery_timeout
+        site, record, timeout = self.site, self.site.record, self.site.settings.recovery_timeout
         moved = record.notes(Moved)
         if record.emptied is None or moved.followed is None:
             return None
@@ -124,7 +131,7 @@ class Recovery(Safeguard):
         record.recovered = False if failed else None if unsure else True
         if record.hasty:
             awaited = [each for each in awaited if not (each.lacks_room or (record.nowhere and each.stuck))]
-        ends = record.emptied + timeout
+        ends = record.emptied + min([timeout, *(each.followed.get("timeout", timeout) for each in awaited)])
         if not any(each.standing is Standing.STARTING or view.now < ends for each in awaited):
             return None
         names = some_of([followed_title(each.followed) for each in awaited], EXAMPLES)
@@ -197,6 +204,8 @@ def _following(known: dict[str, Followed], verdicts: Iterable[Verdict], node: No
             "revision": pod.labels.get(REVISION, ""),
             "took": took if took <= START_SECONDS and not pod.restarts else 0,
         }
+        if seconds := own_timeout(pod).seconds:
+            followed[owner.uid]["timeout"] = seconds
         if pod.pinned and not label:
             followed[owner.uid]["pinned"] = True
         if pod.claims and (zone := node.labels.get("topology.kubernetes.io/zone")):

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from ..aws.groups import weight_of
 from ..aws.refreshes import resume_by_hand
+from ..aws.telemetry import log, metrics
 from ..model.wire import Json
 from ..outside.clients import FAILURES, Clients
 from ..rollouts.queue_state import QueueState
@@ -17,7 +18,7 @@ def guard_rollouts(clients: Clients, sweep: Round) -> None:
     reconciler = reconciler_of(clients)
     for name, group in sweep.groups.items():
         try:
-            if clients.installation.guard_rollouts and _has_spares(group):
+            if _has_spares(group):
                 with suppress(Busy):
                     reconciler.notice(name)
         except FAILURES as error:
@@ -33,6 +34,11 @@ def guard_rollouts(clients: Clients, sweep: Round) -> None:
             # Only its own pass tells the sweep what fails.
             run = reconciler.reconcile(float("inf"), PATIENCE_SECONDS)
             sweep.problems += run.problems if run else []
+            lines = dict(run.lines) if run else lines
+    # Each sweep says so again, so that the alarm lasts as long as the pause.
+    for line in (each for each in lines.values() if isinstance(each, Line) and each.status.pages):
+        log.warning("Paused", group=line.group, detail=line.status.paused)
+        metrics(clients.installation.name, RolloutStopped=1)
 
 
 def _has_spares(group: Json) -> bool:

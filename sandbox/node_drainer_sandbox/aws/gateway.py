@@ -23,6 +23,7 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_ba
 from werkzeug.wrappers import Response
 
 from ..cluster.kube import Json
+from . import alarms
 from .dynamodb import ON_ITEMS, Tables
 from .groups import Group
 from .iam import AwsError, Iam, Role, arn
@@ -52,6 +53,7 @@ class Gateway:
         self._iam = iam
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._tables = Tables()
+        self.alarms = alarms.Alarms()
         # Services that the sandbox answers itself: objects with a method for each operation.
         self.services: dict[str, Any] = {}
         # By name, for the ARN and the tags that a policy is held against.
@@ -96,6 +98,10 @@ class Gateway:
         # Anyone may ask STS who they are.
         if service == "sts" or (service not in (*self.services, "dynamodb") and not role):
             return None
+        if role and environ.get("HTTP_X_AMZ_TARGET", "").endswith(".DescribeAlarms"):
+            self.calls.append(call := Call(role.name, alarms.ACTION, json.loads(body)))
+            self.fault(call)
+            return Response(json.dumps(self.alarms.describe(role, call.parameters)))
         request = MotoRequest(environ | {"wsgi.input": io.BytesIO(body)})
         # Two APIs share the name of Elastic Load Balancing.
         api = {"2012-06-01": "elb", "2015-12-01": "elbv2"}[request.values["Version"]] if service == ELB else service

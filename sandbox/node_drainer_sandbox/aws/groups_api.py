@@ -158,11 +158,13 @@ class GroupOperations:
         Filters: Sequence[Json] = (),
         MaxRecords: int = 50,
         NextToken: str = "",
+        IncludeInstances: bool = True,
     ) -> Json:
         if len(AutoScalingGroupNames) > MaxRecords:
             raise AwsError("ValidationError", "The number of group names that may be passed in is limited")
         groups = filter(None, map(self._fleet.groups.get, AutoScalingGroupNames or list(self._fleet.groups)))
         described = [self._described(group) for group in groups if all(_passes(group, each) for each in Filters)]
+        described = described if IncludeInstances else [each | {"Instances": []} for each in described]
         return page("AutoScalingGroups", described, MaxRecords, NextToken)
 
     def _described(self, group: Group) -> Json:

@@ -22,6 +22,7 @@ def assert_same_format(released, today):
 def test_records_results_events_and_metrics_keep_their_released_keys(name, request, capsys):
     scenario, fixture = scenarios.HANDLER[name]
     released = load(name)
+    released.get("results", {}).pop("outgoing", None)  # The changelog has this command's upgrade step.
 
     today = json.loads(json.dumps(scenario(request.getfixturevalue(fixture), capsys)))
 

@@ -3,9 +3,9 @@
 import pytest
 
 from node_drainer.kube.cluster import ClusterError
+from node_drainer_dev.placement import HOSTNAME, REQUIRED, ZONE, Tally, Trial
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.machine import Machine
-from node_drainer_sandbox.scenarios.placement import HOSTNAME, REQUIRED, ZONE, Tally, Trial
 
 
 def node(world, cpu="4", zone="us-east-1a"):

@@ -4,6 +4,7 @@ import json
 from unittest import mock
 
 import pytest
+from rolling import gone, line, play
 
 from node_drainer.groups import keeper as keeping
 from node_drainer.outside.clients import Clients
@@ -268,3 +269,16 @@ def test_finding_no_group_is_a_problem(world, monkeypatch):
     failed = [each["message"] for each in world.handle({"command": "check"})["checks"] if not each["ok"]]
     assert failed == sweep(world)["problems"]
     assert "No group was found among those tagged kubernetes.io/cluster/sandbox" in failed[0]
+
+
+def test_a_freeze_covers_a_group_that_is_found_later(world):
+    assert world.handle({"command": "pause", "all": True, "caller": "ann"})["outcome"] == "stopped"
+    world.group = world.box.add_group("later", tags=dict(CLUSTER_TAG)).name
+    sweep(world)
+    world.pod("app", instance := world.node())
+    world.node()
+    world.fleet.terminate(instance)
+    play(world, lambda: "by ann, as every group is" in line(world).paused)
+    assert world.evictions() == []
+    assert world.handle({"command": "unpause", "all": True})["outcome"] == "resumed"
+    play(world, lambda: gone([instance]))

@@ -4,9 +4,9 @@ import pytest
 from steps import BRIEFLY, EXCLUDE, LOCAL, command, hurry_to_the_end
 
 from node_drainer.safeguards.load_balancer_hold.targets import Targets
+from node_drainer_dev.traffic import SERVED, Client
 from node_drainer_sandbox.aws.balancers import AUTO_MODE_API
 from node_drainer_sandbox.cluster import workloads
-from node_drainer_sandbox.scenarios.traffic import SERVED, Client
 
 CLUSTER = {"type": "LoadBalancer"}
 

@@ -10,7 +10,8 @@ import pytest
 from node_drainer.launch.fitness import STARTUP
 from node_drainer.rollouts.store import Store
 from node_drainer_cli.tasks import roll
-from node_drainer_sandbox.scenarios.bench import rollout
+from node_drainer_dev.bench.watcher import Watcher
+from node_drainer_sandbox.cluster import workloads
 
 OUTGOING = "node-drainer/outgoing"
 
@@ -36,24 +37,25 @@ def tainted(world):
     return {each["metadata"]["name"] for each in world.kube.items("Node") if OUTGOING in str(each["spec"])}
 
 
-def test_a_roll_kills_no_pod_darkens_no_deployment_and_moves_each_pod_once(world, cli, monkeypatch):
-    group = world.fleet.groups[world.group]
-    for name, value in {"GROUP": world.group, "NODES": 3, "READY_SECONDS": 0.5}.items():
-        monkeypatch.setattr(rollout, name, value)
-    monkeypatch.setattr(group, "ready_after", 0)
-    rollout.populate(world.box, world.namespace)
+def test_a_roll_kills_no_pod_leaves_no_deployment_without_one_and_moves_each_pod_once(world, cli, monkeypatch):
+    group, old = world.fleet.groups[world.group], [world.node() for _ in range(3)]
+    world.workload("DaemonSet", "cni", start=1, tolerations=[{"operator": "Exists"}])
+    for kind, name, replicas in [("Deployment", "single", 1), ("Deployment", "web", 4), ("StatefulSet", "db", 3)]:
+        world.workload(kind, name, replicas, start=1, stop=1)
+    world.kube.create(workloads.service(world.namespace, "web", type="NodePort"))
+    for name in ("web", "db"):
+        world.kube.create(workloads.budget(world.namespace, name, maxUnavailable=1))
+    world.ready(11)
+    monkeypatch.setattr(group, "ready_after", 0.5)
     monkeypatch.setattr(group, "taints", (STARTUP,))
-    ran = []
+    watcher = Watcher(world.kube, world.namespace)
 
-    measured = rollout.measure(
-        world.box, world.namespace, lambda _: ran.extend(cli("roll", world.group, "-y", "-o", "json", stack="complete"))
-    )
+    code, out, _ = cli("roll", world.group, "-y", "-o", "json", stack="complete")
 
-    code, report = ran[0], json.loads(ran[1])
+    report, measured = json.loads(out), watcher.close()
     assert (code, report["status"]) == (0, "Successful")
     assert sorted(each["outcome"] for each in report["results"]) == ["admitted"] * 3 + ["drained"] * 3
-    assert (measured.killed, set(measured.moves.values())) == (0, {1})
-    assert not any(seconds for name, seconds in measured.dark.items() if name != "db")
+    assert ([each.killed for each in old], measured.moves, measured.outages) == ([[]] * 3, 1, {})
 
 
 def test_all_leaves_managed_node_groups_out(world, cli, monkeypatch):
@@ -357,3 +359,25 @@ def test_the_sandbox_refuses_a_preference_that_it_does_not_model(two_groups):
         two_groups.box.client("autoscaling").start_instance_refresh(
             AutoScalingGroupName="batch", Preferences={"BakeTime": 1}
         )
+
+
+def test_attach_follows_a_rolling_update_that_has_returned_and_says_how_far_it_is(two_groups, cli, monkeypatch):
+    world = two_groups
+    for number, instance in enumerate(world.old["workers"]):
+        world.pod(f"slow-{number}", instance, stop=4)
+    update = world.box.updates.start("workers", "v3")
+    world.wait(lambda: update.done and world.evictions())
+    at_each_poll(monkeypatch, lambda: None)
+
+    code, out, errors = cli("roll", "workers", "--attach")
+
+    assert (code, world.fleet.open_actions()) == (0, []), errors
+    assert "1 of 2 replaced, about 1 min left" in " ".join(out.split())
+
+
+def test_status_shows_who_paused_every_group_and_until_when(two_groups, cli):
+    assert [cli("pause", *more)[0] for more in ([], ["workers", "--all"], ["--all", "--until", "3d"])] == [2, 2, 0]
+    freeze = json.loads(cli("status", "-o", "json")[1])["freeze"]
+    assert f"paused by {freeze['by']}, until {freeze['until']}" in " ".join(cli("status")[1].split())
+    assert [cli("unpause", "--all")[0] for _ in range(2)] == [0, 1]
+    assert json.loads(cli("status", "-o", "json")[1])["freeze"] is None

@@ -52,6 +52,8 @@ def test_it_points_the_group_back_and_replaces_only_the_suspect_nodes(world, cli
         True,
         True,
     )
+    held = [each.id for each in world.fleet.members(world.group, "Terminating:Wait")]
+    assert (held != [], [each for each in held if each not in out], "instances run" in out) == (True, [], True)
 
     code, out, _ = cli("roll", world.group, "--undo", "--yes", "-o", "json")
 

@@ -14,7 +14,8 @@ from node_drainer.kube import nodes, pods
 from node_drainer.launch import fitness
 from node_drainer.model.pod import Pod
 from node_drainer.rollouts import during_turn, gate
-from node_drainer_sandbox.scenarios import chaos, spot
+from node_drainer_dev import chaos
+from node_drainer_sandbox.scenarios import spot
 from node_drainer_sandbox.scenarios.observer import STARTUP, Extras, Observer
 
 

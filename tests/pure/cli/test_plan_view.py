@@ -21,6 +21,7 @@ NODE = {"node": "ip-10-0-0-1.ec2.internal", "instance_id": "i-0123456789abcdef0"
 ANSWER = {
     "ok": False,
     "problems_omitted": 0,
+    "settings": {},
     "results": [NODE] * 6,
     "problems": [
         problem("budget-never-allows", "PodDisruptionBudget shop/db", "Relax it.", "blocker"),

@@ -55,9 +55,9 @@ def of_drain(words, *arguments, **changes):
 
 def of_pause(stack="", trouble="", paused_by=""):
     line = Line("workers", paused_by=paused_by)
-    draft = SimpleNamespace(name="workers", line=line, snapshot=SimpleNamespace(region="eu-west-1"))
+    draft = SimpleNamespace(name="workers", line=line, freeze=None, snapshot=SimpleNamespace(region="eu-west-1"))
     home = SimpleNamespace(name="workers", line=line, group=SimpleNamespace(stack=stack)) if trouble else None
-    message = messages.of_pause(draft, trouble, home, 1, Waiter("i-2", 46 * HOUR, 47 * HOUR))
+    message = messages.of_pause(draft, trouble, (), home, 1, Waiter("i-2", 46 * HOUR, 47 * HOUR))
     return published(lambda clients: announce.publish(clients, "Any", {"message": message}))
 
 

@@ -205,9 +205,9 @@ def test_at_hour_46_one_message_says_what_goes_when_and_why():
     ]
     assert (event.kind, "unpause" in event.message) == ("Rollout Resumed", False)
     for fact in (
-        "will not hold the nodes",
+        "cannot be held much longer",
         "may be at fault",
-        f"all have begun to evict by {to_text(START + 47 * HOUR)}",
+        f"all have begun to evict by {to_text(START + 46.75 * HOUR)}",
     ):
         assert fact in event.message
 

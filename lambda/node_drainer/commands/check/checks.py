@@ -1,13 +1,15 @@
 """Whether the set-up works, seen from inside the function. Every failure names its remedy."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from math import ceil
 from typing import TypedDict
 
+from ... import group_settings
 from ...action.kinds import new_record
-from ...aws import ec2, groups
+from ...aws import alarms, ec2, groups
 from ...aws.clients import AWS_ERRORS, is_denial
+from ...aws.coverage import tags_of
 from ...aws.groups import Members
 from ...groups import hooks
 from ...kube import nodes
@@ -59,7 +61,8 @@ def _the_rest(clients: Clients, warnings: list[audit.Caution], reachable: bool) 
         for service, problem in probes.problems(clients, list(members)).items()
     ]
     findings += [_group(clients, members, name) for name in installation.auto_scaling_groups or members]
-    findings += _any_group(clients, members)
+    findings += [_settings_of(clients, name, tags_of(group)) for name, group in described.items()]
+    findings += [*_any_group(clients, members), *_alarms(clients)]
     if lost := audit.why_alarms_are_lost(clients):
         findings.append(finding("alarm topic", lost))
     warnings += [
@@ -101,7 +104,7 @@ class QuickCheck:
             findings.append(finding("nodes", self._why_no_node(sweep.members)))
             findings += _daemon_sets(partial(required_once, clients, sweep))
         findings += [_group(clients, sweep.members, name) for name in self._groups_due(sweep.members)]
-        findings += _any_group(clients, sweep.members)
+        findings += [*_any_group(clients, sweep.members), *_alarms(clients)]
         sweep.problems += [each["message"] for each in findings if not each["ok"]]
 
     def _groups_due(self, members: Members) -> list[str]:
@@ -129,6 +132,33 @@ class QuickCheck:
 
 def _group(clients: Clients, members: Members, name: str) -> Finding:
     return finding(f"group {name}", _group_problem(clients, members, name), f"Group {name} has our hook.")
+
+
+def _settings_of(clients: Clients, name: str, tags: Mapping[str, str]) -> Finding:
+    problems = group_settings.of_tags(clients.installation, tags).problems
+    effective = group_settings.in_words(group_settings.effective(clients.installation, tags))
+    return finding(f"settings {name}", f"{' '.join(problems)} {effective}" if problems else "", effective)
+
+
+def _alarms(clients: Clients) -> list[Finding]:
+    names = clients.installation.alarm_names
+    try:
+        states = alarms.states(clients.aws, names, clients.installation.has_composite_alarm) if names else {}
+    except AWS_ERRORS as error:
+        fix = probes.DENIED if is_denial(error) else probes.ROUTE
+        return [finding("pause_on_alarms", f"Cannot read the alarms, so no node gets its turn: {error}. {fix}")]
+    missing = (
+        "There is no alarm {}, so no node gets its turn. "
+        "Correct pause_on_alarms, or write composite:{} for a composite alarm."
+    )
+    return [
+        finding(
+            f"alarm {name}",
+            "" if name in states else missing.format(name, name),
+            f"It is in the state {states.get(name)}.",
+        )
+        for name in names
+    ]
 
 
 def _any_group(clients: Clients, members: Members) -> list[Finding]:

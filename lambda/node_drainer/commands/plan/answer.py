@@ -4,9 +4,12 @@ import gc
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
+from ... import group_settings
 from ...action.run import Wiring
+from ...aws import groups
+from ...aws.coverage import tags_of
 from ...aws.groups import Instance
 from ...drain.decide import decide
 from ...kube.reader import Reader
@@ -45,6 +48,8 @@ class Summary(TypedDict):
     ok: bool
     problems: list[ProblemEntry]
     problems_omitted: int
+    # By group and setting, its value and where that is from.
+    settings: dict[str, dict[str, dict[str, str]]]
 
 
 class OnePlan(Summary, NodePlan):
@@ -53,6 +58,15 @@ class OnePlan(Summary, NodePlan):
 
 class ManyPlans(Summary):
     results: list[NodePlan]
+
+
+class _Request(NamedTuple):
+    command: Plan
+    # By group.
+    tags: Mapping[str, Mapping[str, str]]
+    instances: Sequence[Instance]
+    # By instance, the nodes of those that have one.
+    joined: Mapping[str, Node]
 
 
 def plan(wiring: Wiring, command: Plan) -> OnePlan | ManyPlans:
@@ -68,54 +82,53 @@ def _plan(wiring: Wiring, command: Plan) -> OnePlan | ManyPlans:
     if command.instance_id or command.node:
         instance = targets.instance(wiring, command)
         node = targets.node(wiring, command, instance)
-        summary, [only] = _read_and_judge(wiring, command, list_nodes(wiring.cluster), [instance], {instance.id: node})
+        its_group = groups.without_instances(wiring.aws, instance.group)
+        tags = {group["AutoScalingGroupName"]: tags_of(group) for group in its_group}
+        request = _Request(command, tags, [instance], {instance.id: node})
+        summary, [only] = _read_and_judge(wiring, request, list_nodes(wiring.cluster))
         return {**summary, **only}
-    members = targets.members(wiring, command.group)
+    described = targets.described(wiring, command.group)
+    members = groups.members_of(wiring.aws, described.values())
     instances = [each for group in members.values() for each in group if each.state != "Warmed:Stopped"]
     ours = {instance.id for instance in instances}
     listed = list_nodes(wiring.cluster)
     joined = {each.node.instance_id: each.node for each in listed if each.node.instance_id in ours}
-    summary, results = _read_and_judge(wiring, command, listed, instances, joined)
+    tags = {name: tags_of(group) for name, group in described.items()}
+    summary, results = _read_and_judge(wiring, _Request(command, tags, instances, joined), listed)
     for name in () if command.group else wiring.installation.auto_scaling_groups:
         if name not in members:
             summary["problems"].append(entry_of(Problem("no-group", f"Group {name}", targets.no_such_group(name))))
     return {**summary, "results": results}
 
 
-def _read_and_judge(
-    wiring: Wiring, command: Plan, listed: Sequence[Listed], instances: Sequence[Instance], joined: Mapping[str, Node]
-) -> tuple[Summary, list[NodePlan]]:
+def _read_and_judge(wiring: Wiring, request: _Request, listed: Sequence[Listed]) -> tuple[Summary, list[NodePlan]]:
     """A few nodes can show that there is room. Only all of them can show that there is none."""
-    names = [node.name for node in joined.values()]
+    command, names = request.command, [node.name for node in request.joined.values()]
     if len(names) <= SMALL_SHARE * len(listed) and not command.whole:
         census = Census(wiring.cluster, listed, names)
         if names:
             census.read_sample()
         outlooks = Outlooks(census, command.scale_in)
-        answer = _judge(wiring, command, census, outlooks, instances, joined)
+        answer = _judge(wiring, request, census, outlooks)
         if not outlooks.depend_on_all_nodes:
             return answer
     census = Census(wiring.cluster, listed, names)
     census.read_all()
     outlooks = Outlooks(census, command.scale_in, without=set(names) if command.whole else ())
-    return _judge(wiring, command, census, outlooks, instances, joined)
+    return _judge(wiring, request, census, outlooks)
 
 
-def _judge(
-    wiring: Wiring,
-    command: Plan,
-    census: Census,
-    outlooks: Outlooks,
-    instances: Sequence[Instance],
-    joined: Mapping[str, Node],
-) -> tuple[Summary, list[NodePlan]]:
+def _judge(wiring: Wiring, request: _Request, census: Census, outlooks: Outlooks) -> tuple[Summary, list[NodePlan]]:
+    command, tags, instances, joined = request
+    overrides = {name: group_settings.of_tags(wiring.installation, its) for name, its in tags.items()}
     reader = Reader(wiring.cluster, wiring.clock)
-    problems = Problems(census.standings, wiring.installation.drain_timeout, command.scale_in)
+    problems = Problems(census.standings, command.scale_in, command.whole)
     results: list[NodePlan] = []
     bytes_left = POD_BYTES
 
     def look(instance: Instance, node: Node) -> tuple[View, list[Verdict], list[Demand]]:
-        view = preview.first_look(wiring, reader, instance, node, census.pods.pop(node.name))
+        own = overrides[instance.group].values if instance.group in overrides else None
+        view = preview.first_look(wiring, reader, instance, node, census.pods.pop(node.name), own)
         return view, decide(view), census.demands.pop(node.name)
 
     together = {each.id: look(each, joined[each.id]) for each in instances if command.whole and each.id in joined}
@@ -144,13 +157,16 @@ def _judge(
         problems.add_homeless()
     for kind, missed in census.forbidden.items():
         problems.add_forbidden(kind, missed)
-    return _summary(problems.entries()), results
+    for name, tagged in overrides.items():
+        problems.add_bad_tags(name, tagged.problems)
+    settings = {name: group_settings.effective(wiring.installation, its) for name, its in tags.items()}
+    return _summary(problems.entries(), settings), results
 
 
-def _summary(found: Sequence[ProblemEntry]) -> Summary:
+def _summary(found: Sequence[ProblemEntry], settings: dict[str, dict[str, dict[str, str]]]) -> Summary:
     shown = fitting(found, PROBLEM_BYTES)
     ok = not any(problem["severity"] == "blocker" for problem in found)
-    return {"ok": ok, "problems": shown, "problems_omitted": len(found) - len(shown)}
+    return {"ok": ok, "problems": shown, "problems_omitted": len(found) - len(shown), "settings": settings}
 
 
 def _node_plan(

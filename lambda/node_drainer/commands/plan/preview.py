@@ -16,12 +16,21 @@ from ...model.node import Node
 from ...model.pod import Pod
 from ...model.result import Outcome, Result, result
 from ...model.view import View
+from ...model.wire import Json
 
 
-def first_look(wiring: Wiring, reader: Reader, instance: groups.Instance, node: Node, here: Sequence[Pod]) -> View:
-    """Nodes that share a reader share what it has read."""
+def first_look(
+    wiring: Wiring,
+    reader: Reader,
+    instance: groups.Instance,
+    node: Node,
+    here: Sequence[Pod],
+    overrides: Json | None = None,
+) -> View:
+    """Nodes that share a reader share what it has read. `overrides` are what the group's tags say."""
     now = wiring.clock.now()
-    record = new_record(wiring.installation, "termination", instance.group, instance.id, now, now)
+    record = new_record(wiring.installation.overridden(overrides), "termination", instance.group, instance.id, now, now)
+    record.overrides = overrides
     site = Site(wiring, reader, record, node)
     return look(site, terms_of(wiring.installation, record), guards_for(site, wiring.safeguards), Fates(record), here)
 

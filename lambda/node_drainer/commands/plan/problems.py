@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypedDict
 
 from ...drain.decide import obstacle
+from ...health.own_timeout import own_timeout
 from ...model.clock import span
-from ...model.pod import Pod
+from ...model.pod import RECOVERY_TIMEOUT, Pod
 from ...model.verdict import Reason, State, Verdict, Why
 from ...model.view import View
 from ...model.workload import subject
@@ -50,9 +51,9 @@ def entry_of(problem: Problem) -> ProblemEntry:
 
 
 class Problems:
-    def __init__(self, standings: Mapping[str, Standing], drain_timeout: int, scale_in: bool) -> None:
+    def __init__(self, standings: Mapping[str, Standing], scale_in: bool, whole: bool = False) -> None:
         self._standings = standings
-        self._drain_timeout = drain_timeout
+        self._whole = whole
         self._scale_in = scale_in
         self._found: dict[tuple[str, str, bool, str], ProblemEntry] = {}
 
@@ -72,6 +73,10 @@ class Problems:
     def add_forbidden(self, kind: str, missed: str) -> None:
         message = f"{missed} The function may not list {kind}: apply the output of `node-drainer rbac`."
         self._entry(Problem("not-judged", f"Resource {kind}", message))
+
+    def add_bad_tags(self, group: str, problems: Sequence[str]) -> None:
+        if problems:
+            self._entry(Problem("bad-tag", f"Group {group}", " ".join(problems)))
 
     def entries(self) -> list[ProblemEntry]:
         """Blockers come first and routine notes last, since the end is what a long answer loses."""
@@ -123,8 +128,10 @@ class Problems:
         if standing and is_replica(pod) and not standing.spread and not restarted:
             message = f"All its replicas are on {pod.node}. Spread them, or add one."
             yield Problem("single-node", workload, message, routine=standing.pods == 1)
-        if pod.grace > self._drain_timeout and not view.terms.longest:
-            longer = f"Its grace period of {span(pod.grace)} is longer than drain_timeout, {span(self._drain_timeout)}."
+        yield from _of_annotation(pod, workload)
+        drain_timeout = round(view.terms.deadline - view.terms.started)
+        if pod.grace > drain_timeout and not view.terms.longest:
+            longer = f"Its grace period of {span(pod.grace)} is longer than drain_timeout, {span(drain_timeout)}."
             yield Problem("long-grace", workload, f"{longer} Raise drain_timeout, or it may be cut short.")
 
     def _of_room(self, pod: Pod, outlook: Outlook, workload: str) -> Iterator[Problem]:
@@ -134,11 +141,22 @@ class Problems:
             yield Problem("no-room", workload, f"It will not fit: {outlook.why}.", blocks=self._scale_in)
         elif outlook.place is Place.NOT_ALL:
             lead = "Its pods will not all fit" if self._scale_in else "Its pods all fit only once it is replaced"
-            yield Problem("no-room", f"Node {pod.node}", f"{lead}: {outlook.why}.", blocks=self._scale_in)
+            # Where all nodes leave together, their pods compete for the same room.
+            where = "The group" if self._whole else f"Node {pod.node}"
+            yield Problem("no-room", where, f"{lead}: {outlook.why}.", blocks=self._scale_in)
         elif outlook.place is Place.NOT_JUDGED:
             # Before a scale-in, room is the very question.
             message = f"Whether it fits elsewhere was not judged: {outlook.why}."
             yield Problem("not-judged", workload, message, routine=not self._scale_in)
+
+
+def _of_annotation(pod: Pod, workload: str) -> Iterator[Problem]:
+    seconds, problem = own_timeout(pod)
+    if problem:
+        yield Problem("bad-annotation", workload, f"Its annotation {RECOVERY_TIMEOUT} is ignored: {problem}")
+    elif seconds is not None:
+        effect = f"It gets {span(seconds)} to come back" if seconds else "Nothing waits for it to come back"
+        yield Problem("recovery-timeout", workload, f"{effect}, by its annotation {RECOVERY_TIMEOUT}.")
 
 
 def correction(verdict: Verdict, outlook: Outlook) -> Why | None:

@@ -137,28 +137,29 @@ def _stand_still(draft: Draft) -> Progress:
     if isinstance(snapshot.nodes, Unknown) and line.refresh_id:
         line.seen[refresh.BLIND] = draft.now
     status = replace(line.status, waits_for=f"a read that fails: {why[:300]}")
-    if line.paused_by:
+    if draft.paused_by:
         line.turns = {
             key: turn
             for key, turn in line.turns.items()
             if turn.phase is not Phase.GRANTED or turn.departure is Departure.SPOT
         }
-    if not status.paused and (line.paused_by or status.trouble) and notifications.OUT_OF_TIME not in line.announced:
-        status = replace(status, paused=messages.of_pause(draft, status.trouble, None, 0, None))
+    if not status.paused and (draft.paused_by or status.trouble) and notifications.OUT_OF_TIME not in line.announced:
+        paused = messages.of_pause(draft, status.trouble, (), None, 0, None)
+        status = replace(status, paused=paused, paused_by=draft.paused_by, pages=bool(status.trouble))
     waiting = (
         [] if isinstance(drains, Unknown) else [each.id for each in drains.get(draft.name, ()) if not each.is_over]
     )
     is_new = not line.revision and bool(waiting)
     line.status = replace(
         status,
-        is_active=status.is_active or is_new or bool(line.paused_by),
+        is_active=status.is_active or is_new or bool(draft.paused_by),
         poller=status.poller or next(iter(waiting), ""),
     )
-    if line.paused_by:
+    if draft.paused_by:
         about = Publish(draft.name, "", "Rollout Stopped", "", refresh_id=line.refresh_id)
         draft.decision.effects += notifications.of_pause(draft, notifications.pause_of(line, None), about)
     if not isinstance(group, Unknown) and not isinstance(group.refreshes, Unknown):
         rolling = next((each.id for each in group.refreshes if each.status in ROLLING), "")
-        is_wanted = "resumed" not in line.seen and (line.paused_by or rolling == line.suspended_for)
+        is_wanted = "resumed" not in line.seen and (draft.paused_by or rolling == line.suspended_for)
         draft.decision.effects += refresh.suspension(draft, group, rolling if is_wanted else "")
     return Progress(line, began=draft.now, request=line.request, interventions=line.interventions)

@@ -85,6 +85,8 @@ class Progress:
     # The instances in line, in their order, and the unsettled ones.
     waiting: Sequence[str] = ()
     unsettled: Sequence[str] = ()
+    # How many nodes the rollout has yet to empty, as far as we can tell.
+    to_replace: int = 0
     # When the first node in line goes on in spite of a pause.
     paused_until: float = 0
     judged: Sequence[tuple[Watch, Judged]] = ()

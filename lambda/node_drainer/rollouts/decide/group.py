@@ -11,14 +11,14 @@ from ...model.refresh import ENDED, ROLLING, Refresh
 from ...model.workload import Workload, not_back
 from .. import marks
 from ..snapshot import Unknown
-from ..stored import NO_LAUNCH, NO_REPLACEMENT, NO_ROOM, Departure, Phase, Stage, Status, Turn
-from . import messages, notifications, refresh, turns
+from ..stored import ALARM, NO_LAUNCH, NO_REPLACEMENT, NO_ROOM, Departure, Phase, Stage, Status, Turn
+from . import alarms, messages, notifications, refresh, turns
 from .capacity import Capacity, note_arrivals, outdated
 from .decision import Effect, Progress, Publish, SetMarks, Steer, Wake
 from .order import Pace, Waiter, next_turns
 from .suspicion import Suspicion
 from .trials import Case
-from .view import GroupView
+from .view import WARNING_SECONDS, GroupView
 from .watches import Watched, worth_keeping
 
 # A node that was woken gets this long to start.
@@ -60,12 +60,14 @@ class GroupDecision:
         self._down = _workloads([each for each in watched if each.is_down and each.title not in line.excused])
         self._holding = suspicion.holding()
         self._has_failure = bool(self._down or self._holding)
+        self._alarms = alarms.firing(self._draft)
+        self._is_paused = self._has_failure or bool(self._draft.paused_by or self._alarms)
         line.watches = [each.watch for each in watched]
         note_arrivals(view)
         # A restart whose second pod is not ready needs its drain, which can take the restart back.
         lacks_pods = any(not each.get("still_serves") for each in self._down.values())
         reopens = lacks_pods or any(each in line.trials for each in self._holding)
-        self._queue = turns.queue_of(view, watched, suspicion, self._has_failure or bool(line.paused_by), reopens)
+        self._queue = turns.queue_of(view, watched, suspicion, self._is_paused, reopens)
         self._is_proven = turns.is_proven(view, watched, self._queue, bool(self._down))
         self._finding = self._of_refresh()
         self._outgoing = self._to_be_replaced()
@@ -115,16 +117,16 @@ class GroupDecision:
             return {}
         ready = self._replacements.ready
         shared = turns.sharing(queue.waiting, elsewhere.down)
-        failing = turns.failing(view, self._watched)
         canary = elsewhere.canaries.get(self._new_image)
-        successor = self._capacity.awaited_successor()
-        if failing or canary or successor:
-            self._waits_for = failing or successor or f"group {canary}, whose first node is trying the same image"
-        elif shared:
-            self._waits_for = f"{min(shared.values())}, which is down after a turn in another group"
-        is_troubled = self._has_failure or bool(self._replacements.trouble or failing or canary or successor)
-        pace = Pace(turns.max_draining(view), self._is_proven, is_troubled, bool(line.paused_by))
-        last = turns.last_nodes(view, queue, self._capacity, self._has_failure or bool(line.paused_by or successor))
+        outside = alarms.unreadable(self._draft) or self._capacity.awaited_successor()
+        awaited = turns.failing(view, self._watched) or outside
+        awaited = awaited or (f"group {canary}, whose first node is trying the same image" if canary else "")
+        self._waits_for = awaited or (
+            f"{min(shared.values())}, which is down after a turn in another group" if shared else ""
+        )
+        is_troubled = self._has_failure or bool(self._replacements.trouble or awaited or self._alarms)
+        pace = Pace(turns.max_draining(view), self._is_proven, is_troubled, bool(self._draft.paused_by))
+        last = turns.last_nodes(view, queue, self._capacity, self._is_paused or bool(outside))
         dead = turns.dead(view, queue.waiting)
         due = {key: self._turn(key, Phase.GRANTED)._replace(departure=Departure.LAST_NODE) for key in last}
         due |= {key: self._turn(key, Phase.EXEMPT) for key in dead}
@@ -213,9 +215,11 @@ class GroupDecision:
         causes = [*self._down, *(each.workload for each in own), *([str(view.newest)] if foreign else [])]
         # The group that launches the image in question may be another.
         home = self._suspicion.home_of(trial) if trial else view if trouble and view.newest != line.good else None
-        paused = ""
-        if (trouble or line.paused_by) and not view.is_out_of_time:
-            paused = messages.of_pause(self._draft, trouble, home, len(self._waiters), self._next_to_go())
+        paused, first = "", self._next_to_go()
+        if (trouble or self._draft.paused_by or self._alarms) and not view.is_out_of_time:
+            paused = messages.of_pause(self._draft, trouble, self._alarms, home, len(self._waiters), first)
+        warning = min(WARNING_SECONDS, view.settings.max_hold / 4)
+        pages = bool(paused) and bool(trouble or (first and self._draft.has_come(first.pause_ends - warning)))
         self._draft.first_seen("paused", bool(trouble))
         if trouble or self._finding.is_proof:
             self._draft.first_seen("trouble", True)
@@ -233,6 +237,9 @@ class GroupDecision:
             poller=self._waiters[0].id if has_poller else "",
             moved_at=moved_at,
             is_torn_down=self._capacity.is_torn_down(),
+            paused_by=self._draft.paused_by,
+            alarms=self._alarms,
+            pages=pages,
         )
 
     def _next_to_go(self) -> Waiter | None:
@@ -250,7 +257,8 @@ class GroupDecision:
 
     def _steering(self) -> list[Steer]:
         view, line, current = self.view, self._line, self._refresh
-        has_reason = bool(line.status.trouble or line.paused_by or (self._has_pods_to_move() and not self._is_proven))
+        is_paused = line.status.trouble or self._draft.paused_by or self._alarms
+        has_reason = bool(is_paused or (self._has_pods_to_move() and not self._is_proven))
         if isinstance(self._followed, Unknown):
             return [] if has_reason else refresh.suspension(self._draft, view.group, "")
         if current is None or current.status not in ROLLING:
@@ -272,7 +280,7 @@ class GroupDecision:
             return True
         if not line.suspended_for and owed and self._capacity.has_yet_to_launch():
             return True
-        if line.paused_by or self._suspicion.against(build):
+        if self._draft.paused_by or self._suspicion.against(build):
             return False
         failing = {case.build_under(pod) for case in self._cases.values() for pod in case.failed}
         is_answer = current.started > line.seen.get("paused", float("inf")) - 1
@@ -305,6 +313,7 @@ class GroupDecision:
             undo=line.undo,
             interventions=line.interventions,
             waiting=[each.id for each in self._waiters],
+            to_replace=len(self._outgoing | {key for key, drain in view.drains.items() if not drain.is_empty}),
             unsettled=[key for key in self._queue.unsettled if key in line.turns or key not in view.drains],
             paused_until=first.pause_ends if (first := self._next_to_go()) else 0,
             judged=[(each.watch, each.judged) for each in self._watched],
@@ -324,7 +333,7 @@ class GroupDecision:
             view.name, "", "Rollout Stopped", "", "", progress.down, line.refresh_id, progress.image_at_fault
         )
         events = notifications.of_no_room(draft, about, self._without_room())
-        if view.is_out_of_time and (line.status.trouble or line.paused_by or notifications.of_this_pause(line)):
+        if view.is_out_of_time and (line.status.trouble or self._is_paused or notifications.of_this_pause(line)):
             message = messages.of_time_running_out(view.name, line.status.trouble, self._waiters)
             return events + notifications.of_time_running_out(draft, about, message)
         pause = notifications.pause_of(line, self._next_to_go())
@@ -360,7 +369,7 @@ class GroupDecision:
         builds = {each.build for each in view.members.values()}
         if line.excused:
             known = {*self._cases, NO_REPLACEMENT, *map(str, builds)}
-            line.excused = [each for each in line.excused if each in known]
+            line.excused = [each for each in line.excused if each in known or each.startswith(ALARM)]
         if line.undo and self._draft.has_come(line.undo.until) and not view.drains:
             line.undo = None
         is_refreshing = bool(line.refresh_id) and not (self._refresh and self._refresh.status in ENDED)

@@ -58,10 +58,14 @@ def of_trial(view: GroupView, trial: Trial, cases: Mapping[str, Case]) -> str:
     return diagnosis(trial)
 
 
-def of_pause(draft: Draft, trouble: str, home: GroupView | None, waiting: int, first: Waiter | None) -> str:
+def of_pause(
+    draft: Draft, trouble: str, alarms: Sequence[str], home: GroupView | None, waiting: int, first: Waiter | None
+) -> str:
     """`home` is the group whose image may be the cause. Of the nodes that are `waiting`, `first` goes on soonest."""
-    name, line = draft.name, draft.line
-    words = [f"Group {name} is paused{f' by {line.paused_by}' if line.paused_by else ''}.", trouble]
+    name = draft.name
+    words = [f"Group {name} is paused{_by_whom(draft)}.", trouble]
+    if alarms:
+        words.append(f"It waits for {some_of(alarms, 3)} to leave the state ALARM, and then goes on by itself.")
     if home and home.group.stack:
         cancel = ["aws", "cloudformation", "cancel-update-stack", "--stack-name", home.group.stack]
         command = shlex.join([*cancel, "--region", draft.snapshot.region])
@@ -70,7 +74,7 @@ def of_pause(draft: Draft, trouble: str, home: GroupView | None, waiting: int, f
         undo = shlex.join(["node-drainer", "roll", home.name, "--undo"])
         words.append(f"To go back to the last good image, run `{undo}`.")
     unpause = shlex.join(["node-drainer", "unpause", name])
-    words.append(f"To go on{' regardless' if trouble else ''}, run `{unpause}`.")
+    words.append(f"To go on{' regardless' if trouble or alarms else ''}, run `{unpause}`.")
     if first:
         when = to_text(first.pause_ends)
         words.append(f"Nodes in line: {waiting}.")
@@ -79,6 +83,17 @@ def of_pause(draft: Draft, trouble: str, home: GroupView | None, waiting: int, f
         else:
             words.append(f"They keep their pods until {when}.")
     return " ".join(filter(None, words))
+
+
+def _by_whom(draft: Draft) -> str:
+    line, freeze = draft.line, draft.freeze
+    if line.paused_by:
+        by, until = line.paused_by, line.paused_until
+    elif freeze:
+        by, until = f"{freeze.by}, as every group is", freeze.until
+    else:
+        return ""
+    return f" by {by}" + (f", until {to_text(until)}" if until else "")
 
 
 def of_limit(view: GroupView, pace: Pace, unsettled: Collection[str]) -> str:
@@ -90,7 +105,7 @@ def of_limit(view: GroupView, pace: Pace, unsettled: Collection[str]) -> str:
 
 
 def of_time_running_out(name: str, trouble: str, waiters: Sequence[Waiter]) -> str:
-    words = [f"AWS will not hold the nodes of group {name} much longer, so they go on in spite of its pause.", trouble]
+    words = [f"The nodes of group {name} cannot be held much longer, so they go on in spite of its pause.", trouble]
     if waiters:
         pause_ends, line_ends = max(each.pause_ends for each in waiters), max(each.line_ends for each in waiters)
         words.append(

@@ -16,6 +16,7 @@ from .view import Draft
 
 REPEAT_SECONDS = 4 * 3600
 PAUSED, BY_A_PERSON, OUT_OF_TIME = "paused", "by a person", "out of time"
+BY_AN_ALARM = "by an alarm"
 
 
 class Pause(NamedTuple):
@@ -31,8 +32,10 @@ def pause_of(line: Line, first: Waiter | None) -> Pause | None:
     if not line.status.paused:
         return None
     trial = messages.most_telling(line.trials)
-    if not line.status.trouble:
-        news = BY_A_PERSON
+    if not line.status.pages:
+        news = BY_A_PERSON if line.status.paused_by else BY_AN_ALARM
+    elif not line.status.trouble:
+        news = "close to max_hold"
     elif trial and trial.stage in (Stage.RECOVERED, Stage.RETRYING):
         news = f"by a suspect {trial.suspect}"
     elif trial and (trial.stage is Stage.BAD or trial.note):
@@ -77,13 +80,15 @@ def of_pause(draft: Draft, pause: Pause | None, about: Publish) -> list[Publish]
         return []
     left = f" That is in {span(pause.until - draft.now)}." if pause.until > draft.now else ""
     # More news of the same pause wakes nobody.
-    metric = "" if _has_paged(draft) else "RolloutStopped"
+    metric = "RolloutStopped" if draft.line.status.pages and not _has_paged(draft) else ""
     draft.has_come(draft.now + REPEAT_SECONDS)
     return once(draft, replace(about, news=pause.news, message=pause.message + left, metric=metric))
 
 
 def _has_paged(draft: Draft) -> bool:
-    return any(news.startswith(PAUSED) and not news.endswith(BY_A_PERSON) for news in draft.line.announced)
+    return any(
+        news.startswith(PAUSED) and not news.endswith((BY_A_PERSON, BY_AN_ALARM)) for news in draft.line.announced
+    )
 
 
 def of_failure(draft: Draft, about: Publish, finding: Finding, status: str, pause: Pause | None) -> list[Publish]:

@@ -121,7 +121,7 @@ def unblocked(view: GroupView, refresh: Refresh | None, lacks_replacements: bool
     is_answer = refresh is not None and (
         refresh.status == "Cancelling" or (refresh.status in ROLLING and refresh.started > trouble_began - 1)
     )
-    is_stuck = is_answer and lacks_replacements and bool(line.status.trouble) and not line.paused_by
+    is_stuck = is_answer and lacks_replacements and bool(line.status.trouble) and not draft.paused_by
     is_due = draft.has_come(draft.first_seen("a revert waits", is_stuck) + REVERT_SECONDS)
     # The right to terminate an instance comes with maintenance_lead.
     if not (is_due and view.settings.maintenance_lead and line.good):

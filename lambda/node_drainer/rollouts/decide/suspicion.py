@@ -15,7 +15,7 @@ from ..stored import Departure, Line, Stage, Trial
 from .decision import Evict
 from .homes import Homes
 from .trials import MOST_ATTEMPTS, UNDECIDED, Case, is_later, is_launched, is_stateless, suspects
-from .view import GroupView, pause_ends
+from .view import GroupView
 
 # A node that was just opened takes a moment to get pods.
 UNSCHEDULED_SECONDS = 30
@@ -84,7 +84,7 @@ class Suspicion:
         view, node = self._view, self._view.nodes.get(drain.id)
         if node is None or node.ready != "True" or view.departure(drain.id) in (Departure.LAST_NODE, Departure.SPOT):
             return False
-        if view.now >= pause_ends(drain.started, drain.event_at) or self.is_cure(drain):
+        if view.now >= view.pause_ends(drain) or self.is_cure(drain):
             return False
         is_needed = any(each.watch.instance_id == drain.id for case in self._cases.values() for each in case.watched)
         return is_needed or not drain.is_empty
@@ -160,7 +160,7 @@ class Suspicion:
             elif trial.stage is Stage.CLEARED and trial.attempts < MOST_ATTEMPTS:
                 crashing = (pod for pod in case.movable if crash_loops(pod) and is_stateless(pod))
                 due += [pod for pod in crashing if not is_later(pod, trial.earlier_pods)]
-            elif trial.stage is Stage.RETRYING and case.is_back and not view.line.paused_by:
+            elif trial.stage is Stage.RETRYING and case.is_back and not view.draft.paused_by:
                 due += [
                     pod for pod in case.pods if pod.short_uid == trial.pod and not is_later(pod, trial.earlier_pods)
                 ]

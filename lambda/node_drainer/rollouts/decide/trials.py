@@ -267,7 +267,7 @@ def can_be_retried(view: GroupView, trial: Trial, case: Case) -> bool:
 
 
 def _retried(view: GroupView, trial: Trial, case: Case, moved_back: Sequence[Pod]) -> Trial:
-    if view.line.paused_by or view.is_out_of_time or not can_be_retried(view, trial, case):
+    if view.draft.paused_by or view.is_out_of_time or not can_be_retried(view, trial, case):
         return trial
     if not view.draft.has_come(trial.stage_began + max(RETRY_SECONDS, 2 * trial.lasted)):
         return trial

@@ -89,9 +89,9 @@ def _phase(drain: Drain, turn: Turn | None, is_starting: bool) -> Phase:
 
 def _goes_regardless(view: GroupView, drain: Drain, suspicion: Suspicion) -> bool:
     departure = view.departure(drain.id)
-    if departure is Departure.SPOT or view.now >= pause_ends(drain.started, drain.event_at):
+    if departure is Departure.SPOT or view.now >= view.pause_ends(drain):
         return True
-    return not view.line.paused_by and (departure is Departure.LAST_NODE or suspicion.is_cure(drain))
+    return not view.draft.paused_by and (departure is Departure.LAST_NODE or suspicion.is_cure(drain))
 
 
 def waiters_of(view: GroupView, waiting: Sequence[Drain], suspicion: Suspicion) -> list[Waiter]:
@@ -102,8 +102,8 @@ def waiters_of(view: GroupView, waiting: Sequence[Drain], suspicion: Suspicion) 
         started = drain.started - timing.HOLD if departure is Departure.SPOT else drain.started
         waiter = Waiter(
             drain.id,
-            pause_ends(started, drain.event_at),
-            line_ends(started, drain.event_at),
+            pause_ends(started, drain.event_at, view.settings.max_hold),
+            line_ends(started, drain.event_at, view.settings.max_hold),
             queue.rank,
             queue.is_cordoned,
             needs_replacement=departure is Departure.REPLACED and not queue.is_cordoned,

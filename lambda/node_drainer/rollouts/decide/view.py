@@ -4,27 +4,30 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
 
-from ...model import maintenance, timing
+from ...model import maintenance
 from ...model.build import Build
 from ...model.node import Node
 from ...settings import Settings
 from ..snapshot import Drain, Group, Member, Snapshot, Unknown
-from ..stored import NO_REPLACEMENT, Departure, Line
+from ..stored import NO_REPLACEMENT, Departure, Freeze, Line
 from .decision import Decision
 
-# After this long in line a pause no longer holds a node, and after that long nothing does.
-PAUSE_ENDS = timing.HOLD - 2 * 3600
-LINE_ENDS = timing.HOLD - 3600
+# A pause ends this long before max_hold, so that the nodes can still take turns. For a short hold it is less.
+TURNS_SECONDS = 3600
+# A pause that is nobody's trouble pages this long before it ends.
+WARNING_SECONDS = 2 * 3600
 # A rolling update waits an hour at most between two batches.
 YOUNG_SECONDS = 3600 + 600
 
 
-def pause_ends(started: float, event_at: float) -> float:
-    return min(started + PAUSE_ENDS, event_at - maintenance.PAUSE_ENDS)
+def pause_ends(started: float, event_at: float, max_hold: int) -> float:
+    """From then on a pause no longer holds a node."""
+    return min(started + max_hold - min(TURNS_SECONDS, max_hold / 2), event_at - maintenance.PAUSE_ENDS)
 
 
-def line_ends(started: float, event_at: float) -> float:
-    return min(started + LINE_ENDS, event_at - maintenance.LINE_ENDS)
+def line_ends(started: float, event_at: float, max_hold: int) -> float:
+    """From then on nothing does, so that its pods still get their grace periods."""
+    return min(started + max_hold - min(TURNS_SECONDS, max_hold / 2) / 4, event_at - maintenance.LINE_ENDS)
 
 
 class Draft:
@@ -37,8 +40,33 @@ class Draft:
         line.announced = dict(stored.announced)
         self.snapshot = snapshot
         self.decision = decision
-        self.settings = settings
+        group = snapshot.groups[self.name]
+        self.settings = settings.overridden(group.overrides if isinstance(group, Group) else None)
         self.now = now
+        if line.paused_until and self.has_come(line.paused_until):
+            line.paused_by, line.paused_until = "", 0
+
+    @property
+    def is_rolling(self) -> bool:
+        """A freeze or an alarm concerns only a group that has something to hold."""
+        drains, line = self.snapshot.drains, self.line
+        if isinstance(drains, Unknown):
+            return line.status.is_active
+        return bool(line.refresh_id or line.request) or any(not each.is_over for each in drains.get(self.name, ()))
+
+    @property
+    def freeze(self) -> Freeze | None:
+        freeze = self.snapshot.freeze
+        if freeze is None or not (freeze.covers(self.name, self.now) and self.is_rolling):
+            return None
+        self.has_come(freeze.until)
+        return freeze
+
+    @property
+    def paused_by(self) -> str:
+        """The person who has paused this group, or every group."""
+        freeze = self.freeze
+        return self.line.paused_by or (freeze.by if freeze else "")
 
     def first_seen(self, condition: str, holds: bool) -> float:
         """Since when the condition has held. It is infinite if it does not hold now."""
@@ -73,7 +101,7 @@ class GroupView:
         self.newest: Build | None = max(known, key=lambda each: each.launched).build if known else None
         # AWS is about to end the hold of a node, so nothing is gained by keeping pods off any other.
         self.is_out_of_time = bool(self.drains) and draft.has_come(
-            min(each.started for each in self.drains.values()) + PAUSE_ENDS
+            pause_ends(min(each.started for each in self.drains.values()), float("inf"), self.settings.max_hold)
         )
 
     def _members(self) -> Mapping[str, Member]:
@@ -134,6 +162,9 @@ class GroupView:
     def departure(self, instance_id: str) -> Departure:
         """A node counts as replaced until we know better, since that is the case in which it waits."""
         return self.known_departure(instance_id) or Departure.REPLACED
+
+    def pause_ends(self, drain: Drain) -> float:
+        return pause_ends(drain.started, drain.event_at, self.settings.max_hold)
 
     def build_of(self, instance_id: str) -> Build | None:
         member = self.members.get(instance_id)

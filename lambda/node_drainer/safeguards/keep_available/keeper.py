@@ -81,7 +81,7 @@ class KeepAvailable(Safeguard):
         staying = [pod for pod in here if pod.ready and pod not in going]
         if not staying:
             return advice
-        last, always = staying[-1], self.site.clients.installation.keep_available is True
+        last, always = staying[-1], self.site.settings.keep_available is True
         if workload is None:
             if always and self._is_last(last):
                 advice[last.uid] = Advice(note=unprotected(title, "only a Deployment can be restarted"))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ...drain.safeguard import Site
+from ...health.own_timeout import own_timeout
 from ...kube import nodes, pods
 from ...model.deployment import Replicated
 from ...model.pod import Pod
@@ -49,7 +50,9 @@ def peers_of(site: Site, workload: Replicated, pod: Pod, one_is_enough: bool = T
             if peer.serving and not steady:
                 peers.settles_at = min(peers.settles_at, peer.steady_at)
         else:
-            late = peer.main_runs and now >= peer.since + max(STARTING_SECONDS, peer.start_allowance)
+            late = peer.main_runs and now >= peer.since + max(
+                STARTING_SECONDS, peer.start_allowance, own_timeout(peer).seconds or 0
+            )
             is_replacement = had_more and peer.created >= int(site.record.started)
             peers.unsettled |= is_replacement or peer.failing or not late
             peers.replacements += [peer] if is_replacement else []

@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from node_drainer.model.mark import ANNOTATION, MARKED, TAINT
-
-from ...cluster import workloads
-from ...cluster.kube import Json, Kube
-from ...cluster.kubelet import node_manifest, timestamp
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.kube import Json, Kube
+from node_drainer_sandbox.cluster.kubelet import node_manifest, timestamp
 
 NAMESPACES = [f"team-{number}" for number in range(100)]
 

@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from threading import Event, Thread
 
-from ..aws.balancers import TargetGroup
-from ..cluster.kube import Json, is_ready
-from ..sandbox import Sandbox
+from node_drainer_sandbox.aws.balancers import TargetGroup
+from node_drainer_sandbox.cluster.kube import Json, is_ready
+from node_drainer_sandbox.sandbox import Sandbox
 
 # In real seconds.
 EVERY = 0.02
@@ -28,6 +28,8 @@ class Client:
         self._box, self._group, self._seconds = box, group, seconds
         self._random, self._stop = random.Random(0), Event()
         self.outcomes: Counter[str] = Counter()
+        # How many requests were sent while no registered target was healthy.
+        self.without_target = 0
         self._thread = Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -42,6 +44,7 @@ class Client:
 
     def _send(self, now: float) -> Request | None:
         group, targets = self._group, self._group.receiving(now)
+        self.without_target += not any(each.left is None for each in targets)
         place = self._random.choice(targets).place if targets else ""
         pods = [each for each in self._box.balancers.pods(group) if each["status"].get("podIP")]
         if group.kind == "ip":

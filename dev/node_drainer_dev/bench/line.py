@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rich.table import Table
 
-from ...cluster import workloads
-from ...cluster.kube import Json
-from ...cluster.kubelet import timestamp
-from ...processes import until
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.kube import Json
+from node_drainer_sandbox.cluster.kubelet import timestamp
+from node_drainer_sandbox.processes import until
+
 from .bench import GROUP, Bench
 from .crowd import create_all
 

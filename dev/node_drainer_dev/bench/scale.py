@@ -9,13 +9,15 @@ from dataclasses import replace
 
 from rich.table import Table
 
-from ...aws.functions import Function
-from ...cluster import workloads
-from ...cluster.kube import Json
+from node_drainer_sandbox.aws.functions import Function
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.kube import Json
+
 from .bench import GROUP, Bench, realistic_container
 from .crowd import realistic_node
 
 NODES, PODS, MAX_MEGABYTES, BLOCKED_SECONDS = 5000, 737, 160, 35
+COLD_STARTS = 11
 BASELINE = 'import boto3\nclient = boto3.client("autoscaling")\ndef handler(event, context):\n    return {}\n'
 
 
@@ -80,7 +82,7 @@ def cold_start(bench: Bench) -> None:
         return seconds[0] - seconds[1]
 
     # In turns, so that all three meet the same noise.
-    rounds = [(penalty(baseline, False), penalty(ours, False), penalty(ours, True)) for _ in range(11)]
+    rounds = [(penalty(baseline, False), penalty(ours, False), penalty(ours, True)) for _ in range(COLD_STARTS)]
     floor, start, first_drain = (statistics.median(each) for each in zip(*rounds, strict=True))
     table = Table("Cold start", "Seconds", "Ratio", "Target")
     table.add_row("boto3 and one client", f"{floor:.2f}")

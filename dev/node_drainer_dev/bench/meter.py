@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Lock, Thread
 from urllib.parse import urlsplit
 
-from ...sandbox import Sandbox
+from node_drainer_sandbox.sandbox import Sandbox
 
 
 def cpu_seconds(pid: int) -> float:

@@ -1,26 +1,27 @@
 """What the parts of the benchmark share: timing a drain by either tool, and clearing up after it."""
 
 import itertools
+import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unittest import mock
 
 from rich.console import Console
 
-from ...aws.functions import peak_memory
-from ...aws.groups import Instance
-from ...cluster.kube import Json
-from ...cluster.kubelet import timestamp
-from ...processes import SandboxError, until
-from ...sandbox import Deployed, Sandbox
+from node_drainer_sandbox.aws.functions import peak_memory
+from node_drainer_sandbox.aws.groups import Instance
+from node_drainer_sandbox.cluster.kube import Json
+from node_drainer_sandbox.cluster.kubelet import timestamp
+from node_drainer_sandbox.processes import SandboxError, until
+from node_drainer_sandbox.sandbox import Deployed, Sandbox
+
 from .meter import cpu_seconds
 
 GROUP = "workers"
-SMALL_GROUP = "few-workers"
-# kubectl waits neither for a new node nor for the pods to come back, so a race with it does not either.
-NO_WAITS = {"replacement_wait": "0s", "recovery_timeout": "0s"}
+SMALL_GROUP = "batch"
 _numbers = itertools.count()
 
 
@@ -67,24 +68,30 @@ class Bench:
         return f"{target}: MISSED by {value - limit:.3g}"
 
     @contextmanager
-    def deployed_with(self, **settings: str) -> Iterator[None]:
-        self.box.deploy(**{"auto_scaling_groups": GROUP} | settings)
-        yield
-        self.box.deploy(auto_scaling_groups=GROUP)
+    def configured(self, **settings: object) -> Iterator[None]:
+        """With settings that need no more rights than the defaults."""
+        function = self.deployed.function
+        changed = {"NODE_DRAINER_SETTINGS": json.dumps(self.deployed.settings | settings)}
+        with mock.patch.dict(function.variables, changed):
+            self.box.functions.cool(function)
+            yield
+        self.box.functions.cool(function)
 
     @contextmanager
-    def delivering(self, speed: float = 1) -> Iterator[None]:
-        """Meanwhile, events and the schedule reach the function. Nothing of that time is left in its table."""
+    def running(self, speed: float, has_events: bool) -> Iterator[None]:
+        """Meanwhile, AWS runs at that speed, and may send events to the function. Nothing is left in its table."""
         box = self.box
         box.clock.epoch, box.clock.speed = time.time(), speed
         box.functions.cool(self.deployed.function)
         for rule in box.bus.rules.values():
             rule.due = 0
-        box.bus.delivering = True
-        yield
-        box.bus.delivering = False
-        self.forget()
-        box.clock.speed = 1
+        box.bus.delivering = has_events
+        try:
+            yield
+        finally:
+            box.bus.delivering = False
+            self.forget()
+            box.clock.speed = 1
 
     def forget(self) -> None:
         box = self.box

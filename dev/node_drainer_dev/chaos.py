@@ -16,18 +16,18 @@ from dataclasses import dataclass, replace
 from itertools import count
 from threading import Event, Thread
 
-from ..aws.gateway import Call
-from ..aws.groups import Instance
-from ..aws.iam import AwsError
-from ..cluster import workloads
-from ..cluster.kube import KubeError
-from ..cluster.kubelet import CRASHES_ON_IMAGE, timestamp
-from ..cluster.machine import FIRST_IMAGE
-from ..processes import SandboxError, until
-from ..sandbox import Deployed, Sandbox, running
-from . import spot
-from .observer import STARTUP, Extras, Observer
-from .rollout import rolling_update
+from node_drainer_sandbox.aws.gateway import Call
+from node_drainer_sandbox.aws.groups import Instance
+from node_drainer_sandbox.aws.iam import AwsError
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.kube import KubeError
+from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE, timestamp
+from node_drainer_sandbox.cluster.machine import FIRST_IMAGE
+from node_drainer_sandbox.processes import SandboxError, until
+from node_drainer_sandbox.sandbox import Deployed, Sandbox, running
+from node_drainer_sandbox.scenarios import spot
+from node_drainer_sandbox.scenarios.observer import STARTUP, Extras, Observer
+from node_drainer_sandbox.scenarios.rollout import rolling_update
 
 SPEED = 10
 GROUP = "workers"

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
-from ...cluster import workloads
-from ...cluster.kube import Json
-from ...processes import SandboxError
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.kube import Json
+from node_drainer_sandbox.processes import SandboxError
+
 from . import crowd
 from .bench import GROUP, SMALL_GROUP, Bench, Run, realistic_container
 from .clones import Clones, serving
@@ -43,7 +44,7 @@ def run(bench: Bench) -> None:
         figures = f"{planned.megabytes:.0f}", f"{planned.run.cpu_seconds:.1f}", f"{planned.run.megabytes:.0f}"
         table.add_row(name, f"{nodes:,}", *figures, "\n".join(verdicts))
 
-    with bench.deployed_with(auto_scaling_groups=f"{GROUP},{SMALL_GROUP}", keep_available="true"):
+    with bench.configured(keep_available=True):
         for nodes in NODES:
             bench.console.print(f"Measuring a plan of {nodes:,} nodes")
             bench.box.clear(bench.namespace())

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
-from ...aws.groups import Instance
-from ...cluster import workloads
-from ...cluster.kube import Json, is_ready, url
-from ...processes import until
+from node_drainer_sandbox.aws.groups import Instance
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.kube import Json, is_ready, url
+from node_drainer_sandbox.processes import until
+
 from . import crowd
 from .bench import GROUP, Bench, Run, realistic_container
 from .meter import Relay, relayed
@@ -38,7 +39,7 @@ def among_objects(bench: Bench) -> None:
     table = _table("Objects of each kind")
     crowd.create_all(box.kube, ({"kind": "Namespace", "metadata": {"name": name}} for name in crowd.NAMESPACES))
     made = 0
-    with bench.deployed_with(keep_available="true"), relayed(box, box.control_plane.server) as relay:
+    with bench.configured(keep_available=True), relayed(box, box.control_plane.server) as relay:
         spread_alone = _spread_drain(bench, relay).megabytes
         for count in OBJECTS:
             bench.console.print(f"Measuring among {count:,} objects of each kind")
@@ -62,7 +63,7 @@ def among_marked_nodes(bench: Bench) -> None:
     box = bench.box
     table = _table("Marked nodes")
     readings: list[Reading] = []
-    with bench.deployed_with(keep_available="true"), relayed(box, box.control_plane.server) as relay:
+    with bench.configured(keep_available=True), relayed(box, box.control_plane.server) as relay:
         for count in MARKED_NODES:
             bench.console.print(f"Measuring among {count:,} marked nodes")
             crowd.create_all(box.kube, map(crowd.marked_node, range(count)))

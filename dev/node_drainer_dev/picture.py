@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from .demo import demo
+from node_drainer_sandbox.scenarios.demo import demo
 
 console = Console(record=True, width=84, highlight=False, force_terminal=True)
 if not demo(console):

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ..aws.groups import Instance
-from ..cluster import workloads
-from ..cluster.kube import Json, KubeError
-from ..processes import until
-from ..sandbox import Sandbox, running
+from node_drainer_sandbox.aws.groups import Instance
+from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster.kube import Json, KubeError
+from node_drainer_sandbox.processes import until
+from node_drainer_sandbox.sandbox import Sandbox, running
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"

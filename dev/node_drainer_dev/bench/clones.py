@@ -13,8 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from urllib.parse import parse_qsl, urlsplit
 
-from ...cluster.certificates import Certificates
-from ...cluster.kube import Json
+from node_drainer_sandbox.cluster.certificates import Certificates
+from node_drainer_sandbox.cluster.kube import Json
 
 # What sets one clone apart. A label's value is under the label's key.
 Values = dict[str, str]

@@ -1,0 +1,192 @@
+"""The rollouts that the benchmark measures, and the targets of each."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import NamedTuple
+
+from node_drainer_sandbox.aws.balancers import Kind
+from node_drainer_sandbox.cluster.kube import Json
+from node_drainer_sandbox.cluster.machine import DEAD_IMAGE, ROOMY, XLARGE, Size
+
+from .watcher import Measured
+
+GOOD, CRASHING = "good", "crashes"
+DEREGISTRATION_SECONDS = 300
+
+
+class Way(StrEnum):
+    TOGETHER = "all at once, with replacements that are fit"
+    UPDATE = "a rolling update that terminates first"
+    REFRESH = "a refresh that keeps 66% healthy"
+    ROLL = "`node-drainer roll`, or its refresh"
+
+
+class Traffic(NamedTuple):
+    kind: Kind
+    service: Json
+    request_seconds: float
+
+
+@dataclass(frozen=True)
+class App:
+    name: str
+    replicas: int
+    # A StatefulSet has a volume.
+    kind: str = "Deployment"
+    strategy: str = ""
+    # In real seconds, since Kubernetes has no faster clock.
+    start: float = 1
+    stop: float = 1
+    cpu: str = "10m"
+    budget: Json | None = None
+    is_fragile: bool = False
+    traffic: Traffic | None = None
+
+    @property
+    def forbids_eviction(self) -> bool:
+        return self.budget == {"minAvailable": self.replicas}
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    # How many nodes kubectl drains at once. It is 0 for our drainer.
+    at_once: int = 0
+    # It takes the next node only once the last one's pods are back.
+    is_careful: bool = False
+    max_draining: str = ""
+
+
+OURS = Tool("Ours")
+OURS_AT_FULL_WIDTH = Tool("Ours, max_draining 100%", max_draining="100%")
+KUBECTL = Tool("kubectl drain", 1000)
+ONE_AT_A_TIME = Tool("kubectl, careful, 1 at a time", 1, True)
+A_TENTH = Tool("kubectl, careful, 2 at a time", 2, True)
+OUR_WIDTH = Tool("kubectl, careful, 4 at a time", 4, True)
+
+
+class Target(NamedTuple):
+    value: float
+    at_most: float
+    unit: str
+
+
+Results = Mapping[Tool, Measured]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    nodes: int
+    apps: Sequence[App]
+    way: Way
+    tools: Sequence[Tool]
+    targets: Callable[[Results], Iterator[Target]] = field(repr=False)
+    image: str = GOOD
+    size: Size = ROOMY
+    join_seconds: float = 4
+    # Each app has a pod on the node that goes first.
+    shares_first_node: bool = False
+    # How much faster than real time AWS and the function run, so that our timeouts keep their defaults.
+    speed: float = 1
+    # In real seconds, how long a bad image is watched.
+    watch_seconds: float = 100
+    registration_seconds: float = 0
+
+
+def _of_pace(results: Results) -> Iterator[Target]:
+    ours, floor = results[OURS], 3 * 10
+    yield Target(ours.seconds, round(results[A_TENTH].seconds / 2.2, 1), "s, for 2.2 times kubectl's pace")
+    yield Target(ours.seconds, round(results[OUR_WIDTH].seconds / 1.5, 1), "s, for 1.5 times it at our width")
+    yield Target(ours.moves, 1, "moves a pod")
+    yield Target(results[OURS_AT_FULL_WIDTH].seconds, 1.6 * floor, "s at full width")
+
+
+def _of_a_good_image(results: Results) -> Iterator[Target]:
+    ours = results[OURS]
+    yield Target(ours.seconds, round(results[ONE_AT_A_TIME].seconds, 1), "s")
+    yield Target(ours.longest_idle, 5, "s between turns")
+    yield Target(ours.protected_outages, 0, "protected apps without a ready pod")
+
+
+def _of_a_crash(results: Results) -> Iterator[Target]:
+    ours = results[OURS]
+    yield Target(ours.nodes_after_outage, 0, "nodes that began once an app was down")
+    yield Target(ours.protected_outages, 0, "protected apps without a ready pod")
+    yield Target(ours.down, 0, "apps down at the end")
+
+
+def _of_a_dead_image(results: Results) -> Iterator[Target]:
+    yield Target(results[OURS].nodes, 0, "nodes that evicted")
+
+
+def _of_the_retreat(results: Results) -> Iterator[Target]:
+    yield Target(results[OURS].down, 0, "apps down at the end")
+
+
+def _of_room(results: Results) -> Iterator[Target]:
+    ours = results[OURS]
+    yield Target(ours.pending_seconds, 0, "s Pending")
+    yield Target(ours.moves, 1, "moves a pod")
+    yield Target(ours.killed, 0, "pods killed")
+
+
+def _of_slow_targets(results: Results) -> Iterator[Target]:
+    yield Target(results[OURS].failed_requests, 0, "failed requests")
+    yield Target(results[OURS].requests_without_target, 0, "requests with no healthy target")
+
+
+def _of_traffic(results: Results) -> Iterator[Target]:
+    yield from _of_slow_targets(results)
+    yield Target(results[OURS].seconds, round(results[ONE_AT_A_TIME].seconds) + DEREGISTRATION_SECONDS, "s")
+
+
+_ONE_DOWN = {"maxUnavailable": 1}
+_TWENTY = [App(f"app-{number}", 3, start=10, budget=_ONE_DOWN) for number in range(20)]
+_TWELVE = [
+    App(f"app-{n}", 1 + n % 2, cpu="1", budget={"minAvailable": 1} if n in (0, 8) else None, is_fragile=n < 8)
+    for n in range(12)
+]
+_SINGLES = [
+    App("db", 1, "StatefulSet", start=5, stop=2, is_fragile=True),
+    App("recreate", 1, strategy="Recreate", start=5, stop=2, is_fragile=True),
+    App("solo", 1, start=5, stop=2, is_fragile=True),
+    App("web", 3, start=5, stop=2, is_fragile=True),
+]
+# 27 pods of 400m ask for 90% of three nodes of 4 CPUs.
+_TIGHT = [App(name, 9, cpu="400m", budget=_ONE_DOWN if name != "worker" else None) for name in ("web", "api", "worker")]
+_SERVICES: dict[str, tuple[Kind, Json]] = {
+    "cluster": ("instance", {"type": "LoadBalancer"}),
+    "local": ("instance", {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}),
+    "ip": ("ip", {"type": "ClusterIP"}),
+}
+# A pod serves for longer after SIGTERM than a request takes: for 25 s or 150 s, at ten times real speed.
+_SERVED = [
+    App(f"{name}-{length}", 3, start=0.5, stop=stop, traffic=Traffic(kind, service, request_seconds))
+    for name, (kind, service) in _SERVICES.items()
+    for length, request_seconds, stop in (("short", 0.05, 2.5), ("long", 120, 15))
+]
+_TRAFFIC = Case("traffic", 4, _SERVED, Way.UPDATE, (ONE_AT_A_TIME, OURS), _of_traffic, speed=10)
+
+
+def _images(name: str, way: Way) -> list[Case]:
+    good = Case(f"images-good-{name}", 12, _TWELVE, way, (KUBECTL, ONE_AT_A_TIME, OURS), _of_a_good_image)
+    bad = replace(good, tools=(KUBECTL, OURS), speed=10)
+    return [
+        good,
+        replace(bad, name=f"images-crash-{name}", image=CRASHING, targets=_of_a_crash),
+        replace(bad, name=f"images-dead-{name}", image=DEAD_IMAGE, targets=_of_a_dead_image),
+    ]
+
+
+CASES = [
+    Case("pace", 20, _TWENTY, Way.TOGETHER, (A_TENTH, OUR_WIDTH, OURS, OURS_AT_FULL_WIDTH), _of_pace),
+    *_images("update", Way.UPDATE),
+    *_images("refresh", Way.REFRESH),
+    Case("retreat", 6, _SINGLES, Way.UPDATE, (KUBECTL, OURS), _of_the_retreat, CRASHING, shares_first_node=True),
+    Case("room-update", 3, _TIGHT, Way.UPDATE, (ONE_AT_A_TIME, OURS), _of_room, size=XLARGE, join_seconds=10),
+    Case("room-roll", 3, _TIGHT, Way.ROLL, (ONE_AT_A_TIME, OURS), _of_room, size=XLARGE, join_seconds=10),
+    _TRAFFIC,
+    replace(_TRAFFIC, name="traffic-slow-targets", targets=_of_slow_targets, registration_seconds=180),
+]

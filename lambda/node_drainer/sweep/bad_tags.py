@@ -1,0 +1,32 @@
+"""Saying once that a group has a tag which we ignore. The stack's value holds, so nobody is paged."""
+
+import hashlib
+from dataclasses import dataclass
+
+from .. import group_settings
+from ..aws.coverage import tags_of
+from ..aws.shelf import Shelf
+from ..model.document import Document
+from ..model.result import Outcome, result
+from ..outside import announce
+from ..outside.clients import Clients
+from .chore import Round
+
+# A tag that is still wrong by then is announced again.
+REMEMBER_SECONDS = 30 * 24 * 3600
+
+
+@dataclass
+class Announced(Document):
+    pass
+
+
+def announce_bad_tags(clients: Clients, sweep: Round) -> None:
+    shelf = Shelf(clients.table, "announced", Announced)
+    for name, group in sweep.groups.items():
+        for problem in group_settings.of_tags(clients.installation, tags_of(group)).problems:
+            message = f"Group {name}: {problem} The stack's value holds."
+            key = hashlib.sha256(message.encode()).hexdigest()
+            detail = {**result(Outcome.IGNORED, message), "group": name, "cause": "settings"}
+            if shelf.get(key) is None and announce.publish(clients, "Tag Ignored", detail):
+                shelf.put(key, Announced(), clients.clock.now() + REMEMBER_SECONDS)
