@@ -21,7 +21,7 @@ from .settings import ENVIRONMENT_VARIABLE, InvalidInput, Stack
 
 # CloudFormation gives a custom resource an hour, and Lambda an invocation a quarter of that.
 PATIENCE_SECONDS = 55 * 60
-TURN_SECONDS = 10 * 60
+INVOCATION_SECONDS = 10 * 60
 POLL_SECONDS = 5
 # A right that the same deployment has just granted takes some seconds to apply.
 RETRY_SECONDS = 60
@@ -70,14 +70,14 @@ def _refuse_a_namesake(before: str, cluster: str) -> None:
 
 def _wait(aws: Aws, clock: Clock, stack: Stack, uninstalling: bool, began: float) -> bool:
     """False if another invocation must go on waiting."""
-    turn_ends = clock.now() + TURN_SECONDS
+    invocation_ends = clock.now() + INVOCATION_SECONDS
     while held := persist(clock, RETRY_SECONDS, AWS_ERRORS, lambda: list(_losing_their_hook(aws, stack, uninstalling))):
         if clock.now() >= began + PATIENCE_SECONDS:
             raise StillHeld(
                 f"This change removes our hook while it holds {', '.join(held[:10])}, which would then go undrained. "
                 "`node-drainer status` says what they wait for. Try again once they have gone."
             )
-        if clock.now() >= turn_ends:
+        if clock.now() >= invocation_ends:
             log.info("Still waiting for drains", instances=held[:50])
             return False
         clock.wait(POLL_SECONDS)

@@ -46,11 +46,11 @@ def handle(raw: Any, context: Any, runtime: Runtime) -> Answer:
             return arrivals.lifecycle(runtime, event, stop_at)
         case events.Spot():
             return arrivals.spot_notice(runtime, event, stop_at)
-        case events.Refresh():
+        case events.RefreshStarted():
             return arrivals.refresh_started(runtime, event.detail.group)
         case events.Resume():
             return arrivals.resume(runtime, event, stop_at)
     # The rest is loaded only when it is needed, to keep a drain's cold start short.
     from .commands.dispatch import dispatch
 
-    return dispatch(runtime, runtime.chores, event, stop_at)
+    return dispatch(runtime, runtime.periodic_tasks, event, stop_at)

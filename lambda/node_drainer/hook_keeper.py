@@ -9,7 +9,7 @@ from typing import Any
 
 from .aws import custom_resource
 from .aws.clients import Aws
-from .groups.keeper import Busy, Keeper
+from .groups.keeper import Keeper, LedgerBusy
 from .model.clock import Clock
 from .model.wire import Json
 from .outside.clients import Clients
@@ -21,7 +21,7 @@ def handler(event: Json, context: Any) -> None:
         return Keeper(Clients(Installation.from_environment(os.environ), Aws(), Clock()))
 
     if "RequestType" not in event:
-        with suppress(Busy):  # The next sweep asks again.
+        with suppress(LedgerBusy):  # The next sweep asks again.
             keeper().catch_up(event.get("suspects", ()))
     elif event["RequestType"] == "Delete":
         custom_resource.answer(event, "hooks", lambda: keeper().uninstall())

@@ -18,7 +18,7 @@ from .safeguards.load_balancer_hold.targets import TargetGroups
 from .safeguards.recovery_timeout import Recovery
 from .safeguards.volumes import Volumes
 from .settings import Installation
-from .sweep.chore import Chore
+from .sweep.periodic import PeriodicTask
 
 
 class Runtime(Wiring):
@@ -40,7 +40,7 @@ class Runtime(Wiring):
         self.listeners = [reconciler_of(self).hear]
 
     @cached_property
-    def chores(self) -> list[Chore]:
+    def periodic_tasks(self) -> list[PeriodicTask]:
         # A drain's cold start need not load these.
         from .commands.check.checks import QuickCheck
         from .sweep.bad_tags import announce_bad_tags
@@ -50,12 +50,12 @@ class Runtime(Wiring):
         from .sweep.rollouts import guard_rollouts
         from .sweep.stale_marks import remove_stale_marks
 
-        chores: list[Chore] = [partial(guard_rollouts, self)]
+        periodic_tasks: list[PeriodicTask] = [partial(guard_rollouts, self)]
         if self.installation.hook_keeper:
-            chores.append(HookWatch(self).run)
-        chores += [partial(remove_stale_marks, self), partial(announce_bad_tags, self)]
+            periodic_tasks.append(HookWatch(self).run)
+        periodic_tasks += [partial(remove_stale_marks, self), partial(announce_bad_tags, self)]
         if self.installation.maintenance_lead and self.installation.enabled:
-            chores.append(partial(replace_ahead, self))
+            periodic_tasks.append(partial(replace_ahead, self))
         if self.installation.launch_gate:
-            chores += [Stragglers(self).admit, partial(mind_daemon_sets, self)]
-        return [*chores, QuickCheck(self).run]
+            periodic_tasks += [Stragglers(self).admit, partial(mind_daemon_sets, self)]
+        return [*periodic_tasks, QuickCheck(self).run]

@@ -74,8 +74,8 @@ def roll(
     Checks, asks, and starts an instance refresh. Its nodes take turns, and trouble pauses
     the group, even if you close this terminal. If a refresh is under way, this attaches to it.
     """
-    from ..tasks.roll import Choices, Roll
-    from ..tasks.undo import Undo
+    from ..tasks.roll import Choices, RollTask
+    from ..tasks.undo import UndoTask
     from ..views import rollouts
 
     if bool(groups) == every_group:
@@ -87,10 +87,10 @@ def roll(
     choices = Choices.parse(batch, soak, skip_matching=skip_matching, ignore_blockers=ignore_blockers, yes=yes)
     session = session_of(context)
     if undo and groups:
-        answer = Undo(session.connection, session.terminal, groups[0]).run(yes)
+        answer = UndoTask(session.connection, session.terminal, groups[0]).run(yes)
         session.terminal.show(answer, rollouts.ending)
         raise typer.Exit(Exit.OK if answer["ok"] else Exit.PROBLEM)
-    rolling = Roll(session.connection, session.terminal, groups or ())
+    rolling = RollTask(session.connection, session.terminal, groups or ())
     if cancel:
         session.terminal.about_to_send()
         answer = rolling.cancel()

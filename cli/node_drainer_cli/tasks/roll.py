@@ -25,7 +25,7 @@ from ..views import drains, plans, rollouts
 from . import follow
 from .patience import FAILURES, patiently
 
-# How often the guard is asked to look. Without a terminal, it looks each minute.
+# How often the function is asked for a pass. Without this command, the sweep makes one each minute.
 POLL_SECONDS = 5
 RENEW_SECONDS = 60
 # Auto Scaling's limit for a pause at a checkpoint.
@@ -66,7 +66,7 @@ class Choices:
         return chosen
 
 
-class Roll:
+class RollTask:
     def __init__(self, connection: Connection, terminal: Terminal, groups: Sequence[str]) -> None:
         """With no groups, it takes all of ours."""
         self._connection = connection

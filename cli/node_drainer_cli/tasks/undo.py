@@ -48,7 +48,7 @@ def way_back(latest_first: Iterable[Rollout]) -> tuple[Build, list[Build]] | Non
     return (good, [each for each in bad if each != good]) if good else None
 
 
-class Undo:
+class UndoTask:
     def __init__(self, connection: Connection, terminal: Terminal, group: str) -> None:
         self._connection = connection
         self._terminal = terminal

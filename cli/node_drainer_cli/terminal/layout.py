@@ -65,7 +65,7 @@ def joined(*parts: Text | str) -> Paragraph:
     return Paragraph(Text.assemble(*parts))
 
 
-class Table:
+class FittingTable:
     """As many columns as fit. A row's other cells follow below it, each after its heading, and then its MESSAGE."""
 
     def __init__(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

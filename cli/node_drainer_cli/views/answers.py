@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 
 from node_drainer.model.wire import Json
 
-from ..terminal.layout import Table, text
+from ..terminal.layout import FittingTable, text
 from .drains import one
 from .plans import plan
 
@@ -12,7 +12,7 @@ from .plans import plan
 def checks(answer: Json) -> RenderableType:
     rows = [("ok" if each["ok"] else "FAIL", each["name"], each["message"]) for each in answer["checks"]]
     rows += [("warning", each["name"], each["message"]) for each in answer["warnings"]]
-    return Table(("RESULT", "CHECK", "MESSAGE"), rows)
+    return FittingTable(("RESULT", "CHECK", "MESSAGE"), rows)
 
 
 def anything(answer: Json) -> RenderableType:

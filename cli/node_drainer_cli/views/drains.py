@@ -10,7 +10,7 @@ from node_drainer.model.wire import Json
 from node_drainer.model.workload import Workload, title
 
 from ..reports import name, outcome
-from ..terminal.layout import Table, joined, styled, text
+from ..terminal.layout import FittingTable, joined, styled, text
 
 
 def pod_name(pod: Mapping[str, object]) -> str:
@@ -29,7 +29,7 @@ def unclean(entries: Sequence[Json]) -> list[Json]:
 
 def pods(entries: Sequence[Json]) -> list[RenderableType]:
     rows = ((pod_name(pod), state(pod), pod["reason"], pod["message"]) for pod in entries)
-    return [Table(("POD", "STATE", "REASON", "MESSAGE"), rows)] if entries else []
+    return [FittingTable(("POD", "STATE", "REASON", "MESSAGE"), rows)] if entries else []
 
 
 def cause(each: Json) -> str:
@@ -81,7 +81,7 @@ def status(answer: Json, now: float) -> RenderableType:
         return name(each), cause(each), left, each["remaining"], *waits, why
 
     headings = ("NODE", "CAUSE", "DEADLINE IN", "PODS TO GO", "WAITING FOR", "STATE", "REASON", "MESSAGE")
-    return Table(headings, map(row, answer["results"])) if answer["results"] else text("No drain is under way.")
+    return FittingTable(headings, map(row, answer["results"])) if answer["results"] else text("No drain is under way.")
 
 
 def history(answer: Json) -> RenderableType:
@@ -102,7 +102,7 @@ def history(answer: Json) -> RenderableType:
         )
 
     headings = ("NODE", "OUTCOME", "CAUSE", "STARTED (UTC)", "TOOK", "EVICTED", "RESTARTED")
-    parts: list[RenderableType] = [Table(headings, map(row, entries))]
+    parts: list[RenderableType] = [FittingTable(headings, map(row, entries))]
     for each in entries:
         lost = list(losses(each))
         if (

@@ -9,7 +9,7 @@ from node_drainer import group_settings
 from node_drainer.model.verdict import TAKING_TURNS
 from node_drainer.model.wire import Json
 
-from ..terminal.layout import Table, joined, styled, text
+from ..terminal.layout import FittingTable, joined, styled, text
 from .drains import pod_name, state
 
 # Without --all: the rows of a table, the messages for one reason, and the subjects of one message.
@@ -61,7 +61,7 @@ def _nodes(nodes: Sequence[Json], everything: bool) -> Iterator[RenderableType]:
 
     worst_first = sorted(nodes, key=lambda node: _without_room(node) == "0")
     listed = nodes if everything or len(nodes) <= ROWS else worst_first[:ROWS]
-    yield Table(("NODE", "INSTANCE", "TO EVICT", "NO ROOM", "NOT JUDGED"), map(row, listed))
+    yield FittingTable(("NODE", "INSTANCE", "TO EVICT", "NO ROOM", "NOT JUDGED"), map(row, listed))
     if len(listed) < len(nodes):
         yield text(f"and {len(nodes) - len(listed)} more nodes", "dim")
 
@@ -78,12 +78,12 @@ def _pods(answer: Json, everything: bool) -> Iterator[RenderableType]:
         yield text(f"{answer['node']} has no pods.")
         return
     if everything:
-        yield Table((*headings, "MESSAGE"), ((*row(pod), pod["message"]) for pod in pods))
+        yield FittingTable((*headings, "MESSAGE"), ((*row(pod), pod["message"]) for pod in pods))
         return
     leaving = [pod for pod in pods if pod["state"] != "left"]
     leaving.sort(key=lambda pod: (pod["state"] != "blocked", pod["room"] == "elsewhere"))
     if leaving:
-        yield Table(headings, map(row, leaving[:ROWS]))
+        yield FittingTable(headings, map(row, leaving[:ROWS]))
     rest = f"{len(leaving) - ROWS} more to evict. " if len(leaving) > ROWS else ""
     yield text(f"{rest}{len(pods) - len(leaving)} of {len(pods)} pods stay until the node goes.", "dim")
 

@@ -5,7 +5,7 @@ from rich.console import Group, RenderableType
 from node_drainer.model.clock import span
 from node_drainer.model.wire import Json
 
-from ..terminal.layout import Table, joined, styled, text
+from ..terminal.layout import FittingTable, joined, styled, text
 
 _SETTLED = {True: "confirmed", False: "refuted", None: "not settled"}
 
@@ -22,4 +22,6 @@ def ending(answer: Json) -> RenderableType:
     not_seen = [text(f"FAIL These steps were not seen: {', '.join(missed)}.", "red")] if missed else []
     passed = text("The self-test has passed.", "green")
     failed = text("The self-test has failed. `node-drainer status` shows a drain that is still under way.", "red")
-    return Group(*not_seen, "", Table(("ON YOUR ACCOUNT", "ASSUMPTION"), rows), "", passed if answer["ok"] else failed)
+    return Group(
+        *not_seen, "", FittingTable(("ON YOUR ACCOUNT", "ASSUMPTION"), rows), "", passed if answer["ok"] else failed
+    )

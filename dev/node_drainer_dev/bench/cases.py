@@ -143,7 +143,8 @@ def _of_traffic(results: Results) -> Iterator[Target]:
 
 
 _ONE_DOWN = {"maxUnavailable": 1}
-_TWENTY = [App(f"app-{number}", 3, start=10, budget=_ONE_DOWN) for number in range(20)]
+# Their requests spread them evenly, three to a node.
+_TWENTY = [App(f"app-{number}", 3, start=10, cpu="1", budget=_ONE_DOWN) for number in range(20)]
 _TWELVE = [
     App(f"app-{n}", 1 + n % 2, cpu="1", budget={"minAvailable": 1} if n in (0, 8) else None, is_fragile=n < 8)
     for n in range(12)
@@ -181,7 +182,7 @@ def _images(name: str, way: Way) -> list[Case]:
 
 
 CASES = [
-    Case("pace", 20, _TWENTY, Way.TOGETHER, (A_TENTH, OUR_WIDTH, OURS, OURS_AT_FULL_WIDTH), _of_pace),
+    Case("pace", 20, _TWENTY, Way.TOGETHER, (A_TENTH, OUR_WIDTH, OURS, OURS_AT_FULL_WIDTH), _of_pace, size=XLARGE),
     *_images("update", Way.UPDATE),
     *_images("refresh", Way.REFRESH),
     Case("retreat", 6, _SINGLES, Way.UPDATE, (KUBECTL, OURS), _of_the_retreat, CRASHING, shares_first_node=True),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from node_drainer import group_settings
 from node_drainer.aws.partition import TableError
 from node_drainer.health import share
-from node_drainer.health.back import Standing, judge
+from node_drainer.health.back import WorkloadStatus, judge
 from node_drainer.model import timing
 from node_drainer.model.mark import Mark
 from node_drainer.model.pod import STEADY_SECONDS
@@ -133,11 +133,11 @@ class Drain:
         if self.is_awake and not self._world.invoke(self._save):
             self.stop(0, lease=timing.LEASE)
 
-    def _movers(self, machine: Machine) -> list[Replica]:
+    def _evictable_pods(self, machine: Machine) -> list[Replica]:
         return [each for each in machine.pods.values() if each.pod.deleted_at is None]
 
     def _in_line(self, machine: Machine) -> None:
-        record, now, movers = self.record, self._time.time, self._movers(machine)
+        record, now, evictable_pods = self.record, self._time.time, self._evictable_pods(machine)
         queue = record.notes(QueueState)
         if machine.node.cordoned:
             self._world.cluster.set_node(machine, replace(machine.node, cordoned=False, mark=None))
@@ -145,12 +145,16 @@ class Drain:
             self._asker.has_changed()
         was_in_line = bool(queue) or machine.node.annotations.get(ROLE) == IN_LINE
         line_ends = view.line_ends(record.started, record.event_at, record.max_hold)
-        if not (movers or queue.reopened) or now >= line_ends or (machine.node.ready != "True" and not was_in_line):
+        if (
+            not (evictable_pods or queue.reopened)
+            or now >= line_ends
+            or (machine.node.ready != "True" and not was_in_line)
+        ):
             self._begin(machine)
             return
         try:
             if not queue:
-                self._join(movers)
+                self._join(evictable_pods)
             status = self._asker.ask_for_turn()
         except TableError:
             if rules.waits_for_the_table(was_in_line, record.started, self._outside.settings.drain_timeout, now):
@@ -167,10 +171,12 @@ class Drain:
         else:  # Its looks every five minutes change nothing until then.
             self.stop(rests_for=line_ends - now)
 
-    def _join(self, movers: list[Replica]) -> None:
-        needs = {each.pod.name: need_of(each.workload.app) for each in movers if each.workload.app.needs_label}
-        needs = dict(list(needs.items())[:1]) | {each.pod.name: need_of(each.workload.app) for each in movers[:1]}
-        controllers = sorted({each.pod.owner.uid for each in movers if each.pod.owner})
+    def _join(self, evictable_pods: list[Replica]) -> None:
+        needs = {each.pod.name: need_of(each.workload.app) for each in evictable_pods if each.workload.app.needs_label}
+        needs = dict(list(needs.items())[:1]) | {
+            each.pod.name: need_of(each.workload.app) for each in evictable_pods[:1]
+        }
+        controllers = sorted({each.pod.owner.uid for each in evictable_pods if each.pod.owner})
         self.record.note(QueueState(Activity.WAITING, pod_needs=needs, controllers=controllers, daemon_sets=[AGENT]))
         try:
             self._outside.save(self.record)
@@ -185,7 +191,7 @@ class Drain:
             begin_turn(self.record, self._time.time)
         self._moved_at = self._time.time
         self._time.say(f"{short(self.instance.id)} begins to drain")
-        self._world.judge.drain_begins(self.instance, self._movers(machine))
+        self._world.judge.drain_begins(self.instance, self._evictable_pods(machine))
         self._save()
         self._during_turn(machine)
 
@@ -201,7 +207,7 @@ class Drain:
             with suppress(TableError):
                 self._asker.ask_for_turn()
             if record.notes(QueueState).state is Activity.EVICTING:
-                self._world.judge.drain_begins(self.instance, self._movers(machine))
+                self._world.judge.drain_begins(self.instance, self._evictable_pods(machine))
                 self._moved_at = self._time.time
                 self._save()
         self._evict(machine)
@@ -244,18 +250,18 @@ class Drain:
 
     def _evict(self, machine: Machine) -> None:
         record, now, queue = self.record, self._time.time, self.record.notes(QueueState)
-        movers = self._movers(machine)
-        if not movers:
+        evictable_pods = self._evictable_pods(machine)
+        if not evictable_pods:
             return
         last_call = record.held_until - 35
         due = (queue.since or self._marked_at) + (
             timing.TEARDOWN if record.teardown else self._outside.settings.drain_timeout
         )
         # A last replica is kept for as long as its replacement fails.
-        fails = {each.workload for each in movers if any(one.pod.failing for one in each.workload.live)}
+        fails = {each.workload for each in evictable_pods if any(one.pod.failing for one in each.workload.live)}
         has_turn = queue.state is Activity.EVICTING or not queue
         evicted, is_free = False, False
-        for replica in movers:
+        for replica in evictable_pods:
             may_go = self._may_go(replica, record.nowhere or (now >= due and replica.workload not in fails))
             is_free |= may_go
             if (may_go and has_turn) or now >= last_call or (record.nowhere and now >= due):
@@ -271,9 +277,9 @@ class Drain:
         elif queue.state is Activity.BLOCKED and is_free:
             self._change(replace(queue, state=Activity.WAITING, round=queue.round + 1))
             self.step_in(0)
-        if self._movers(machine):
+        if self._evictable_pods(machine):
             is_settling = any(
-                each.pod.ready and not each.pod.is_steady(now) for one in movers for each in one.workload.live
+                each.pod.ready and not each.pod.is_steady(now) for one in evictable_pods for each in one.workload.live
             )
             moments = (self._moved_at + BLOCKED_SECONDS, due, last_call, now + STEADY_SECONDS * is_settling)
             self.step_in(min((each for each in moments if each > now), default=now + 60) - now)
@@ -325,12 +331,14 @@ class Drain:
         judged = [judge(each, *self._outside.evidence_of(each), now, timeout) for each in followed]
         for each in judged:
             self._listen_to(self._world.cluster.workloads[each.followed["known_as"].partition("/")[2]])
-            if each.standing is Standing.BACK:
+            if each.status is WorkloadStatus.BACK:
                 each.followed["back"] = True
         record.note(Moved([each.followed for each in judged]))
-        missing = [each for each in judged if each.standing is Standing.DOWN or not each.followed.get("back")]
+        missing = [each for each in judged if each.status is WorkloadStatus.DOWN or not each.followed.get("back")]
         missing = [each for each in missing if not (record.hasty and (each.lacks_room or record.nowhere))]
-        is_down = any(each.standing is Standing.DOWN and not (record.scale_in and each.lacks_room) for each in missing)
+        is_down = any(
+            each.status is WorkloadStatus.DOWN and not (record.scale_in and each.lacks_room) for each in missing
+        )
         if not was_empty:
             self._save()
         is_overdue = now >= min(
@@ -340,7 +348,7 @@ class Drain:
         turn = self._heed(self._asker.line()) if followed else None
         if record.notes(QueueState).reopened:
             return
-        waits = any(each.standing is Standing.STARTING or now < record.emptied + timeout for each in missing)
+        waits = any(each.status is WorkloadStatus.STARTING or now < record.emptied + timeout for each in missing)
         if is_overdue or not (waits or (is_down and (rules.is_asked_to_stay(turn) or not has_been_judged))):
             self._finish()
         else:

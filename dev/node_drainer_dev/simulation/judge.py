@@ -242,16 +242,16 @@ class Judge:
                 f"{short(instance.id)} got its turn, and no node that stays has the label that its pod needs"
             )
 
-    def drain_begins(self, instance: Instance, movers: Sequence[Replica]) -> None:
+    def drain_begins(self, instance: Instance, evictable_pods: Sequence[Replica]) -> None:
         now, self._evicting = self._time.time, self._evicting | {instance}
         is_out_of_time = now >= min(
             instance.held_at + self._max_hold(instance.group) - 901, (instance.maintenance_at or now + HOUR) - 900
         )
         has_waited_for_the_table = now >= instance.held_at + HOUR - 1 and not self._is_calm(5)
         self._began[instance] = now
-        for workload, count in Counter(each.workload for each in movers).items():
+        for workload, count in Counter(each.workload for each in evictable_pods).items():
             self._most_on_a_node[workload] = max(self._most_on_a_node[workload], count)
-        is_exempt = not movers or self._is_silent(instance) or is_out_of_time or has_waited_for_the_table
+        is_exempt = not evictable_pods or self._is_silent(instance) or is_out_of_time or has_waited_for_the_table
         if instance.id not in self._may_evict and not is_exempt:
             self.violation(f"{short(instance.id)} began to drain without a turn")
 
@@ -426,7 +426,7 @@ class Judge:
                 self.violation(f"the refresh of {group.name} stays suspended")
         for name in sorted({*memory.memory_lines.items, *memory.memory_reports.items}):
             self.violation(f"the rollout of {name} never ends")
-        self.outcome.largest_item = max(each.largest or 0 for each in memory.shelves)
+        self.outcome.largest_item = max(each.largest or 0 for each in memory.document_stores)
         if self.outcome.largest_item > MOST_BYTES:
             self.violation(f"an item has {self.outcome.largest_item} bytes")
 

@@ -57,13 +57,13 @@ def _fit_if_not_young(real: Any, own: Any) -> object:
 
 def _forgets_that_it_joined(real: Any, group: Any, current: Any, new: Any) -> object:
     if any(each.stays and each.id not in group.nodes and each.launched < group.now - 600 for each in new):
-        return refresh.Finding(trouble="A new instance is not fit.", is_proof=True)
+        return refresh.NewInstances(trouble="A new instance is not fit.", is_proof=True)
     return real(group, current, new)
 
 
 def _waits_for_a_straggler_for_ever(real: Any, *arguments: Any) -> object:
     finding = real(*arguments)
-    return refresh.Finding(is_waiting=True) if finding.trouble and not finding.is_proof else finding
+    return refresh.NewInstances(is_waiting=True) if finding.trouble and not finding.is_proof else finding
 
 
 def _announces_46_hours(real: Any, *arguments: Any) -> object:

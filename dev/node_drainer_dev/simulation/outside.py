@@ -16,7 +16,7 @@ from node_drainer.health.fit import Need
 from node_drainer.kube.cluster import ClusterError
 from node_drainer.model.demand import Demand, Rules
 from node_drainer.model.document import Document
-from node_drainer.model.host import Mover
+from node_drainer.model.host import EvictablePod
 from node_drainer.model.node import Machine, Node
 from node_drainer.model.pod import Owner, Pod
 from node_drainer.model.record import Record
@@ -24,7 +24,7 @@ from node_drainer.model.refresh import PROCESS, Refresh
 from node_drainer.model.selector import Selector
 from node_drainer.model.workload import POD_NAME, Controller, Followed
 from node_drainer.rollouts import marks
-from node_drainer.rollouts.calls import Calls, Description, Instance
+from node_drainer.rollouts.calls import Calls, DescribedInstance, Description
 from node_drainer.rollouts.decide.decision import Publish, Steer
 from node_drainer.rollouts.report import Rollout
 from node_drainer.rollouts.snapshot import Evidence
@@ -111,7 +111,7 @@ class Network:
         return TableError("injected") if service == "table" else ClusterError(f"injected in the {service}", 500)
 
 
-class MemoryShelf(Generic[D]):
+class MemoryDocuments(Generic[D]):
     def __init__(self, network: Network, on_put: Callable[[D | None, D | None], None] = lambda *_: None) -> None:
         self._network = network
         self._revisions = 0
@@ -164,12 +164,12 @@ def _copy(document: T) -> T:
 
 class MemoryStore(Store):
     def __init__(self, network: Network) -> None:
-        self.lines = self.memory_lines = MemoryShelf[Line](network)  # type: ignore[assignment]
-        self.reports = self.memory_reports = MemoryShelf[Rollout](network)  # type: ignore[assignment]
-        self.history = self.memory_history = MemoryShelf[Rollout](network)  # type: ignore[assignment]
-        self.passes = self.memory_passes = MemoryShelf[Pass](network)  # type: ignore[assignment]
-        self.freezes = self.memory_freezes = MemoryShelf[Freeze](network)  # type: ignore[assignment]
-        self.shelves: list[MemoryShelf[Any]] = [self.memory_lines, self.memory_reports, self.memory_history]
+        self.lines = self.memory_lines = MemoryDocuments[Line](network)  # type: ignore[assignment]
+        self.reports = self.memory_reports = MemoryDocuments[Rollout](network)  # type: ignore[assignment]
+        self.history = self.memory_history = MemoryDocuments[Rollout](network)  # type: ignore[assignment]
+        self.passes = self.memory_passes = MemoryDocuments[Pass](network)  # type: ignore[assignment]
+        self.freezes = self.memory_freezes = MemoryDocuments[Freeze](network)  # type: ignore[assignment]
+        self.document_stores: list[MemoryDocuments[Any]] = [self.memory_lines, self.memory_reports, self.memory_history]
 
 
 @lru_cache
@@ -224,7 +224,7 @@ class Outside(Calls):
         for name, group in self._fleet.groups.items():
             if and_all_ours or name in names:
                 instances = [
-                    Instance(each.id, each.state, each.zone, 1, name, str(each.version))
+                    DescribedInstance(each.id, each.state, each.zone, 1, name, str(each.version))
                     for each in group.instances.values()
                 ]
                 is_behind = self._time.time < group.suspension_changed_at + self._scenario.aws.lag_seconds
@@ -324,9 +324,9 @@ class Outside(Calls):
         machine = self._cluster.named(node)
         return Counter(cpu=machine.room if machine else 0)
 
-    def unscheduled(self) -> list[Mover]:
+    def unscheduled(self) -> list[EvictablePod]:
         self.network.read("cluster")
-        return [Mover(each.pod, _demand(each)) for each in self._cluster.unscheduled.values()]
+        return [EvictablePod(each.pod, _demand(each)) for each in self._cluster.unscheduled.values()]
 
     def _write(self, service: str, change: Callable[[], T]) -> T:
         is_answered = self.network.send(service)

@@ -50,8 +50,8 @@ def play(seed: int) -> Result:
 def measure(scenario: Scenario) -> Result:
     """With the size of each item that is written."""
     world = World(scenario)
-    for shelf in world.outside.memory.shelves:
-        shelf.largest = 0
+    for documents in world.outside.memory.document_stores:
+        documents.largest = 0
     return _played(world)
 
 

@@ -73,7 +73,7 @@ class World:
         self.passes = 0
         # How often the world has changed, and how many of those changes the last whole pass saw.
         self.changes = self._changes_seen = 0
-        self._look_at = self._sweep_at = FOR_EVER
+        self._reconcile_at = self._sweep_at = FOR_EVER
         self._passed_at = START
         self._pollers: dict[Drain, None] = {}
         self._has_come: set[str] = set()
@@ -165,14 +165,14 @@ class World:
         # Pods that nobody mends may flap for ever, long after the rollout has ended.
         if self.passes > MOST_PASSES and (self.drains or self.outside.memory.memory_lines.items):
             raise Endless
-        self._look_at, self._changes_seen = run.look_at, self.changes
+        self._reconcile_at, self._changes_seen = run.reconcile_at, self.changes
         self._passed_at = self.timeline.time
-        self.sweep_at(run.look_at)
+        self.sweep_at(run.reconcile_at)
         if run.problems or changes != self.changes:
             self.changed()
         elif (
             self._random.random() < self.judge.SECOND_LOOKS
-            and min(run.look_at, self.timeline.next_at) > self.timeline.time + 1
+            and min(run.reconcile_at, self.timeline.next_at) > self.timeline.time + 1
         ):
             self.judge.decide_again()
 
@@ -184,7 +184,7 @@ class World:
         self._pollers[drain] = None
         now, status = self.timeline.time, self.line(drain.instance.group.name).status
         interval = now - rules.pass_is_due_after(status, status.poller, now)
-        news_at = now if self.changes > self._changes_seen else self._look_at
+        news_at = now if self.changes > self._changes_seen else self._reconcile_at
         drain.step_in(max(self._passed_at + interval * 1.2, news_at + interval / 2) - now + 0.1)
 
     def sweep_at(self, moment: float) -> None:
@@ -204,10 +204,10 @@ class World:
                 self.timeline.after(1, drain.start)
             elif not drain.is_awake:
                 self.sweep_at(drain.rests_until)
-        if self.changes > self._changes_seen or now >= self._look_at:
+        if self.changes > self._changes_seen or now >= self._reconcile_at:
             self.sweep_at(now + 1)
             self.invoke(self._guard_rollouts)
-        self.sweep_at(self._look_at)
+        self.sweep_at(self._reconcile_at)
 
     def _guard_rollouts(self) -> None:
         with suppress(Busy, *FAILURES):

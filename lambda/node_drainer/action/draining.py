@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from ..aws import ec2, groups
-from ..drain.fates import Fates
-from ..drain.passes import Drain, Progress
-from ..drain.safeguard import Site
+from ..drain.passes import NodeDrain, PassResult
+from ..drain.pod_outcomes import PodOutcomes
+from ..drain.safeguard import DrainContext
 from ..kube import nodes
 from ..kube.cluster import ClusterError, ClusterGone
 from ..kube.reader import Reader
@@ -14,7 +14,7 @@ from ..model.node import Machine, Node
 from ..model.result import Ending, Outcome, Result
 from ..model.verdict import State, Verdict
 from ..model.wire import Json
-from ..outside.announce import Herald
+from ..outside.announce import Notifier
 from ..outside.clients import FAILURES
 from . import rules
 from .kinds import KINDS, terms_of
@@ -22,7 +22,7 @@ from .lease import Lease
 from .run import Hold, Step, Wiring
 
 # A node that is only just joining shows up within this time.
-SECOND_LOOK_SECONDS = 5
+SECOND_READ_SECONDS = 5
 MAX_BACKOFF_SECONDS = 8
 PACE_SECONDS_PER_POD = 0.0004
 MAX_PACE_SECONDS = 0.1
@@ -30,7 +30,7 @@ MAX_PACE_SECONDS = 0.1
 MAX_SETBACKS = 2
 # A wait that needs no invocation gets this many passes, so that each safeguard has seen the node as it now is.
 IDLE_PASSES = 3
-# Each look at a line reads all its records, so they name few pods.
+# Each pass over a line reads all its records, so they name few pods.
 PODS_IN_LINE = 3
 # This long before a kept instance must go, we start to ask whether its group would retain it.
 RETENTION_SECONDS = 2 * 3600
@@ -41,9 +41,9 @@ class Draining:
         self._wiring = wiring
         self._lease = lease
         self._record = lease.record
-        self._herald = Herald(wiring, lease.record)
-        self._fates = Fates(lease.record)
-        self._drain: Drain | None = None
+        self._notifier = Notifier(wiring, lease.record)
+        self._pod_outcomes = PodOutcomes(lease.record)
+        self._drain: NodeDrain | None = None
         self._gate = wiring.gate(wiring, lease)
         self._machine = Machine(lease.record.instance_id)
         self._machine_seen = self._passed = float("-inf")
@@ -73,11 +73,11 @@ class Draining:
         # A node that waits for its turn is not blocked, whatever fails meanwhile.
         waits = self._record.in_line and self._record.node
         if step.ending is None and not waits and self._wiring.clock.now() < self._record.deadline:
-            self._herald.speak_up(failing=self._failures > 0 or self._setbacks > MAX_SETBACKS)
+            self._notifier.speak_up(failing=self._failures > 0 or self._setbacks > MAX_SETBACKS)
         if self._record.announced and self._drain and not self._lease.stored:
             with suppress(*FAILURES, nodes.Unmarked):
-                site = self._drain.site
-                site.node = nodes.amend(self._wiring.cluster, site.node, lambda mark: {**mark, "announced": True})
+                context = self._drain.context
+                context.node = nodes.amend(self._wiring.cluster, context.node, lambda mark: {**mark, "announced": True})
         return step
 
     def conclude(self) -> Ending:
@@ -99,7 +99,7 @@ class Draining:
         if node is None:
             self._misses += 1
             message = f"No node of cluster {wiring.cluster.name} has this instance's id."
-            return Step(Ending(Outcome.NODE_NOT_FOUND, message) if self._misses > 1 else None, SECOND_LOOK_SECONDS)
+            return Step(Ending(Outcome.NODE_NOT_FOUND, message) if self._misses > 1 else None, SECOND_READ_SECONDS)
         return self._start_on(node)
 
     def _read_instance(self) -> None:
@@ -126,7 +126,7 @@ class Draining:
             return self._stay_in_line(node, hold)
         if record.in_line:
             rules.leave_line(record, wiring.installation.overridden(record.overrides).drain_timeout, wiring.clock.now())
-            self._fates = Fates(record)
+            self._pod_outcomes = PodOutcomes(record)
         terms = terms_of(wiring.installation, record)
         try:
             self._drain = self._begin(nodes.update(wiring.cluster, node, self._marking), marked=True)
@@ -135,7 +135,7 @@ class Draining:
             if error.is_refusal and not fatal:
                 return Step(Ending(Outcome.FAILED, f"{node.name} cannot be marked, so nothing was evicted: {error}"))
             # Evicting from a node that may get the pods back beats letting it go with all of them.
-            if not fatal or (wiring.clock.now() < terms.half_time and not (terms.hurried and error.is_refusal)):
+            if not fatal or (wiring.clock.now() < terms.half_time and not (terms.is_spot and error.is_refusal)):
                 raise
             record.go_without("our marks on the node", error)
             self._drain = self._begin(node, marked=False)
@@ -161,16 +161,18 @@ class Draining:
             raise nodes.Unmarked(node.name)
         return nodes.marking(node, mark)
 
-    def _begin(self, node: Node, marked: bool) -> Drain:
+    def _begin(self, node: Node, marked: bool) -> NodeDrain:
         wiring, lease, record = self._wiring, self._lease, self._record
         if record.node != node.name or not record.moved:
             record.node = node.name
             record.moved = wiring.clock.now()
-            self._herald.started(node)
-        site = Site(wiring, Reader(wiring.cluster, wiring.clock, lease.wake), record, node, lease.save, marked)
-        return Drain(site, wiring.safeguards, self._fates, self._herald, lease.wake, lease.ended)
+            self._notifier.started(node)
+        context = DrainContext(
+            wiring, Reader(wiring.cluster, wiring.clock, lease.wake), record, node, lease.save, marked
+        )
+        return NodeDrain(context, wiring.safeguards, self._pod_outcomes, self._notifier, lease.wake, lease.ended)
 
-    def _after(self, progress: Progress) -> Step:
+    def _after(self, progress: PassResult) -> Step:
         self._keep(progress.needed_until)
         self._lease.say(f"Waiting for {progress.waiting_for}." if progress.waiting_for else "")
         if progress.done and progress.unreachable:
@@ -211,10 +213,10 @@ class Draining:
 
     def report(self, answer: Result) -> Result:
         if self._drain:
-            self._herald.finished(self._drain.site.node)
-        return answer if self._record.in_line else {**answer, "pods": self._fates.entries()}
+            self._notifier.finished(self._drain.context.node)
+        return answer if self._record.in_line else {**answer, "pods": self._pod_outcomes.entries()}
 
     def close(self) -> None:
         if self._drain:
             self._drain.close()
-        self._herald.close()
+        self._notifier.close()

@@ -29,12 +29,12 @@ class Kind:
     # The instance ends with the action, whatever is still on it.
     fatal: bool = True
     # EC2 sets its deadline. There is no time for optional waits, and it shortens an action that is under way.
-    hurried: bool = False
+    is_spot: bool = False
 
 
 KINDS: dict[Cause, Kind] = {
     "termination": Kind(),
-    "spot": Kind(timeout=None, hurried=True),
+    "spot": Kind(timeout=None, is_spot=True),
     "manual": Kind(fatal=False),
     "launch": Kind("launch_timeout", LAUNCH_WAITS, LAUNCH_SUFFIX, drains=False),
 }
@@ -53,7 +53,7 @@ def terms_of(stack: Settings, record: Record) -> Terms:
     last = Selector.from_text(settings.evict_last) if settings.evict_last else None
     # Where the instance lives on, there is no reason to break a budget.
     force = settings.on_timeout in ("wait", "force") and kind.fatal
-    may_keep = settings.on_timeout == "wait" and kind.fatal and not kind.hurried
+    may_keep = settings.on_timeout == "wait" and kind.fatal and not kind.is_spot
     longest = max(record.kept_until, record.due) if may_keep else 0
     teardown_at = record.began + timing.TEARDOWN if record.teardown else float("inf")
-    return Terms(record.began, record.due, skip, force, kind.hurried, last, longest, record.retains, teardown_at)
+    return Terms(record.began, record.due, skip, force, kind.is_spot, last, longest, record.retains, teardown_at)

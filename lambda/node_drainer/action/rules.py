@@ -36,7 +36,7 @@ def claim(stored: Record | None, news: Record, now: float) -> Claim:
     if _is_over(stored, news):
         return Claim.SUPERSEDE
     # If a Spot notice or an opened hook changes the record, take over even a live lease.
-    return Claim.BUSY if stored.held(now) and merge(stored, news) == stored else Claim.MERGE
+    return Claim.BUSY if stored.is_leased(now) and merge(stored, news) == stored else Claim.MERGE
 
 
 def _is_over(stored: Record, news: Record) -> bool:
@@ -45,12 +45,12 @@ def _is_over(stored: Record, news: Record) -> bool:
     if not KINDS[stored.cause].fatal:
         return KINDS[news.cause].fatal
     # A notice is about the instance, whichever action is open for it.
-    return news.hooked and not KINDS[news.cause].hurried and is_later(stored, news.started)
+    return news.hooked and not KINDS[news.cause].is_spot and is_later(stored, news.started)
 
 
 def is_later(stored: Record, started: float) -> bool:
     """Whether a hook that opened then is for a later action. An instance has only one open at a time."""
-    if KINDS[stored.cause].hurried and started <= stored.deadline:
+    if KINDS[stored.cause].is_spot and started <= stored.deadline:
         return False  # A hook may open at any time during a Spot notice.
     return started > stored.opened + timing.SKEW
 
@@ -58,7 +58,7 @@ def is_later(stored: Record, started: float) -> bool:
 def merge(stored: Record, news: Record) -> Record:
     """More news of an action can only bring its deadline closer."""
     merged = replace(stored, hooked=stored.hooked or news.hooked)
-    if KINDS[news.cause].hurried:
+    if KINDS[news.cause].is_spot:
         return replace(merged, cause=news.cause, deadline=min(stored.deadline, news.deadline), rests_until=0)
     return merged
 
@@ -88,7 +88,7 @@ def take_settings(record: Record, stack: Settings, tagged: dict[str, Any]) -> No
     more = after.drain_timeout - before.drain_timeout
     if record.in_line:
         stay_in_line(record)
-    elif more and not KINDS[record.cause].hurried:
+    elif more and not KINDS[record.cause].is_spot:
         due = min(record.due + more, record.held_until if record.hooked else record.latest)
         record.overdue = record.overdue and due
         record.deadline = max(record.deadline, due) if more > 0 else due
@@ -127,11 +127,11 @@ def learn_from(mark: Mark | None, record: Record) -> None:
         record.deadline = min(record.deadline, mark["spot_deadline"])
     if from_text(mark["time"]) >= int(record.started):
         record.announced |= mark.get("announced", False)
-        if not KINDS[record.cause].hurried:
+        if not KINDS[record.cause].is_spot:
             record.deadline = max(record.deadline, min(mark.get("extended_until", 0), record.latest))
 
 
-class Tending(Enum):
+class SweepStep(Enum):
     LEAVE = auto()
     DISPATCH = auto()
     # Its time is up. End it now, since its holder may be dead and the next sweep would be too late.
@@ -140,18 +140,18 @@ class Tending(Enum):
     CLOSE = auto()
 
 
-def tend(record: Record | None, waiting: bool | None, now: float) -> Tending:
+def sweep_step(record: Record | None, waiting: bool | None, now: float) -> SweepStep:
     """What a sweep does. `waiting` says whether a hook holds the instance, and is None if that is unknown."""
     if record is None:
-        return Tending.DISPATCH
+        return SweepStep.DISPATCH
     if waiting and not record.hooked:
-        return Tending.DISPATCH  # The hook is news to this record.
+        return SweepStep.DISPATCH  # The hook is news to this record.
     over = waiting is False if record.hooked else record.decided
     if now >= record.deadline and not over:
-        return Tending.ENFORCE
-    if record.held(now) or (now < record.rests_until and not (over or record.decided)):
-        return Tending.LEAVE
-    return Tending.CLOSE if over else Tending.DISPATCH
+        return SweepStep.ENFORCE
+    if record.is_leased(now) or (now < record.rests_until and not (over or record.decided)):
+        return SweepStep.LEAVE
+    return SweepStep.CLOSE if over else SweepStep.DISPATCH
 
 
 def conclusion(record: Record) -> Ending:

@@ -29,7 +29,7 @@ class Step:
     # Until the next step, which a change in the cluster brings forward unless `backing_off`.
     pause: float = 1
     backing_off: bool = False
-    # Nothing has moved for long, so one look a minute is enough.
+    # Nothing has moved for long, so one pass a minute is enough.
     stalled: bool = False
     # The moments, besides the deadline, that an invocation should be there for.
     due: Sequence[float] = ()
@@ -92,7 +92,7 @@ def run(wiring: Wiring, lease: Lease, stop_at: float) -> Result:
 
 def _take_steps(lease: Lease, work: Work, stop_at: float) -> Ending | None:
     clock, record = lease.clients.clock, lease.record
-    if record.hooked and not lease.stored and not KINDS[record.cause].hurried:
+    if record.hooked and not lease.stored and not KINDS[record.cause].is_spot:
         stop_at = min(stop_at, clock.now() + timing.UNLEASED)
     while not record.decided:
         lease.wake.clear()

@@ -103,7 +103,7 @@ def resume(wiring: Wiring, cause: Cause, group: str, instance_id: str, stop_at: 
         record = wiring.table.get(key_of(instance_id, cause))
         if record is None:
             return None
-        if record.held(wiring.clock.now()):
+        if record.is_leased(wiring.clock.now()):
             return of_record(record, Outcome.IN_PROGRESS, "Another invocation is working on it.")
         if record.hooked:
             return close(wiring, record)

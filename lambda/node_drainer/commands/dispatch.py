@@ -5,17 +5,19 @@ from collections.abc import Mapping, Sequence
 from ..action.run import Wiring
 from ..model.result import Outcome, result
 from ..outside.clients import FAILURES
-from ..sweep.chore import Chore
+from ..sweep.periodic import PeriodicTask
 from ..sweep.run import sweep
 from . import events, extend, manual, pause, roll, tidy
 from .check.checks import check
 from .targets import Refused
 
 
-def dispatch(wiring: Wiring, chores: Sequence[Chore], command: events.Command, stop_at: float) -> Mapping[str, object]:
+def dispatch(
+    wiring: Wiring, periodic_tasks: Sequence[PeriodicTask], command: events.Command, stop_at: float
+) -> Mapping[str, object]:
     match command:
         case events.Sweep():
-            return sweep(wiring, chores)
+            return sweep(wiring, periodic_tasks)
         case events.Check():
             return check(wiring, command)
     subject = getattr(command, "instance_id", None)

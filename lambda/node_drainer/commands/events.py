@@ -92,7 +92,7 @@ class RefreshDetail(_Model):
     group: Name = Field(alias="AutoScalingGroupName", min_length=1, max_length=255)
 
 
-class Refresh(_Model):
+class RefreshStarted(_Model):
     detail: RefreshDetail
 
 
@@ -211,7 +211,7 @@ class Foreign:
     why: str
 
 
-def parse(event: Any) -> Lifecycle | Spot | Refresh | Resume | Command | Foreign:
+def parse(event: Any) -> Lifecycle | Spot | RefreshStarted | Resume | Command | Foreign:
     if not isinstance(event, dict):
         raise InvalidInput(f"invalid event: it must be a JSON object, not {type(event).__name__}")
     if "command" in event:
@@ -227,7 +227,7 @@ def parse(event: Any) -> Lifecycle | Spot | Refresh | Resume | Command | Foreign
     if kind == SPOT:
         return validated(Spot, event, "invalid event")
     if kind == REFRESH:
-        return validated(Refresh, event, "invalid event")
+        return validated(RefreshStarted, event, "invalid event")
     if isinstance(kind, str) and kind:
         return Foreign(f"Events of type {kind!r:.100} are not for the drainer.")
     raise InvalidInput("invalid event: detail-type or command is required; events/ has a sample of each")

@@ -53,7 +53,7 @@ def extend(clients: Clients, command: Extend) -> Result:
 def _check(record: Record, seconds: int, latest: float) -> None:
     if record.decided:
         raise Refused(Outcome.NO_ACTION, f"The drain has already ended, as {record.outcome}.")
-    if KINDS[record.cause].hurried:
+    if KINDS[record.cause].is_spot:
         raise Refused(Outcome.NO_ACTION, "EC2 takes a Spot instance at the end of its notice, whatever we do.")
     if record.in_line:
         raise Refused(Outcome.NO_ACTION, "It is in line, and its time starts with its turn. `pause` keeps it there.")

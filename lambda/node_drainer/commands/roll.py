@@ -11,7 +11,7 @@ from ..outside.clients import FAILURES, Clients
 from ..rollouts import steering
 from ..rollouts.preflight import preflight
 from ..rollouts.reconcile import Busy, reconciler_of
-from ..rollouts.stored import CANCELLED, Line, Request, Undo
+from ..rollouts.stored import CANCELLED, Line, RollRequest, Undo
 from . import targets
 from .events import Roll
 from .pause import change_line, refuse_if_managed
@@ -69,7 +69,7 @@ def _queue(clients: Clients, command: Roll) -> None:
     """Guard the group's refresh that is under way, or else its next one."""
     recent, now = refreshes.recent(clients.aws, command.group), clients.clock.now()
     latest = recent[0]["InstanceRefreshId"] if recent else ""
-    request = Request(now, command.by, now + QUEUE_SECONDS, latest, "", command.skip_matching, command.batch or "")
+    request = RollRequest(now, command.by, now + QUEUE_SECONDS, latest, "", command.skip_matching, command.batch or "")
 
     def change(line: Line) -> None:
         # Whoever attaches to a refresh did not ask for it.

@@ -1,1 +1,1 @@
-"""The core, with action/: look at one node, decide on each pod, and send the requests. It names no feature."""
+"""The core, with action/: observe one node, decide on each pod, and send the requests. It names no feature."""

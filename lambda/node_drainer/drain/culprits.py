@@ -4,24 +4,24 @@ from ..kube import pods
 from ..kube.cluster import ClusterError
 from ..model.pod import Pod
 from ..model.selector import Selector
-from .safeguard import Site
+from .safeguard import DrainContext
 
 # Most such waits are over sooner than anyone would read of them.
 AFTER_SECONDS = 10
-LOOK_SECONDS = 30
+READ_SECONDS = 30
 
 
-def culprit(site: Site, namespace: str, selector: Selector, now: float) -> Pod | None:
+def culprit(context: DrainContext, namespace: str, selector: Selector, now: float) -> Pod | None:
     """One that will not clear by itself comes first. It only explains, so a failure is no loss."""
 
     def find() -> Pod | None:
         try:
-            selected = pods.scan(site.clients.cluster, namespace, labelSelector=selector.to_text())
+            selected = pods.scan(context.clients.cluster, namespace, labelSelector=selector.to_text())
             unready = (pod for pod in selected if not (pod.ready or pod.finished or pod.deleted_at))
             return max(unready, key=lambda pod: (pod.is_stuck(now), pod.name), default=None)
         except ClusterError:
             return None
 
-    if site.reader.watches and site.record.still_for(now) < AFTER_SECONDS:
+    if context.reader.watches and context.record.still_for(now) < AFTER_SECONDS:
         return None
-    return site.reader.once(("culprit", namespace, selector), find, LOOK_SECONDS)
+    return context.reader.once(("culprit", namespace, selector), find, READ_SECONDS)

@@ -36,7 +36,7 @@ def decide(view: View) -> list[Verdict]:
 
     # No pod's dry run waits for the others, since they may be waiting for it.
     for pod in candidates:
-        if not (pod.critical or view.goes_last(pod)) or view.advice_for(pod).rehearse:
+        if not (pod.critical or view.goes_last(pod)) or view.advice_for(pod).dry_run:
             verdicts[pod.uid] = _waits(pod, view, others_moving=False) or _goes(pod, view, spent)
     # Critical pods serve the others (DNS, storage, admission) until those are gone or stuck.
     others_moving = any(_is_moving(verdict) for verdict in verdicts.values() if not verdict.pod.critical)
@@ -152,7 +152,7 @@ def _goes(pod: Pod, view: View, spent: Spent) -> Verdict:
     """The verdict on a pod whose turn it is."""
     advice = view.advice_for(pod)
     note = None if advice.confirm else advice.note
-    method = Method.DRY_RUN if advice.rehearse else Method.EVICT
+    method = Method.DRY_RUN if advice.dry_run else Method.EVICT
     request = Request(method, note or what_becomes_of(pod), confirm=advice.confirm, as_seen=advice.as_seen)
 
     by_budgets = _budget_obstacle(pod, view, spent)
@@ -166,10 +166,10 @@ def _goes(pod: Pod, view: View, spent: Spent) -> Verdict:
         if _is_owed_a_request(blocked, view, spent):
             return replace(blocked, request=_real_request(blocked, request, view))
         return replace(blocked, request=replace(request, when=When.PROBE if by_budgets else When.RETRY))
-    if advice.rehearse:  # A dry run spends nothing of a budget.
-        if view.answer_for(pod) is Answer.REHEARSED:
-            return Verdict(pod, State.WAITING, *advice.rehearse)
-        return Verdict(pod, State.EVICT, *advice.rehearse, request)
+    if advice.dry_run:  # A dry run spends nothing of a budget.
+        if view.answer_for(pod) is Answer.DRY_RUN_PASSED:
+            return Verdict(pod, State.WAITING, *advice.dry_run)
+        return Verdict(pod, State.EVICT, *advice.dry_run, request)
     spent.update(str(budget) for budget in view.guarding(pod) if budget.is_spent_by(pod))
     return Verdict(pod, State.EVICT, *(advice.confirm.why if advice.confirm else request.why), request)
 

@@ -11,7 +11,7 @@ from ..kube.cluster import CONCURRENCY, Cluster, ClusterError
 from ..model.pod import Pod
 from ..model.verdict import Method, Reason, Request, State, Verdict, When
 from ..model.view import Answer, Attempt, View
-from .fates import Fates
+from .pod_outcomes import PodOutcomes
 
 # A refused pod is tried again after 1, 2, 4... seconds, up to this.
 MAX_BACKOFF = 30
@@ -33,18 +33,18 @@ class _Flight:
 class Evictor:
     """Only requests run in the pool. All state belongs to the caller's thread."""
 
-    def __init__(self, cluster: Cluster, fates: Fates, wake: Event, ended: Event, now: float) -> None:
+    def __init__(self, cluster: Cluster, pod_outcomes: PodOutcomes, wake: Event, ended: Event, now: float) -> None:
         """Once `ended` is set, nothing more is sent."""
         self._cluster = cluster
-        self._fates = fates
+        self._pod_outcomes = pod_outcomes
         self._wake = wake
         self._ended = ended
         self._pool = ThreadPoolExecutor(CONCURRENCY)
         self._flights: dict[str, _Flight] = {}
         self._credit = float(RETRY_BURST)
         self._credited = now
-        # An invocation that only takes one look must also give the API server its say.
-        self._probe_at = now if fates.entries() else now + PROBE_SECONDS
+        # An invocation that makes only one pass must also give the API server its say.
+        self._probe_at = now if pod_outcomes.entries() else now + PROBE_SECONDS
 
     @property
     def busy(self) -> bool:
@@ -63,9 +63,9 @@ class Evictor:
                 continue
             taken |= budgets
             if verdict.state is State.EVICT and request.method is Method.EVICT:
-                self._fates.drawn_on |= budgets
+                self._pod_outcomes.drawn_on |= budgets
             self._credit -= repeat
-            self._fates[pod].attempt = Attempt(verdict, Answer.IN_FLIGHT, view.versions(pod))
+            self._pod_outcomes[pod].attempt = Attempt(verdict, Answer.IN_FLIGHT, view.versions(pod))
             future = self._pool.submit(self._request, pod, request, view)
             future.add_done_callback(lambda _: self._wake.set())
             self._flights[pod.uid] = _Flight(pod, request, view, future)
@@ -80,8 +80,8 @@ class Evictor:
         if now >= self._probe_at and asked[When.PROBE]:
             self._probe_at = now + PROBE_SECONDS
             probes = [random.choice(asked[When.PROBE])]
-        retries = [pair for pair in asked[When.RETRY] if self._fates[pair[0].pod].retry_at <= now]
-        retries.sort(key=lambda pair: self._fates[pair[0].pod].retry_at)
+        retries = [pair for pair in asked[When.RETRY] if self._pod_outcomes[pair[0].pod].retry_at <= now]
+        retries.sort(key=lambda pair: self._pod_outcomes[pair[0].pod].retry_at)
         return asked[When.NOW] + probes + retries
 
     def _request(self, pod: Pod, request: Request, view: View) -> bool:
@@ -100,24 +100,24 @@ class Evictor:
         self._credited = now
         for flight in [flight for flight in self._flights.values() if flight.future.done()]:
             del self._flights[flight.pod.uid]
-            fate = self._fates[flight.pod]
-            if fate.uid != flight.pod.uid or fate.attempt is None:
+            pod_outcome = self._pod_outcomes[flight.pod]
+            if pod_outcome.uid != flight.pod.uid or pod_outcome.attempt is None:
                 continue  # The pod has gone meanwhile.
             verdict, answer, retry_after = _outcome(flight)
-            fate.attempt = Attempt(verdict, answer, fate.attempt.versions)
-            if answer in (Answer.ACCEPTED, Answer.REHEARSED):
+            pod_outcome.attempt = Attempt(verdict, answer, pod_outcome.attempt.versions)
+            if answer in (Answer.ACCEPTED, Answer.DRY_RUN_PASSED):
                 self._credit += flight.request.when is not When.NOW  # Only refusals are rationed.
             else:
-                backoff = 2 ** min(fate.refusals, 10) * random.uniform(0.75, 1)
-                fate.retry_at = now + min(max(backoff, retry_after), MAX_BACKOFF)
-                fate.refusals += 1
+                backoff = 2 ** min(pod_outcome.refusals, 10) * random.uniform(0.75, 1)
+                pod_outcome.retry_at = now + min(max(backoff, retry_after), MAX_BACKOFF)
+                pod_outcome.refusals += 1
             if verdict.state is State.BLOCKED and verdict.asks_for_real:
-                self._fates.refused(verdict)
+                self._pod_outcomes.refused(verdict)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
         for flight in self._flights.values():  # Nobody will hear these answers, so the next evictor must ask again.
-            self._fates[flight.pod].attempt = None
+            self._pod_outcomes[flight.pod].attempt = None
 
 
 def _outcome(flight: _Flight) -> tuple[Verdict, Answer, int]:
@@ -131,5 +131,5 @@ def _outcome(flight: _Flight) -> tuple[Verdict, Answer, int]:
         return verdict, answer, error.retry_after
     if not sent:
         return Verdict(pod, State.BLOCKED, *(request.confirm or request).why), Answer.NOT_YET, 0
-    answer = Answer.REHEARSED if request.method is Method.DRY_RUN else Answer.ACCEPTED
+    answer = Answer.DRY_RUN_PASSED if request.method is Method.DRY_RUN else Answer.ACCEPTED
     return Verdict(pod, State.TERMINATING, *request.why), answer, 0

@@ -1,4 +1,4 @@
-"""Passes over one marked node. Each looks, decides and acts, and is safe to repeat."""
+"""Passes over one marked node. Each observes, decides and acts, and is safe to repeat."""
 
 import json
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from ..model.verdict import PENDING, Reason, State, Verdict
 from ..model.view import Terms, View
 from ..model.wire import fitting
 from ..model.workload import should_serve
-from ..outside.announce import Herald
+from ..outside.announce import Notifier
 from .decide import decide, has_more_to_evict, is_empty, needed_until
 from .evictor import Evictor
-from .fates import MAX_PODS, Fates
-from .look import look
-from .safeguard import Safeguard, Site, guards_for
+from .observe import observe
+from .pod_outcomes import MAX_PODS, PodOutcomes
+from .safeguard import DrainContext, Safeguard, guards_for
 
 # A pod that the scheduler chose just before the node was marked is bound within this time.
 SETTLE_SECONDS = 0.2
@@ -28,7 +28,7 @@ ORIGINAL_BYTES = 30_000
 
 
 @dataclass(frozen=True)
-class Progress:
+class PassResult:
     done: bool = False
     unreachable: bool = False
     # The pass has work under way.
@@ -42,72 +42,80 @@ class Progress:
     is_idle: bool = False
 
 
-class Drain:
+class NodeDrain:
     def __init__(
-        self, site: Site, safeguards: Sequence[type[Safeguard]], fates: Fates, herald: Herald, wake: Event, ended: Event
+        self,
+        context: DrainContext,
+        safeguards: Sequence[type[Safeguard]],
+        pod_outcomes: PodOutcomes,
+        notifier: Notifier,
+        wake: Event,
+        ended: Event,
     ) -> None:
-        now = site.clients.clock.now()
-        self.site = site
-        self._fates = fates
-        self._herald = herald
-        self._guards = guards_for(site, safeguards)
-        self._evictor = Evictor(site.clients.cluster, fates, wake, ended, now)
-        self._nodes = site.reader.mirror(path("nodes"), Node.parse, fieldSelector=f"metadata.name={site.node.name}")
-        self._pods = site.reader.mirror(path("pods"), Pod.parse, fieldSelector=f"spec.nodeName={site.node.name}")
+        now = context.clients.clock.now()
+        self.context = context
+        self._pod_outcomes = pod_outcomes
+        self._notifier = notifier
+        self._guards = guards_for(context, safeguards)
+        self._evictor = Evictor(context.clients.cluster, pod_outcomes, wake, ended, now)
+        self._nodes = context.reader.mirror(
+            path("nodes"), Node.parse, fieldSelector=f"metadata.name={context.node.name}"
+        )
+        self._pods = context.reader.mirror(path("pods"), Pod.parse, fieldSelector=f"spec.nodeName={context.node.name}")
         self._settled_at = now + SETTLE_SECONDS
 
-    def step(self, terms: Terms) -> Progress:
+    def step(self, terms: Terms) -> PassResult:
         progress = self._pass(terms, consistent=False)
-        # A watch can lag. Before the instance goes, look once more with a consistent list.
+        # A watch can lag. Before the instance goes, read once more, with a consistent list.
         return self._pass(terms, consistent=True) if progress.done else progress
 
-    def _pass(self, terms: Terms, consistent: bool) -> Progress:
-        now = self.site.clients.clock.now()
+    def _pass(self, terms: Terms, consistent: bool) -> PassResult:
+        now = self.context.clients.clock.now()
         self._evictor.collect(now)
         self._check_node()
-        view = look(self.site, terms, self._guards, self._fates, self._pods.read(consistent))
+        view = observe(self.context, terms, self._guards, self._pod_outcomes, self._pods.read(consistent))
         verdicts = decide(view)
         self._note(view, verdicts)
-        if view.rushed:  # No safeguard's slow request may come before these evictions.
+        if view.skips_waits:  # No safeguard's slow request may come before these evictions.
             self._evictor.send(view, verdicts)
         for guard in self._guards:
             guard.act(view, verdicts)
         # A safeguard may have added to the mark, and this may be the invocation's last pass.
-        self.site.record.mark = self.site.node.mark or self.site.record.mark
-        if not view.rushed:
+        self.context.record.mark = self.context.node.mark or self.context.record.mark
+        if not view.skips_waits:
             self._evictor.send(view, verdicts)
         return self._progress(view, verdicts, settled=now >= self._settled_at)
 
     def _check_node(self) -> None:
-        site = self.site
+        context = self.context
         current = next(iter(self._nodes.read()), None)
-        if current is None or not nodes.is_still(current, site.node):
-            raise nodes.NodeGone(site.node.name)
-        if int(current.version) >= int(site.node.version):  # The watch may be behind our own last write.
-            site.node = current
-        if site.marked:
-            site.record.mark = nodes.mark_of(site.node)
+        if current is None or not nodes.is_still(current, context.node):
+            raise nodes.NodeGone(context.node.name)
+        if int(current.version) >= int(context.node.version):  # The watch may be behind our own last write.
+            context.node = current
+        if context.marked:
+            context.record.mark = nodes.mark_of(context.node)
 
     def _note(self, view: View, verdicts: Sequence[Verdict]) -> None:
         """Write down what later invocations must know, before any request of this pass is sent."""
-        record = self.site.record
+        record = self.context.record
         earlier = record.pods
-        for verdict in self._fates.note(verdicts, view.now):
-            self._herald.pod_blocked(verdict)
+        for verdict in self._pod_outcomes.note(verdicts, view.now):
+            self._notifier.pod_blocked(verdict)
         record.has_culprit = any(pod.is_stuck(view.now) for pod in view.culprits.values())
         unsignalled = (each.pod for each in verdicts if each.state in PENDING and each.state is not State.TERMINATING)
         record.grace_owed = max((pod.grace for pod in unsignalled), default=0)
         record.empty = is_empty(verdicts)
         record.emptied = (record.emptied or view.now) if record.empty else None
         if record.pods != earlier and any(verdict.state is State.DELETE for verdict in verdicts):
-            self.site.save()  # Otherwise a kill could turn a forced drain into a clean one.
+            self.context.save()  # Otherwise a kill could turn a forced drain into a clean one.
         self._note_originals(view, verdicts)
 
     def _note_originals(self, view: View, verdicts: Sequence[Verdict]) -> None:
         """Which pods a family has here, if its replacements can land here. Those must not be evicted in a loop."""
-        site = self.site
+        context = self.context
         pending = [verdict.pod for verdict in verdicts if verdict.state in PENDING]
-        leaving = [pod for pod in pending if pod.can_return or not site.marked]
+        leaving = [pod for pod in pending if pod.can_return or not context.marked]
         new: dict[str, list[str]] = {}
         for pod in leaving:
             for family in set(pod.families) - view.originals.keys():
@@ -116,33 +124,35 @@ class Drain:
         new = dict(fitting(list(new.items()), ORIGINAL_BYTES - len(json.dumps(view.originals))))
         if not new:
             return
-        site.record.originals = site.record.originals | new
-        site.save()
-        if site.marked and any(pod.owner for pod in leaving):
+        context.record.originals = context.record.originals | new
+        context.save()
+        if context.marked and any(pod.owner for pod in leaving):
             with suppress(ClusterError):  # The mark's copy only matters while the table is down.
-                site.node = nodes.amend(
-                    site.clients.cluster, site.node, lambda mark: {**mark, "originals": new | mark.get("originals", {})}
+                context.node = nodes.amend(
+                    context.clients.cluster,
+                    context.node,
+                    lambda mark: {**mark, "originals": new | mark.get("originals", {})},
                 )
 
-    def _progress(self, view: View, verdicts: Sequence[Verdict], settled: bool) -> Progress:
+    def _progress(self, view: View, verdicts: Sequence[Verdict], settled: bool) -> PassResult:
         busy = self._evictor.busy or not settled
         if view.unreachable:  # Nothing will change there, so there is only what may be evicted to do.
-            return Progress(not busy and not has_more_to_evict(verdicts), True, busy, due=[self._settled_at])
-        waits = [] if view.rushed else [wait for guard in self._guards if (wait := guard.wait(view))]
+            return PassResult(not busy and not has_more_to_evict(verdicts), True, busy, due=[self._settled_at])
+        waits = [] if view.skips_waits else [wait for guard in self._guards if (wait := guard.wait(view))]
         due = [self._settled_at, *(wait.until for wait in waits if wait.until)]
         due += [view.last_call(each.pod, view.protects(each)) for each in verdicts if each.state in PENDING]
         is_idle = bool(waits) and all(wait.is_idle for wait in waits)
         if not is_empty(verdicts):
             is_idle &= all(each.reason is Reason.LOAD_BALANCER for each in verdicts if each.state in PENDING)
-            return Progress(busy=busy, due=due, needed_until=needed_until(view, verdicts), is_idle=is_idle)
-        if not (waits or view.rushed) and self._begins_a_last_round(verdicts):
-            return Progress(busy=True, due=[view.now + SETTLE_SECONDS])
+            return PassResult(busy=busy, due=due, needed_until=needed_until(view, verdicts), is_idle=is_idle)
+        if not (waits or view.skips_waits) and self._begins_a_last_round(verdicts):
+            return PassResult(busy=True, due=[view.now + SETTLE_SECONDS])
         waiting_for = waits[0].message if waits else ""
-        return Progress(settled and not waits, busy=busy, waiting_for=waiting_for, due=due, is_idle=is_idle)
+        return PassResult(settled and not waits, busy=busy, waiting_for=waiting_for, due=due, is_idle=is_idle)
 
     def _begins_a_last_round(self, verdicts: Sequence[Verdict]) -> bool:
         """Servers that came back to the node are about to die with it, so they get their signal too."""
-        record = self.site.record
+        record = self.context.record
         if record.last_round or not record.hooked:
             return False
         returned = (each.pod for each in verdicts if each.reason is Reason.SUCCESSOR)
@@ -151,4 +161,4 @@ class Drain:
 
     def close(self) -> None:
         self._evictor.close()
-        self.site.reader.close()
+        self.context.reader.close()

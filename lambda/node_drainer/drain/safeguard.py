@@ -27,7 +27,7 @@ EMPTY_SECONDS = 120
 
 
 @dataclass
-class Site:
+class DrainContext:
     """What a safeguard has to work with."""
 
     clients: Clients
@@ -58,8 +58,8 @@ class Safeguard:
     # If this is true, the drain never goes on without it: its pods and the empty node wait for as long as it fails.
     fails_closed = False
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self, context: DrainContext) -> None:
+        self.context = context
 
     @staticmethod
     def is_on(settings: Settings) -> bool:
@@ -82,7 +82,7 @@ class Guard:
 
     def __init__(self, safeguard: Safeguard) -> None:
         self._safeguard = safeguard
-        self._record = safeguard.site.record
+        self._record = safeguard.context.record
         self._given_up = False
         # For each of its steps that is failing: when to try again, and the error.
         self._failing: dict[str, tuple[float, str]] = {}
@@ -134,9 +134,9 @@ class Guard:
         try:
             answer = call()
         except Exception as error:
-            if isinstance(error, NodeGone | Unmarked | ClusterGone) and self._safeguard.site.marked:
+            if isinstance(error, NodeGone | Unmarked | ClusterGone) and self._safeguard.context.marked:
                 raise  # These are news about the drain, and no fault of the safeguard.
-            may_wait = _may_pass(error) and not view.rushed and view.now < self._patience_ends(view)
+            may_wait = _may_pass(error) and not view.skips_waits and view.now < self._patience_ends(view)
             if may_wait or self._safeguard.fails_closed:
                 self._failing[step] = view.now + RETRY_SECONDS, str(error)
             else:
@@ -158,5 +158,5 @@ def _may_pass(error: Exception) -> bool:
     return isinstance(error, FAILURES) and not refused
 
 
-def guards_for(site: Site, safeguards: Sequence[type[Safeguard]]) -> list[Guard]:
-    return [Guard(safeguard(site)) for safeguard in safeguards if safeguard.is_on(site.settings)]
+def guards_for(context: DrainContext, safeguards: Sequence[type[Safeguard]]) -> list[Guard]:
+    return [Guard(safeguard(context)) for safeguard in safeguards if safeguard.is_on(context.settings)]

@@ -21,7 +21,7 @@ from .ledger import Ledger
 T = TypeVar("T")
 
 # No group is begun after this much of a turn, and no call is sent after the second, which leaves it time to end.
-TURN_SECONDS = 30
+BATCH_SECONDS = 30
 LAST_CALL_SECONDS = 90
 LOCK_SECONDS = 120
 PATIENCE_SECONDS = 30
@@ -29,7 +29,7 @@ PATIENCE_SECONDS = 30
 DEPLOY_SECONDS = 500
 
 
-class Busy(Exception):
+class LedgerBusy(Exception):
     """Another keeper has the ledger."""
 
 
@@ -40,19 +40,19 @@ class Unhooked(Exception):
 class Keeper:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
-        self._shelf = ledger.shelf(clients.table)
+        self._documents = ledger.documents(clients.table)
         self._began = 0.0
 
     def catch_up(self, suspects: Collection[str]) -> None:
         """For the sweep. It does nothing while the stack is between two settings, or has taken the hooks away."""
-        known = self._shelf.get(ledger.KEY)
+        known = self._documents.get(ledger.KEY)
         if known and known.settings == ledger.digest(self._clients.installation):
             known.groups |= {name: "" for name in suspects if name in known.groups}
-            self._take_turn(known, self._due(known))
+            self._mend_batch(known, self._due(known))
 
     def install(self) -> None:
         settings = ledger.digest(self._clients.installation)
-        known = persist(self._clients.clock, LOCK_SECONDS, (TableError,), partial(self._shelf.get, ledger.KEY))
+        known = persist(self._clients.clock, LOCK_SECONDS, (TableError,), partial(self._documents.get, ledger.KEY))
         if known and known.succeeded == settings:
             # A rollback that failed would leave the stack unable to take the remedy. The sweep reports what is left.
             with suppress(Unhooked):
@@ -86,13 +86,13 @@ class Keeper:
     def _deploy(self, settings: str) -> None:
         tried: set[str] = set()
 
-        def turn() -> tuple[Ledger, bool]:
-            known = self._shelf.get(ledger.KEY) or Ledger()
+        def one_batch() -> tuple[Ledger, bool]:
+            known = self._documents.get(ledger.KEY) or Ledger()
             if not tried:  # The settings may be new, so every group is looked at again.
                 known.groups = dict.fromkeys(known.groups, "")
             known.settings = settings
             due = {name: arn for name, arn in self._due(known).items() if name not in tried}
-            tried.update(self._take_turn(known, due))
+            tried.update(self._mend_batch(known, due))
             done = tried >= due.keys()
             if done and not known.problems:
                 known.succeeded = settings
@@ -101,9 +101,9 @@ class Keeper:
 
         clock = self._clients.clock
         ends = clock.now() + DEPLOY_SECONDS
-        known, done = persist(clock, 2 * LOCK_SECONDS, (Busy, TableError), turn)
+        known, done = persist(clock, 2 * LOCK_SECONDS, (LedgerBusy, TableError), one_batch)
         while not done and clock.now() < ends:
-            known, done = persist(clock, 2 * LOCK_SECONDS, (Busy, TableError), turn)
+            known, done = persist(clock, 2 * LOCK_SECONDS, (LedgerBusy, TableError), one_batch)
         problems = [*known.problems.values(), *([] if done else ["Time ran out before every group was reached."])]
         if problems:
             raise Unhooked(" ".join(problems))
@@ -127,18 +127,18 @@ class Keeper:
         held = (clients.table.get(each.id) for each in members.get(name, ()) if each.state.endswith(":Wait"))
         return any(record and not record.decided for record in held)
 
-    def _take_turn(self, known: Ledger, due: dict[str, str | None]) -> list[str]:
+    def _mend_batch(self, known: Ledger, due: dict[str, str | None]) -> list[str]:
         """Returns the groups that it got to."""
         clock = self._clients.clock
         self._began = clock.now()
         if self._began < known.locked_until:
-            raise Busy("Another hook keeper is still at work. Try again.")
+            raise LedgerBusy("Another hook keeper is still at work. Try again.")
         known.locked_until = self._began + LOCK_SECONDS
         known.groups |= dict.fromkeys(due, "")
         self._store(known)
         reached = []
         for name in sorted(due, key=known.problems.__contains__):
-            if clock.now() - self._began < TURN_SECONDS:
+            if clock.now() - self._began < BATCH_SECONDS:
                 self._work_on(known, name, due[name])
                 reached.append(name)
         known.locked_until = 0
@@ -146,8 +146,8 @@ class Keeper:
         return reached
 
     def _store(self, known: Ledger) -> None:
-        if not self._shelf.put(ledger.KEY, known):
-            raise Busy("Another hook keeper has changed the ledger. Try again.")
+        if not self._documents.put(ledger.KEY, known):
+            raise LedgerBusy("Another hook keeper has changed the ledger. Try again.")
 
     def _work_on(self, known: Ledger, name: str, arn: str | None) -> None:
         installation = self._clients.installation
@@ -155,7 +155,7 @@ class Keeper:
         wanted = hooks.wanted(installation, installation.name) if arn else []
         try:
             self._patiently(partial(self._set_hooks, name, wanted))
-        except (Busy, *AWS_ERRORS) as error:
+        except (LedgerBusy, *AWS_ERRORS) as error:
             # A group that was deleted meanwhile has no hooks, and needs none.
             if error_code(error) != "ValidationError" or self._exists(name):
                 remedy = "Mend that, or add it to skip_groups." if arn else f"Delete hook {installation.hook} yourself."
@@ -181,7 +181,7 @@ class Keeper:
 
     def _send(self, operation: str, name: str, **hook: object) -> None:
         if self._clients.clock.now() - self._began > LAST_CALL_SECONDS:
-            raise Busy("time ran out")
+            raise LedgerBusy("time ran out")
         self._clients.aws.call("autoscaling", operation, AutoScalingGroupName=name, **hook)
         log.info("Changed a hook", operation=operation, group=name, hook=hook["LifecycleHookName"])
 

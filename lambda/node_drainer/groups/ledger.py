@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass, field
 
 from ..aws.coverage import Described
-from ..aws.shelf import Shelf
+from ..aws.document_store import DocumentStore
 from ..aws.table import Table
 from ..model.document import Document
 from ..settings import Installation, Settings
@@ -33,8 +33,8 @@ class Ledger(Document):
         return [name for name in self.groups if name not in ours]
 
 
-def shelf(table: Table) -> Shelf[Ledger]:
-    return Shelf(table, "hooks", Ledger)
+def documents(table: Table) -> DocumentStore[Ledger]:
+    return DocumentStore(table, "hooks", Ledger)
 
 
 def digest(installation: Installation) -> str:

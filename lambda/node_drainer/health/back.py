@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..model import timing
 from ..model.deployment import EXEMPT_IT
 from ..model.pod import START_SECONDS, Pod
-from ..model.workload import POD_NAME, Controller, Doubt, Followed, PodTrouble, Workload
+from ..model.workload import POD_NAME, Controller, Followed, NotRecovered, PodTrouble, Workload
 
 EXAMPLES = 3
 # Each pod has its own clock, so pods that are made again and again would never be late without this.
@@ -21,7 +21,7 @@ VANISHED_SECONDS = 30
 _NO_ROOM = re.compile("Insufficient|Too many pods|free ports|anti-affinity|topology spread|max volume count")
 
 
-class Standing(Enum):
+class WorkloadStatus(Enum):
     BACK = auto()
     STARTING = auto()
     DOWN = auto()
@@ -31,7 +31,7 @@ class Standing(Enum):
 class Judged(NamedTuple):
     # With what the next judgement must remember.
     followed: Followed
-    standing: Standing
+    status: WorkloadStatus
     steady: Sequence[Pod]
     unsteady: Sequence[Pod] = ()
     # None if it is back.
@@ -74,11 +74,11 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
     steady, unsteady = _by_steadiness(followed, live, now)
     wanted = min(followed["ready"], controller.wants) if controller else followed["ready"]
     followed, timeout = followed.copy(), followed.get("timeout", timeout)
-    before = followed.pop("doubt", Doubt(since=now))
+    before = followed.pop("doubt", NotRecovered(since=now))
     # The pods that an autoscaler has added may have taken the room. That leaves it no worse off than it was.
     is_as_before = len(steady) >= followed.get("usual", wanted) and len(live) >= wanted
     if len(steady) >= wanted or (is_as_before and all(map(_lacks_room, unsteady))):
-        return Judged(followed, Standing.BACK, steady)
+        return Judged(followed, WorkloadStatus.BACK, steady)
     allowance = max(timeout, 2 * followed.get("took", 0))
 
     def has_failed(pod: Pod) -> bool:
@@ -93,22 +93,28 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
     family = [pod for pod in (*pods, *(controller.pods if controller else ())) if not pod.finished]
     stopping = any(pod.deleted_at is not None and now < pod.deleted_at + timing.SKEW for pod in family)
     starting = any(pod.deleted_at is None and not pod.ready and not has_failed(pod) for pod in family)
-    followed["doubt"] = doubt = Doubt(since=before["since"])
+    followed["doubt"] = not_recovered = NotRecovered(since=before["since"])
     if len(live) < wanted and not (stopping or starting):
-        doubt["short_since"] = before.get("short_since", now)
+        not_recovered["short_since"] = before.get("short_since", now)
     # Nothing can be asked whether an operator still wants a workload that was down and has lost its pods.
-    if before.get("down") and not (controller or live) and now >= doubt.get("short_since", now) + VANISHED_SECONDS:
-        before, doubt["short_since"] = Doubt(since=before["since"]), now - timeout
-    stays_short = now >= doubt.get("short_since", float("inf")) + (0 if followed.get("pinned") else timeout)
-    churns = now >= doubt["since"] + allowance + CHURN_SECONDS and any(pod.created > doubt["since"] for pod in unsteady)
+    if (
+        before.get("down")
+        and not (controller or live)
+        and now >= not_recovered.get("short_since", now) + VANISHED_SECONDS
+    ):
+        before, not_recovered["short_since"] = NotRecovered(since=before["since"]), now - timeout
+    stays_short = now >= not_recovered.get("short_since", float("inf")) + (0 if followed.get("pinned") else timeout)
+    churns = now >= not_recovered["since"] + allowance + CHURN_SECONDS and any(
+        pod.created > not_recovered["since"] for pod in unsteady
+    )
     too_few_left = bool(failed) and len(live) - len(failed) < wanted and not stopping
-    standing = Standing.UNKNOWN if stays_short else Standing.STARTING
+    status = WorkloadStatus.UNKNOWN if stays_short else WorkloadStatus.STARTING
     # A restart whose pod cannot be made or placed is taken back, and the old pod serves meanwhile.
     spared = followed.get("restarted") and not any(pod.node for pod in unsteady)
     # Between two crashes a pod is ready, so what was down stays so until it is back.
     if before.get("down") or churns or (not spared and (too_few_left or (stays_short and controller))):
-        standing = Standing.DOWN
-        doubt["down"] = True
+        status = WorkloadStatus.DOWN
+        not_recovered["down"] = True
     failure = controller.failure if controller else ""
     workload = describe(followed, len(steady), wanted, unsteady, failure)
     # A StatefulSet makes no pod while an earlier member has no room.
@@ -116,7 +122,7 @@ def judge(followed: Followed, pods: Sequence[Pod], controller: Controller | None
     stuck = bool(failure) or any(pod.failing for pod in unsteady) or any(pod.unschedulable for pod in unplaced)
     if unplaced and all(map(_lacks_room, unplaced)):
         workload["no_room"] = True
-    return Judged(followed, standing, steady, unsteady, workload, stuck, failed)
+    return Judged(followed, status, steady, unsteady, workload, stuck, failed)
 
 
 def describe(followed: Followed, ready: int, wanted: int, unsteady: Sequence[Pod], failure: str) -> Workload:

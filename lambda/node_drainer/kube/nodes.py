@@ -147,7 +147,7 @@ def amend(cluster: Cluster, node: Node, amended: Callable[[Mark], Mark]) -> Node
     return update(cluster, node, change)
 
 
-def take_turn(cluster: Cluster, node: Node) -> Node:
+def take_drain_order(cluster: Cluster, node: Node) -> Node:
     """Give the node its place in a queue of all draining nodes.
 
     Two nodes that each hold a replica must not each count on the other's. So a drain counts only on nodes that

@@ -1,4 +1,4 @@
-"""The reads of one drain or one plan, kept so that no look asks twice for the same thing."""
+"""The reads of one drain or one plan, kept so that no pass asks twice for the same thing."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable

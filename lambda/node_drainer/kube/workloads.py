@@ -13,7 +13,7 @@ from .cluster import Cluster, path, tolerating
 from .reader import FEW_NAMESPACES, Reader
 
 READABLE = {"Deployment": "apps/deployments", "ReplicaSet": "apps/replicasets", "StatefulSet": "apps/statefulsets"}
-LOOK_AGAIN_SECONDS = 5
+READ_AGAIN_SECONDS = 5
 # This many values of a label keep a URL within 8 KB.
 VALUES = 100
 
@@ -59,7 +59,7 @@ def _controller(cluster: Cluster, reader: Reader, followed: Followed) -> Control
     if followed.get("foreign") or kind not in READABLE:
         return None
     url = path(READABLE[kind], followed["namespace"], name)
-    found = reader.once(url, partial(_get_if_allowed, cluster, url), LOOK_AGAIN_SECONDS)
+    found = reader.once(url, partial(_get_if_allowed, cluster, url), READ_AGAIN_SECONDS)
     if found == {}:
         return None
     if found is None or "deletionTimestamp" in found["metadata"]:

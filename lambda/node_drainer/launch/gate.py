@@ -16,7 +16,7 @@ from ..model.result import Ending, Outcome, Result
 from ..outside.clients import Clients
 from . import fitness
 
-# Most nodes are found by name. The scan for those that are not is too heavy for every look.
+# Most nodes are found by name. The scan for those that are not is too heavy for every pass.
 SCAN_SECONDS = 30
 # One request that fails at the deadline must not let in a node that was unfit all along.
 PATIENCE_SECONDS = 20
@@ -31,7 +31,7 @@ class Blind(Notes):
 
 
 class Gate:
-    """A node takes a minute or more to become fit, so it looks each second, and watches nothing."""
+    """A node takes a minute or more to become fit, so it reads the node each second, and watches nothing."""
 
     def __init__(self, clients: Clients, lease: Lease) -> None:
         self._clients = clients

@@ -18,7 +18,7 @@ class Replicated:
     selector: Selector
     replicas: int
     ready: int
-    # Changes whenever a replica does, which is when to look again.
+    # Changes whenever a replica does, which is when to read its pods again.
     version: str = ""
     wish: bool | None = None
     # The restart annotation of its template, and the claims that all its pods share.

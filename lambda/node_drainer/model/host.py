@@ -10,7 +10,7 @@ from .node import Node, Taint, tolerates
 from .pod import CORDON, Pod
 
 
-class Mover(NamedTuple):
+class EvictablePod(NamedTuple):
     """A pod whose replacement needs a place."""
 
     pod: Pod

@@ -72,13 +72,13 @@ class Node:
         return self.provider_id.rpartition("/")[2] or (self.mark.get("instance_id", "") if self.mark else "")
 
     @property
-    def turn(self) -> int | None:
+    def drain_order(self) -> int | None:
         """Its place in the queue of draining nodes, once it has taken one."""
         return self.mark.get("turn") if self.mark else None
 
     def is_ahead_of(self, other: "Node") -> bool:
         """Whether `other` must not count on the pods here. A drain with no turn counts as ahead of all."""
-        return self.has_any_mark and (other.turn is None or (self.turn or 0) <= other.turn)
+        return self.has_any_mark and (other.drain_order is None or (self.drain_order or 0) <= other.drain_order)
 
     def has_taint(self, key: str) -> bool:
         return any(taint["key"] == key for taint in self.taints)

@@ -54,8 +54,8 @@ def outlook(record: Record, on_timeout: str) -> str:
             f"The instance is kept while that protects a pod. If nobody acts, {fate} at {when}. "
             f"{remedy} run `node-drainer complete {node}`."
         )
-    fates = {"abandon": "the instance is abandoned", "continue": "the instance goes, and its pods are killed,"}
-    fate = fates.get(on_timeout, "its pods are stopped, and the instance goes,")
+    pod_outcomes = {"abandon": "the instance is abandoned", "continue": "the instance goes, and its pods are killed,"}
+    fate = pod_outcomes.get(on_timeout, "its pods are stopped, and the instance goes,")
     return f"If nobody acts, {fate} by {when}. For more time, run `node-drainer extend {node} 1h`."
 
 

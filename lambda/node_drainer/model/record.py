@@ -54,7 +54,7 @@ class Record:
     # When a pod last moved.
     moved: float = 0
     remaining: int = 0
-    # At the last look no pod was left, and only an optional wait remained.
+    # In the last pass no pod was left, and only an optional wait remained.
     empty: bool = False
     evicted: int = 0
     # The pods that hold the drain up, and those that did not leave cleanly.
@@ -197,7 +197,7 @@ class Record:
     def go_without(self, what: str, why: object) -> None:
         self.without = self.without | {what: str(why)[:300]}
 
-    def held(self, now: float) -> bool:
+    def is_leased(self, now: float) -> bool:
         return now < self.lease_until
 
     def still_for(self, now: float) -> float:

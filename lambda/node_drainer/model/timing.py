@@ -14,7 +14,7 @@ SAVE = 2
 HEARTBEAT = 30
 # Two sweeps. An instance cannot leave and come back in this time, so a record this fresh is of its present action.
 RECENT = 2 * SWEEP
-# After this long with no pod moving, paying for a process that waits is waste. Each sweep then has one look.
+# After this long with no pod moving, paying for a process that waits is waste. Each sweep then makes one pass.
 STALL = 300
 # Left over for one slow pass and for saving the record, before Lambda would kill the invocation.
 RESERVE = 60

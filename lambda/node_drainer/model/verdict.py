@@ -94,7 +94,7 @@ class Confirm:
 
     ask: Callable[[], bool] = field(compare=False)
     why: Why
-    # A no stands until this changes, or its retry is due.
+    # A refusal holds until this value changes, or until its retry is due.
     version: str = ""
 
 

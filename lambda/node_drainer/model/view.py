@@ -1,4 +1,4 @@
-"""What the decision step is given: the terms of the drain, and the node as one look sees it."""
+"""What the decision step is given: the terms of the drain, and the node as one pass sees it."""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Terms:
     skip: Selector | None = None
     force: bool = False
     # Under a Spot notice there is no time for optional waits.
-    hurried: bool = False
+    is_spot: bool = False
     last: Selector | None = None
     # With on_timeout: wait, until when the instance may be kept for a pod's sake, and whether it outlives that too.
     longest: float = 0
@@ -47,7 +47,7 @@ class Answer(Enum):
     IN_FLIGHT = auto()
     ACCEPTED = auto()
     # A dry run passed.
-    REHEARSED = auto()
+    DRY_RUN_PASSED = auto()
     REFUSED = auto()
     # Refused because of a budget or a confirmation, so only until `View.versions` changes.
     NOT_YET = auto()
@@ -86,7 +86,7 @@ class Advice:
     # It is blocked if the wait will not end without a person's help.
     state: State = State.WAITING
     # Try its eviction only as a dry run.
-    rehearse: Why | None = None
+    dry_run: Why | None = None
     confirm: Confirm | None = None
     # What to tell its owner if it is evicted without the above.
     note: Why | None = None
@@ -100,7 +100,7 @@ class Advice:
         return Advice(
             wait=self.wait or later.wait,
             state=self.state if self.wait else later.state,
-            rehearse=self.rehearse or later.rehearse,
+            dry_run=self.dry_run or later.dry_run,
             confirm=self.confirm or later.confirm,
             note=self.note or later.note,
             keeps=self.keeps or (later.keeps and not self.wait),
@@ -131,7 +131,7 @@ class View:
     # False in a drain that could not mark its node.
     marked: bool = True
     # Its pods have no other node, so keeping this one would help none of them.
-    alone: bool = False
+    has_no_other_node: bool = False
     # By the name of a budget that allows nothing, a pod that it is waiting for.
     culprits: Mapping[str, Pod] = field(default_factory=dict)
 
@@ -140,16 +140,16 @@ class View:
         return self.node.is_unreachable(self.now)
 
     @property
-    def rushed(self) -> bool:
+    def skips_waits(self) -> bool:
         """Under a Spot notice and on a dead node, no optional wait does any good."""
-        return self.terms.hurried or self.unreachable
+        return self.terms.is_spot or self.unreachable
 
     def has_time(self, pod: Pod) -> bool:
-        return not self.rushed and self.now < self.last_call(pod, self.advice.get(pod.uid, NO_ADVICE).keeps)
+        return not self.skips_waits and self.now < self.last_call(pod, self.advice.get(pod.uid, NO_ADVICE).keeps)
 
     def last_call(self, pod: Pod, protected: bool) -> float:
         ordinary = self.terms.last_call(pod)
-        if not (protected and self.terms.longest) or self.alone:
+        if not (protected and self.terms.longest) or self.has_no_other_node:
             return ordinary
         return float("inf") if self.terms.retains else max(ordinary, self.terms.longest - pod.grace - MARGIN_SECONDS)
 
@@ -157,7 +157,7 @@ class View:
         """Whether keeping the instance spares this pod harm. An eviction that merely fails does not lift a budget."""
         reason = self.asked.get(verdict.pod.short_uid, "") if verdict.reason is Reason.RETRYING else verdict.reason
         holds = reason.startswith(Reason.BUDGET) or self.advice_for(verdict.pod).keeps
-        return holds and verdict.state in (State.WAITING, State.BLOCKED, State.EVICT) and not self.alone
+        return holds and verdict.state in (State.WAITING, State.BLOCKED, State.EVICT) and not self.has_no_other_node
 
     def advice_for(self, pod: Pod) -> Advice:
         """Advice lapses when the pod has no time left. Only its note stays."""

@@ -50,7 +50,7 @@ class Followed(TypedDict):
     zone: NotRequired[str]
     # What its annotation puts in the place of recovery_timeout.
     timeout: NotRequired[int]
-    doubt: NotRequired["Doubt"]
+    doubt: NotRequired["NotRecovered"]
     # It has been seen back, so only a failure concerns this drain from now on.
     back: NotRequired[bool]
     # It had no ready pod on another node, and when the last one here was evicted.
@@ -58,7 +58,7 @@ class Followed(TypedDict):
     left_at: NotRequired[float]
 
 
-class Doubt(TypedDict):
+class NotRecovered(TypedDict):
     """What one judgement must remember for the next, while a workload is not back."""
 
     since: float

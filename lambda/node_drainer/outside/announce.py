@@ -36,7 +36,7 @@ STARTING_SECONDS = 600
 LASTING_SECONDS = 2
 
 
-class Herald:
+class Notifier:
     """Speaks for one drain, during one invocation."""
 
     def __init__(self, clients: Clients, record: Record) -> None:

@@ -16,7 +16,7 @@ from ..kube import nodes, pods, scheduling, workloads
 from ..kube.cluster import CONCURRENCY, path
 from ..kube.reader import Reader
 from ..model.demand import LOWEST, Demand
-from ..model.host import Host, Mover
+from ..model.host import EvictablePod, Host
 from ..model.mark import MARKED
 from ..model.node import Machine, Node
 from ..model.pod import Pod
@@ -52,7 +52,7 @@ _OUTCOMES = {
 }
 
 
-class Instance(NamedTuple):
+class DescribedInstance(NamedTuple):
     """As its group describes it. Only EC2 knows its image."""
 
     id: str
@@ -65,7 +65,7 @@ class Instance(NamedTuple):
 
 class Description(NamedTuple):
     desired: int
-    instances: Sequence[Instance]
+    instances: Sequence[DescribedInstance]
     suspended: frozenset[str] = frozenset()
     tags: Mapping[str, str] = {}
     max_size: float = float("inf")
@@ -111,7 +111,9 @@ class Calls:
             template = each.get("LaunchTemplate", {})
             version = template.get("Version") or each.get("LaunchConfigurationName", "")
             place = each["LifecycleState"], each.get("AvailabilityZone", ""), groups.weight_of(each)
-            instances.append(Instance(each["InstanceId"], *place, template.get("LaunchTemplateId", ""), version))
+            instances.append(
+                DescribedInstance(each["InstanceId"], *place, template.get("LaunchTemplateId", ""), version)
+            )
         suspended = frozenset(groups.suspended(group))
         return Description(int(group["DesiredCapacity"]), instances, suspended, tags_of(group), group["MaxSize"])
 
@@ -185,10 +187,10 @@ class Calls:
             host.take(scheduling.demand(pod))
         return host.free(LOWEST)
 
-    def unscheduled(self) -> list[Mover]:
+    def unscheduled(self) -> list[EvictablePod]:
         query = {"fieldSelector": "spec.nodeName=,status.phase=Pending", "limit": MOST_UNSCHEDULED}
         listed: Iterable[Json] = next(self._clients.cluster.pages(path("pods"), **query))["items"] or ()
-        return [Mover(Pod.parse(raw), scheduling.demand(raw)) for raw in listed]
+        return [EvictablePod(Pod.parse(raw), scheduling.demand(raw)) for raw in listed]
 
     def set_marks(self, node: Node, wanted: marks.Marks) -> Node | None:
         """The node as it then is, or None if it has gone."""

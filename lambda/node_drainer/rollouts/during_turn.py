@@ -10,7 +10,7 @@ from dataclasses import replace
 from ..action import rules
 from ..aws.partition import TableError
 from ..drain.decide import obstacle, stays
-from ..drain.safeguard import Safeguard, Site
+from ..drain.safeguard import DrainContext, Safeguard
 from ..kube.nodes import Unmarked
 from ..model.pod import Pod
 from ..model.record import Record
@@ -44,14 +44,14 @@ class DuringTurn(Safeguard):
     name = "the turn of the node"
     fails_closed = True
 
-    def __init__(self, site: Site) -> None:
-        super().__init__(site)
-        self._asker = Asker(reconciler_of(site.clients), site.record)
+    def __init__(self, context: DrainContext) -> None:
+        super().__init__(context)
+        self._asker = Asker(reconciler_of(context.clients), context.record)
         self._status = Status()
         self._has_passed_on = False
 
     def advise(self, view: View) -> Mapping[str, Advice]:
-        queue = self.site.record.notes(QueueState)
+        queue = self.context.record.notes(QueueState)
         if not queue:
             return {}
         leaving = [pod for pod in view.pods if not stays(pod, view)]
@@ -66,8 +66,8 @@ class DuringTurn(Safeguard):
         return {pod.uid: advice for pod in leaving if not pod.claims}
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
-        site, record, queue = self.site, self.site.record, self.site.record.notes(QueueState)
-        if not queue or view.rushed:
+        context, record, queue = self.context, self.context.record, self.context.record.notes(QueueState)
+        if not queue or view.skips_waits:
             return
         pending = [each for each in verdicts if each.state in PENDING]
         is_still = record.still_for(view.now) >= BLOCKED_SECONDS and view.now >= queue.since + BLOCKED_SECONDS
@@ -85,22 +85,22 @@ class DuringTurn(Safeguard):
             self._change(queue)
         with suppress(TableError):  # The node goes on with the turn that it has, or waits for the one that it lacks.
             if record.notes(QueueState).state is Activity.WAITING and not record.empty:
-                self._status = site.reader.once("turn", self._asker.ask_for_turn, 1)
+                self._status = context.reader.once("turn", self._asker.ask_for_turn, 1)
                 if record.notes(QueueState).state is Activity.EVICTING:
                     record.moved = view.now
-                    site.save()
+                    context.save()
             elif self._asker.changed_at is not None:
                 self._asker.ask_for_a_pass(patience=PATIENCE_SECONDS)
             if record.still_for(view.now) >= POLL_SECONDS:
-                self._heed(site.reader.once("line", self._asker.line, POLL_SECONDS))
+                self._heed(context.reader.once("line", self._asker.line, POLL_SECONDS))
 
     def _change(self, queue: QueueState) -> None:
-        self.site.record.note(queue)
-        self.site.save()
+        self.context.record.note(queue)
+        self.context.save()
         self._asker.has_changed()
 
     def wait(self, view: View) -> Wait | None:
-        site, record = self.site, self.site.record
+        context, record = self.context, self.context.record
         followed = record.notes(Moved).followed
         if not record.empty and record.notes(QueueState).state in (Activity.EVICTING, Activity.WAITING):
             return Wait("its turn to pass on")  # That takes an invocation, whatever its pods wait for.
@@ -110,31 +110,31 @@ class DuringTurn(Safeguard):
             # Its pods may be back only because they were moved to another old node. So ask afresh before this one goes.
             if not record.workloads:
                 with suppress(TableError):
-                    self._heed(site.reader.once("line, at the end", self._asker.line, POLL_SECONDS))
+                    self._heed(context.reader.once("line, at the end", self._asker.line, POLL_SECONDS))
             return None
-        has_been_judged, line = site.reader.once("judged", self._judged, POLL_SECONDS)
+        has_been_judged, line = context.reader.once("judged", self._judged, POLL_SECONDS)
         if is_asked_to_stay(self._heed(line)) or not has_been_judged:
             return Wait("its group to judge whether its pods should move back")
         return None
 
     def _judged(self) -> tuple[bool, Line | None]:
-        self.site.save()
-        return self._asker.ask_for_a_pass(self.site.clients.clock.now()), self._asker.line()
+        self.context.save()
+        return self._asker.ask_for_a_pass(self.context.clients.clock.now()), self._asker.line()
 
     def _heed(self, line: Line | None) -> Turn | None:
         """Take in what the line knows better than the drain. Raises Unmarked if the node is to open again."""
-        site, record = self.site, self.site.record
+        context, record = self.context, self.context.record
         if line is None:
             return None
         self._status = line.status
         self._asker.learn_from(line)
         learn_from_watches(record, line)
         turn = turn_of(line, record.instance_id, record.started, record.notes(QueueState))
-        if turn and turn.phase is Phase.REOPENED and site.marked:
+        if turn and turn.phase is Phase.REOPENED and context.marked:
             # The record is stored first. Whichever invocation reads it then takes the marks off.
             back_in_line(record)
-            site.save()
-            raise Unmarked(site.node.name)
+            context.save()
+            raise Unmarked(context.node.name)
         return turn
 
 
@@ -167,15 +167,15 @@ def back_in_line(record: Record) -> None:
 def _without_a_turn(pod: Pod, view: View, why: Why, has_asked: bool) -> Advice:
     """A pod that something else may hold gets dry runs. They show when it could go, and until then what holds it."""
     earlier, keeps = view.advice_for(pod), has_asked or bool(view.guarding(pod))
-    if earlier.rehearse or earlier.confirm:
-        return Advice(rehearse=why, keeps=keeps)
-    return Advice(rehearse=why) if obstacle(pod, view) else Advice(wait=why, keeps=keeps)
+    if earlier.dry_run or earlier.confirm:
+        return Advice(dry_run=why, keeps=keeps)
+    return Advice(dry_run=why) if obstacle(pod, view) else Advice(wait=why, keeps=keeps)
 
 
 def _could_go(verdict: Verdict, view: View) -> bool:
     """Only the turn holds it, or a dry run has shown that its budget no longer does."""
     if verdict.state is State.BLOCKED:
-        return verdict.reason is Reason.BUDGET and view.answer_for(verdict.pod) is Answer.REHEARSED
+        return verdict.reason is Reason.BUDGET and view.answer_for(verdict.pod) is Answer.DRY_RUN_PASSED
     return verdict.state is State.WAITING and verdict.reason in (Reason.ROLLOUT, Reason.REPLACEMENT)
 
 

@@ -145,9 +145,9 @@ class TurnGate:
             rules.stay_in_line(record)  # Without its record, nothing else would say that its time starts only now.
             return None
         contents = self._reader.once("pods", partial(contents_of, clients, record, node), MAX_POLL_SECONDS)
-        if not (contents.movers or queue.reopened):
+        if not (contents.evictable_pods or queue.reopened):
             return None
-        pods = [each.pod for each in contents.movers]
+        pods = [each.pod for each in contents.evictable_pods]
         settings = clients.installation.overridden(record.overrides)
         try:
             # If the group's tags could not be read, one of them may ask for turns.

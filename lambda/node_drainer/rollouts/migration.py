@@ -17,7 +17,7 @@ from .stored import (
     Departure,
     Line,
     Phase,
-    Request,
+    RollRequest,
     Stage,
     Status,
     Trial,
@@ -52,7 +52,7 @@ def line_of(item: Json, report: Rollout) -> Line:
     if report.status == QUEUED or item.get("batch"):
         report.asked_at = report.started
         asked = report.previous_id, report.refresh_id, item["skip_matching"], item.get("batch", "")
-        line.request = Request(report.started, report.asked_by, report.queued_until, *asked)
+        line.request = RollRequest(report.started, report.asked_by, report.queued_until, *asked)
     if report.undone_by:
         line.undo = Undo(report.undone_by, report.queued_until, report.good_build, tuple(report.failed_builds))
     _add_times(line, item, report)

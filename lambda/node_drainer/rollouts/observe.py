@@ -18,7 +18,7 @@ from .calls import Calls, Description
 from .decide.capacity import could_run
 from .decide.watches import gathered
 from .marks import IN_LINE, OUTGOING, ROLE
-from .snapshot import Drain, Evidence, Group, Member, Snapshot, Unknown, Wanted
+from .snapshot import Evidence, Group, Member, OpenDrain, Snapshot, Unknown, Wanted
 from .stored import Arrival, Departure, Line, WatchKey
 
 K = TypeVar("K")
@@ -91,10 +91,10 @@ class Observer:
         finished = self._calls.in_parallel(lambda each: self._calls.finished_record(*each), ended)
         return [*filter(None, finished), *records]
 
-    def _drains(self, records: Sequence[Record]) -> dict[str, list[Drain]]:
+    def _drains(self, records: Sequence[Record]) -> dict[str, list[OpenDrain]]:
         now, found = self._calls.clock.now(), defaultdict(list)
         for record in records:
-            drain = Drain.of(record, now)
+            drain = OpenDrain.of(record, now)
             is_watched = (
                 drain.is_spot and drain.moved and self._calls.settings.overridden(record.overrides).guard_rollouts
             )
@@ -117,7 +117,7 @@ class Observer:
         described: Description | None,
         machines: Mapping[str, Machine],
         line: Line | None,
-        drains: Sequence[Drain],
+        drains: Sequence[OpenDrain],
     ) -> Group:
         if described is None:
             return Group()
@@ -148,7 +148,7 @@ class Observer:
         group.departures = attempt(partial(self._read_departures, name, line, drains))
         return group
 
-    def _read_departures(self, name: str, line: Line | None, drains: Sequence[Drain]) -> dict[str, Departure]:
+    def _read_departures(self, name: str, line: Line | None, drains: Sequence[OpenDrain]) -> dict[str, Departure]:
         settled = {key for key, turn in line.turns.items() if turn.departure} if line else set()
         asked = [(each.id, each.started) for each in drains if not each.is_over and each.id not in settled]
         if any(each not in self._departures for each in asked):
@@ -158,7 +158,7 @@ class Observer:
             self._departures |= {each: read[each[0]] for each in asked if each[0] in read}
         return {each[0]: self._departures[each] for each in asked if each in self._departures}
 
-    def _evidence(self, line: Line, drains: Sequence[Drain], group: Group) -> dict[WatchKey, Evidence]:
+    def _evidence(self, line: Line, drains: Sequence[OpenDrain], group: Group) -> dict[WatchKey, Evidence]:
         watches = gathered(line, drains, group.members)
         if not watches:
             return {}
@@ -172,7 +172,12 @@ class Observer:
         return dict(zip(watches, self._calls.evidence(followed, {each["uid"] for each in in_trouble}), strict=True))
 
     def _add_daemon_sets(
-        self, snapshot: Snapshot, nodes: Mapping[str, Node], group: Group, line: Line | None, drains: Sequence[Drain]
+        self,
+        snapshot: Snapshot,
+        nodes: Mapping[str, Node],
+        group: Group,
+        line: Line | None,
+        drains: Sequence[OpenDrain],
     ) -> None:
         """Of the new nodes that have yet to be seen with the DaemonSets of the nodes in line."""
         if not any(each.queue.daemon_sets for each in drains if not each.is_over):

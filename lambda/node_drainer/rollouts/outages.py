@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from typing_extensions import TypedDict
 
-from ..health.back import Judged, Standing
+from ..health.back import Judged, WorkloadStatus
 from ..model.wire import fitting
 from ..model.workload import POD_NAME, followed_title
 from .stored import Watch
@@ -33,12 +33,12 @@ def noted(known: list[Outage], watches: Sequence[tuple[Watch, Judged]], began: f
         if followed.get("restarted") or (followed["label"] == POD_NAME and not followed.get("alone")):
             continue  # Its old pod, or another member, still serves.
         title, ready = followed_title(followed), [pod.since for pod in pods if pod.ready]
-        is_dark = not ready and judged.standing not in (Standing.BACK, Standing.UNKNOWN)
+        has_no_ready_pod = not ready and judged.status not in (WorkloadStatus.BACK, WorkloadStatus.UNKNOWN)
         since = lasting.get(title)
         evicted = followed.get("left_at", 0) if followed.get("alone") else 0
         if since is None and evicted >= int(began) and (title, evicted) not in outages:
             since = evicted
-        if since is None and is_dark:
+        if since is None and has_no_ready_pod:
             since = min(max((pod.since for pod in pods), default=now), now)
         ended = min([*ready, now])
         before = outages.get((title, since or 0))
@@ -49,11 +49,11 @@ def noted(known: list[Outage], watches: Sequence[tuple[Watch, Judged]], began: f
             instance_id=before["instance_id"] if before else watch.instance_id,
             since=since,
             seconds=max(round(ended - since), 1),
-            down=judged.standing is Standing.DOWN or bool(before and before["down"]),
-            over=not is_dark,
+            down=judged.status is WorkloadStatus.DOWN or bool(before and before["down"]),
+            over=not has_no_ready_pod,
         )
         has_changed = True
-        if is_dark:
+        if has_no_ready_pod:
             lasting[title] = since
     if not has_changed:
         return known

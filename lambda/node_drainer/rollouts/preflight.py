@@ -7,7 +7,7 @@ from typing import TypedDict
 from .. import group_settings
 from ..aws import ec2, groups
 from ..aws.coverage import tags_of
-from ..health.back import Standing, judge
+from ..health.back import WorkloadStatus, judge
 from ..kube import workloads
 from ..kube.reader import Reader
 from ..model.wire import Json
@@ -76,7 +76,9 @@ def _left_down(clients: Clients) -> Iterator[str]:
     read = workloads.evidence(clients.cluster, Reader(clients.cluster, clients.clock), followed)
     judged = [judge(*each, clients.clock.now(), clients.installation.recovery_timeout) for each in read]
     down = {
-        followed_title(each.followed): each.workload for each in judged if each.standing is Standing.DOWN or each.stuck
+        followed_title(each.followed): each.workload
+        for each in judged
+        if each.status is WorkloadStatus.DOWN or each.stuck
     }
     for name, workload in down.items():
         yield f"An earlier drain left {name} down, and it has not come back. {workload['message'] if workload else ''}"

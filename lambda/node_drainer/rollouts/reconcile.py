@@ -127,7 +127,7 @@ class Run:
         # What failed, for the sweep to raise the alarm if it lasts.
         self.problems: list[str] = []
         # When a decision may change although nothing else does.
-        self.look_at = float("inf")
+        self.reconcile_at = float("inf")
 
     def to_the_end(self) -> "Run":
         began = self._calls.clock.now()
@@ -164,10 +164,10 @@ class Run:
                 break
         self._store_reports(decision, now, only_endings=False)
         self.problems += _problems(snapshot)
-        self.look_at = decision.look_at
+        self.reconcile_at = decision.reconcile_at
         pages = 0 if isinstance(snapshot.nodes, Unknown) else len(snapshot.nodes) // NODES_PER_SECOND
         self._lease.rests_until = self._calls.clock.now() + pages if pages else 0
-        return decision.look_at > now
+        return decision.reconcile_at > now
 
     def _load(self) -> Collection[str]:
         """Read the lines and the reports. Returns the groups whose line cannot be read, and so must stand."""

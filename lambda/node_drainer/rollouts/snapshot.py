@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..health.fit import Need
 from ..model.build import Build
 from ..model.demand import Demand
-from ..model.host import Mover
+from ..model.host import EvictablePod
 from ..model.node import Node
 from ..model.pod import Pod
 from ..model.record import Record
@@ -41,7 +41,7 @@ class Member(NamedTuple):
         return self.state.startswith(("Pending", "InService"))
 
 
-class Drain(NamedTuple):
+class OpenDrain(NamedTuple):
     """A drain that takes turns, or that a Spot notice began, as its record has it."""
 
     id: str
@@ -58,7 +58,7 @@ class Drain(NamedTuple):
     event_at: float = float("inf")
 
     @classmethod
-    def of(cls, record: Record, now: float) -> "Drain":
+    def of(cls, record: Record, now: float) -> "OpenDrain":
         is_spot = record.cause == "spot"
         return cls(
             record.instance_id,
@@ -68,7 +68,7 @@ class Drain(NamedTuple):
             record.empty,
             record.decided or is_spot,
             is_spot,
-            record.held(now),
+            record.is_leased(now),
             record.event_at,
         )
 
@@ -111,7 +111,7 @@ class Lookups:
     demands: dict[str, Demand | Unknown] = field(default_factory=dict)
     room: dict[str, Counter[str] | Unknown] = field(default_factory=dict)
     # Some of the pods that have no node.
-    unscheduled: Sequence[Mover] | Unknown | None = None
+    unscheduled: Sequence[EvictablePod] | Unknown | None = None
     # By group: why its latest launch failed, and a young instance of another group that has yet to join. Or nothing.
     launch_failures: dict[str, str | Unknown] = field(default_factory=dict)
     successors: dict[str, str | Unknown] = field(default_factory=dict)
@@ -142,7 +142,7 @@ class Snapshot:
     # Once a workload is down, every group of ours is read, and the controller of that workload.
     is_thorough: bool
     # By group.
-    drains: Mapping[str, Sequence[Drain]] | Unknown
+    drains: Mapping[str, Sequence[OpenDrain]] | Unknown
     evidence: Mapping[str, Mapping[WatchKey, Evidence] | Unknown]
     # By instance: its node, and for a new one the DaemonSets that have a pod there, with whether that is ready.
     nodes: dict[str, Node] | Unknown

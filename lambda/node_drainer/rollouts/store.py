@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 
-from ..aws.shelf import Shelf
+from ..aws.document_store import DocumentStore
 from ..aws.table import Table
 from ..model.document import Document
 from ..model.record import Record
@@ -28,7 +28,7 @@ class Pass(Document):
     rests_until: float = 0
 
 
-class OpenReports(Shelf[Rollout]):
+class OpenReports(DocumentStore[Rollout]):
     """It has the lines of earlier releases too, until each has been stored as an item of its own."""
 
     def __init__(self, table: Table) -> None:
@@ -47,11 +47,11 @@ class OpenReports(Shelf[Rollout]):
 class Store:
     def __init__(self, table: Table) -> None:
         self._table = table
-        self.lines = Shelf(table, "lines", Line)
+        self.lines = DocumentStore(table, "lines", Line)
         self.reports = OpenReports(table)
-        self.history = Shelf(table, "rolled", Rollout)
-        self.passes = Shelf(table, "passes", Pass)
-        self.freezes = Shelf(table, "freezes", Freeze)
+        self.history = DocumentStore(table, "rolled", Rollout)
+        self.passes = DocumentStore(table, "passes", Pass)
+        self.freezes = DocumentStore(table, "freezes", Freeze)
 
     def freeze(self) -> Freeze | None:
         """The last one, which may have ended. Raises TableError."""

@@ -139,7 +139,7 @@ class Arrival(IntEnum):
 
 
 @dataclass(frozen=True)
-class Request:
+class RollRequest:
     """What `roll` has asked for."""
 
     at: float
@@ -234,7 +234,7 @@ class Line(Document):
     paused_by: str = ""
     paused_until: float = 0
     excused: list[str] = field(default_factory=list)
-    request: Request | None = None
+    request: RollRequest | None = None
     next_groups: tuple[str, ...] = ()
     undo: Undo | None = None
     interventions: list[Intervention] = field(default_factory=list)

@@ -19,12 +19,12 @@ class Jobs(Safeguard):
     name = "the record of its jobs"
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
-        record = self.site.record
+        record = self.context.record
         jobs = dict(record.notes(LostJobs).fails)
         for verdict in (each for each in verdicts if each.pod.owner and each.pod.owner.kind == "Job"):
             pod = verdict.pod
             if verdict.removes:
-                jobs[subject(pod)] = self.site.reader.once(subject(pod), partial(self._fails, pod))
+                jobs[subject(pod)] = self.context.reader.once(subject(pod), partial(self._fails, pod))
             elif verdict.state is State.BLOCKED or (pod.phase == "Succeeded" and pod.uid in view.attempts):
                 jobs.pop(subject(pod), None)  # Its eviction was refused, or it finished all the same.
         record.note(LostJobs(dict(sorted(jobs.items(), key=lambda each: not each[1])[:MOST_JOBS])))
@@ -33,6 +33,6 @@ class Jobs(Safeguard):
         assert pod.owner
         its_job = f"metadata.name={pod.owner.name}"
         with suppress(ClusterError):  # No drain should wait for this.
-            listed = self.site.clients.cluster.each(path("batch/jobs", pod.namespace), fieldSelector=its_job)
+            listed = self.context.clients.cluster.each(path("batch/jobs", pod.namespace), fieldSelector=its_job)
             return any(map(fails_on_eviction, listed))
         return False

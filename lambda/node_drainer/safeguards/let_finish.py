@@ -19,5 +19,5 @@ class LetFinish(Safeguard):
         return bool(settings.let_finish)
 
     def advise(self, view: View) -> Mapping[str, Advice]:
-        selector = Selector.from_text(self.site.clients.installation.let_finish)
+        selector = Selector.from_text(self.context.clients.installation.let_finish)
         return {pod.uid: _WAIT for pod in view.pods if selector.matches(pod.labels) and pod.is_working(view.now)}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..aws.telemetry import log
 from ..drain.safeguard import Safeguard
-from ..health.back import EXAMPLES, Judged, Standing, describe, judge
+from ..health.back import EXAMPLES, Judged, WorkloadStatus, describe, judge
 from ..health.own_timeout import own_timeout
 from ..kube import nodes, workloads
 from ..kube.cluster import ClusterError
@@ -43,14 +43,14 @@ class Recovery(Safeguard):
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
         """Write down how each workload is, before its first pod here goes."""
-        record = self.site.record
-        if view.rushed or not record.empty:
+        record = self.context.record
+        if view.skips_waits or not record.empty:
             record.recovered = None
             record.workloads = []
         moving = [each for each in verdicts if each.request or each.reason is Reason.RESTARTING]
         moving = [each for each in moving if self._timeout_of(each.pod)]
         moved = record.notes(Moved)
-        if moved.followed is None and not (moving or self.site.settings.recovery_timeout):
+        if moved.followed is None and not (moving or self.context.settings.recovery_timeout):
             return
         if moved.followed is None:
             # An earlier invocation that had no table, or was of an earlier release, has left no such notes.
@@ -76,13 +76,13 @@ class Recovery(Safeguard):
         partly |= len(kept) < len(followed)
         record.note(Moved(kept, partly, dict(fitting(list(expected.items()), MOVED_BYTES))))
         if _timeless(followed) != _timeless(known):
-            self.site.save()
+            self.context.save()
 
     def _timeout_of(self, pod: Pod) -> int:
-        own, record = own_timeout(pod), self.site.record
+        own, record = own_timeout(pod), self.context.record
         if own.problem and len(record.without) < MOST_NAMED:
             record.go_without(f"the annotation {RECOVERY_TIMEOUT} of {subject(pod)}", own.problem)
-        return self.site.settings.recovery_timeout if own.seconds is None else own.seconds
+        return self.context.settings.recovery_timeout if own.seconds is None else own.seconds
 
     def _count(self, new: Sequence[Followed], now: float) -> None:
         """Add the pods on other nodes to what must come back. A restart may have made its second pod already."""
@@ -91,11 +91,11 @@ class Recovery(Safeguard):
         members = [
             each | {"values": [f"{each['name']}-0", f"{each['name']}-1"]} for each in new if each["label"] == POD_NAME
         ]
-        pods = workloads.pods_of(Reader(self.site.clients.cluster, self.site.clients.clock), [*shared, *members])
+        pods = workloads.pods_of(Reader(self.context.clients.cluster, self.context.clients.clock), [*shared, *members])
         for followed in new:
             theirs = pods.get(followed["uid"], [])
             has_members = followed["label"] == POD_NAME and len(theirs) != 1
-            serves_elsewhere = any(pod.serving and pod.node != self.site.node.name for pod in theirs)
+            serves_elsewhere = any(pod.serving and pod.node != self.context.node.name for pod in theirs)
             followed["alone"] = not (has_members or serves_elsewhere)
         for followed in shared:
             theirs = pods[followed["uid"]]
@@ -107,32 +107,32 @@ class Recovery(Safeguard):
                 del followed["pinned"]
 
     def wait(self, view: View) -> Wait | None:
-        site, record, timeout = self.site, self.site.record, self.site.settings.recovery_timeout
+        context, record, timeout = self.context, self.context.record, self.context.settings.recovery_timeout
         moved = record.notes(Moved)
         if record.emptied is None or moved.followed is None:
             return None
-        read = workloads.evidence(site.clients.cluster, site.reader, moved.followed)
+        read = workloads.evidence(context.clients.cluster, context.reader, moved.followed)
         judged = [judge(*each, view.now, timeout) for each in read]
         for each in judged:
-            if each.standing is Standing.BACK:
+            if each.status is WorkloadStatus.BACK:
                 each.followed["back"] = True
         record.note(replace(moved, followed=[each.followed for each in judged]))
         if record.last_round and (lost := list(filter(None, map(self._lost_with_the_node, judged)))):
             record.workloads, record.recovered = fitting(lost, WORKLOAD_BYTES), False
             return None  # No wait would give those pods another node.
         # Once it was back, a pod that is starting is another drain's.
-        missing = [each for each in judged if each.standing is Standing.DOWN or not each.followed.get("back")]
-        missing.sort(key=lambda each: each.standing is not Standing.DOWN)
-        awaited = [each for each in missing if each.standing is not Standing.UNKNOWN and not _waits_for_us(each)]
+        missing = [each for each in judged if each.status is WorkloadStatus.DOWN or not each.followed.get("back")]
+        missing.sort(key=lambda each: each.status is not WorkloadStatus.DOWN)
+        awaited = [each for each in missing if each.status is not WorkloadStatus.UNKNOWN and not _waits_for_us(each)]
         record.workloads = fitting([each.workload for each in awaited if each.workload], WORKLOAD_BYTES)
         unsure = missing or moved.partly or any(map(self._is_on_a_leaving_node, judged))
         # Something may cut the wait short. A pod that is only starting then is no cause for alarm.
-        failed = any(each.standing is Standing.DOWN or each.stuck for each in awaited)
+        failed = any(each.status is WorkloadStatus.DOWN or each.stuck for each in awaited)
         record.recovered = False if failed else None if unsure else True
         if record.hasty:
             awaited = [each for each in awaited if not (each.lacks_room or (record.nowhere and each.stuck))]
         ends = record.emptied + min([timeout, *(each.followed.get("timeout", timeout) for each in awaited)])
-        if not any(each.standing is Standing.STARTING or view.now < ends for each in awaited):
+        if not any(each.status is WorkloadStatus.STARTING or view.now < ends for each in awaited):
             return None
         names = some_of([followed_title(each.followed) for each in awaited], EXAMPLES)
         why = awaited[0].workload["message"].rstrip(".") if awaited[0].workload else ""
@@ -142,7 +142,7 @@ class Recovery(Safeguard):
         )
 
     def _lost_with_the_node(self, judged: Judged) -> Workload | None:
-        here = [pod for pod in (*judged.steady, *judged.unsteady) if pod.node == self.site.node.name]
+        here = [pod for pod in (*judged.steady, *judged.unsteady) if pod.node == self.context.node.name]
         elsewhere = sum(pod not in here for pod in judged.steady)
         returned = [replace(pod, trouble=put_back(pod)) for pod in here]
         return describe(judged.followed, elsewhere, elsewhere + len(here), returned, "") if here else None
@@ -151,7 +151,7 @@ class Recovery(Safeguard):
         """A pod that tolerates our taints may have landed on a node that is about to go, and so proves nothing."""
 
         def is_leaving(name: str) -> bool:
-            node = self.site.reader.once(("node", name), lambda: nodes.get(self.site.clients.cluster, name), 5)
+            node = self.context.reader.once(("node", name), lambda: nodes.get(self.context.clients.cluster, name), 5)
             return node is None or node.has_any_mark
 
         moved = (pod for pod in judged.steady if pod.sticky and pod.created >= judged.followed["youngest"])

@@ -48,17 +48,17 @@ class Volumes(Safeguard):
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
         """Once a pod has gone nothing says which claims it had, and a node drops a volume before it has detached."""
-        known = self.site.record.notes(Attached)
+        known = self.context.record.notes(Attached)
         leaving = [verdict.pod for verdict in verdicts if verdict.state in PENDING]
         claims = sorted({f"{pod.namespace}/{name}" for pod in leaving for name in pod.claims}.union(known.claims))
         attachments = sorted(_attachment_names(view.node).union(known.attachments))
         found = Attached(fitting(claims, NAME_BYTES), fitting(attachments, NAME_BYTES))
         if found != known:
-            self.site.record.note(found)
-            self.site.save()
+            self.context.record.note(found)
+            self.context.save()
 
     def wait(self, view: View) -> Wait | None:
-        record = self.site.record
+        record = self.context.record
         if record.emptied is None or view.now >= record.emptied + DETACH_SECONDS:
             return None
         attached = [each for each in self._attachments() if each.node == view.node.name]
@@ -73,7 +73,7 @@ class Volumes(Safeguard):
 
     def _attachments(self) -> list[Attachment]:
         """They can be selected only by name. Only if the node named none is there a reason to list them all."""
-        known, reader = self.site.record.notes(Attached), self.site.reader
+        known, reader = self.context.record.notes(Attached), self.context.reader
         mirrors = [
             reader.mirror(_ATTACHMENTS, Attachment.parse, fieldSelector=f"metadata.name={name}")
             for name in known.attachments
@@ -86,7 +86,7 @@ class Volumes(Safeguard):
         return any(mode.startswith("ReadWriteOnce") for mode in self._claim(claim).get("accessModes", ()))
 
     def _claim(self, name: str) -> Json:
-        claim = self.site.reader.get(path("persistentvolumeclaims", *name.split("/")))
+        claim = self.context.reader.get(path("persistentvolumeclaims", *name.split("/")))
         return dict(claim["spec"]) if claim else {}
 
 

@@ -1,1 +1,1 @@
-"""Each minute: tend every open action, and then do the chores. It may use the features and the core."""
+"""Each minute: see to every open action, and then run the periodic tasks. It may use the features and core."""

@@ -5,7 +5,7 @@ import json
 from ..aws import groups
 from ..groups import hooks, ledger
 from ..outside.clients import Clients
-from .chore import Round, in_turn
+from .periodic import SweepState, rotating_sample
 
 # A hook that someone changed or deleted shows only when its group is asked, so each sweep asks a few.
 SAMPLED = 3
@@ -14,15 +14,15 @@ SAMPLED = 3
 class HookWatch:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
-        self._shelf = ledger.shelf(clients.table)
+        self._documents = ledger.documents(clients.table)
         self._asked_for: set[str] = set()
 
-    def run(self, sweep: Round) -> None:
+    def run(self, sweep: SweepState) -> None:
         clients = self._clients
-        known = self._shelf.get(ledger.KEY) or ledger.Ledger()
+        known = self._documents.get(ledger.KEY) or ledger.Ledger()
         sweep.problems += known.problems.values()
         unhooked = known.unhooked(sweep.groups)
-        sampled = in_turn(sweep.groups, clients.clock.now(), SAMPLED).difference(unhooked)
+        sampled = rotating_sample(sweep.groups, clients.clock.now(), SAMPLED).difference(unhooked)
         suspects = [name for name in sampled if not self._is_hooked(name)]
         if suspects or unhooked or known.departed(sweep.groups):
             keeper, event = clients.installation.hook_keeper, json.dumps({"suspects": suspects})

@@ -15,7 +15,7 @@ from ..model.node import Node
 from ..model.result import Outcome, result
 from ..model.wire import Json
 from ..outside.clients import Clients
-from .chore import Round
+from .periodic import SweepState
 
 # A label that finds the nodes under watch in one request, and an annotation that says since when.
 UNFIT = "node-drainer/unfit"
@@ -35,7 +35,7 @@ class Stragglers:
         self._admitted: set[str] = set()
         self._forgotten = clients.clock.now()
 
-    def admit(self, sweep: Round) -> None:
+    def admit(self, sweep: SweepState) -> None:
         in_service = set(groups.in_service(sweep.members))
         if (now := self._clients.clock.now()) >= self._forgotten + FORGET_SECONDS:
             self._admitted, self._forgotten = set(), now
@@ -55,13 +55,13 @@ def _nodes_of(clients: Clients, instances: Collection[str]) -> list[Node]:
     return [node for node in nodes.scan(clients.cluster) if node.instance_id in instances] if instances else []
 
 
-def required_once(clients: Clients, sweep: Round) -> list[fitness.DaemonSet]:
+def required_once(clients: Clients, sweep: SweepState) -> list[fitness.DaemonSet]:
     names = clients.installation.required_daemon_sets
     return sweep.reader.once("required", lambda: fitness.required(clients.cluster, names))
 
 
-def mind_daemon_sets(clients: Clients, sweep: Round) -> None:
-    candidates, unfit = _survey(clients, sweep)
+def mind_daemon_sets(clients: Clients, sweep: SweepState) -> None:
+    candidates, unfit = _candidates_and_unfit(clients, sweep)
     now = clients.clock.now()
     tainted = 0
     for name, members in sweep.members.items():
@@ -81,7 +81,7 @@ def mind_daemon_sets(clients: Clients, sweep: Round) -> None:
         metrics(clients.installation.name, UnhealthyNodes=len(unfit))
 
 
-def _survey(clients: Clients, sweep: Round) -> tuple[list[Node], set[str]]:
+def _candidates_and_unfit(clients: Clients, sweep: SweepState) -> tuple[list[Node], set[str]]:
     """The nodes whose marks may need to change, and the names of those that are unfit."""
     ours = set(groups.in_service(sweep.members))
     # A DaemonSet that is missing altogether says nothing about one node. `check` reports it.

@@ -6,10 +6,10 @@ from ..aws.telemetry import log
 from ..model.clock import to_text
 from ..model.result import Outcome, result
 from ..outside.clients import Clients
-from .chore import Round
+from .periodic import SweepState
 
 
-def replace_ahead(clients: Clients, sweep: Round) -> None:
+def replace_ahead(clients: Clients, sweep: SweepState) -> None:
     serving = {each.id: each.group for group in sweep.members.values() for each in group if each.state == "InService"}
     events = ec2.scheduled(clients.aws) if serving else {}
     horizon = clients.clock.now() + clients.installation.maintenance_lead
@@ -19,7 +19,7 @@ def replace_ahead(clients: Clients, sweep: Round) -> None:
         what = f"AWS has scheduled {events[key]['code']} of {key} for {to_text(events[key]['at'])}"
         try:
             if clients.installation.hook not in groups.hooks_on(clients.aws, group):
-                continue  # Its pods would only die sooner. Another chore reports the missing hook.
+                continue  # Its pods would only die sooner. Another periodic task reports the missing hook.
             groups.replace_instance(clients.aws, key)
         except AWS_ERRORS as error:
             sweep.problems.append(f"{what}, and {group} did not replace it: {error}. Terminate it through its group.")

@@ -11,10 +11,10 @@ from ..outside.clients import FAILURES, Clients
 from ..rollouts.queue_state import QueueState
 from ..rollouts.reconcile import PATIENCE_SECONDS, Busy, reconciler_of
 from ..rollouts.stored import Line
-from .chore import Round
+from .periodic import SweepState
 
 
-def guard_rollouts(clients: Clients, sweep: Round) -> None:
+def guard_rollouts(clients: Clients, sweep: SweepState) -> None:
     reconciler = reconciler_of(clients)
     for name, group in sweep.groups.items():
         try:

@@ -19,8 +19,8 @@ from ..model.clock import persist
 from ..model.record import Record
 from ..model.result import Result
 from ..outside.clients import FAILURES, Clients
-from .chore import Chore, Round
-from .tending import PATIENCE_SECONDS, open_actions, tend, urgency
+from .open_actions import PATIENCE_SECONDS, attend_to, open_actions, urgency
+from .periodic import PeriodicTask, SweepState
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Swept(TypedDict):
     results: list[Result]
 
 
-def sweep(wiring: Wiring, chores: Sequence[Chore]) -> Swept:
+def sweep(wiring: Wiring, periodic_tasks: Sequence[PeriodicTask]) -> Swept:
     problems: list[str] = []
     results: list[Result] = []
     ends = wiring.clock.now() + LIMIT_SECONDS
@@ -62,12 +62,12 @@ def sweep(wiring: Wiring, chores: Sequence[Chore]) -> Swept:
     known = None if members is None or strays is None else members | strays
     actions = sorted(open_actions(wiring, records or {}, known), key=urgency)
     with ThreadPoolExecutor(WORKERS) as pool:
-        steps = [partial(tend, wiring, action) for action in actions]
+        steps = [partial(attend_to, wiring, action) for action in actions]
         results += filter(None, pool.map(attempt, steps))
     if members is not None:
-        shared = Round(described, members, records, Reader(wiring.cluster, wiring.clock), results, problems)
-        for chore in chores:
-            attempt(partial(chore, shared))
+        shared = SweepState(described, members, records, Reader(wiring.cluster, wiring.clock), results, problems)
+        for task in periodic_tasks:
+            attempt(partial(task, shared))
     problems = list(dict.fromkeys(problems))
     for problem in problems:
         log.error(f"The sweep found a problem: {problem}")

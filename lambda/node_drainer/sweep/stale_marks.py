@@ -12,12 +12,12 @@ from ..model.mark import ANNOTATION, MARKED, Mark
 from ..model.node import Node
 from ..model.result import Outcome, result
 from ..outside.clients import Clients
-from .chore import Round
+from .periodic import SweepState
 
 RECORDS_SEARCHED = 100
 
 
-def remove_stale_marks(clients: Clients, sweep: Round) -> None:
+def remove_stale_marks(clients: Clients, sweep: SweepState) -> None:
     instances = {each.id: each for group in sweep.members.values() for each in group if each.state == "InService"}
     ours = {each.id for group in sweep.members.values() for each in group}
     for node in nodes.scan(clients.cluster, labelSelector=MARKED):

@@ -86,7 +86,7 @@ def store_no_outcome(monkeypatch):
 
 
 def never_resume(monkeypatch):
-    monkeypatch.setattr(rules, "tend", lambda *_, **__: rules.Tending.LEAVE)
+    monkeypatch.setattr(rules, "sweep_step", lambda *_, **__: rules.SweepStep.LEAVE)
 
 
 @pytest.mark.parametrize(

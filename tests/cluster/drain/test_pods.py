@@ -3,7 +3,7 @@
 import pytest
 
 from node_drainer.drain import evictor
-from node_drainer.drain.passes import Drain
+from node_drainer.drain.passes import NodeDrain
 from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster.kubelet import READY
 from node_drainer_sandbox.scenarios.observer import Observer
@@ -181,7 +181,7 @@ def test_a_refused_pod_that_is_made_again_on_another_node_is_neither_evicted_nor
 
 def test_a_pod_that_is_bound_at_the_last_moment_is_evicted_too(world, monkeypatch):
     instance, late = world.node(), []
-    real = Drain._pass
+    real = NodeDrain._pass
 
     def bind_behind_the_watch(self, *arguments, **options):
         progress = real(self, *arguments, **options)
@@ -189,7 +189,7 @@ def test_a_pod_that_is_bound_at_the_last_moment_is_evicted_too(world, monkeypatc
             late.append(world.pod("late", instance))
         return progress
 
-    monkeypatch.setattr(Drain, "_pass", bind_behind_the_watch)
+    monkeypatch.setattr(NodeDrain, "_pass", bind_behind_the_watch)
 
     assert states(world.drain(instance)) == {"late": ("evicted", "no-owner")}
     assert instance.killed == []

@@ -24,7 +24,7 @@ from rolling import (
     watching,
 )
 
-from node_drainer.aws.shelf import Shelf
+from node_drainer.aws.document_store import DocumentStore
 from node_drainer.kube import nodes
 from node_drainer.rollouts import during_turn
 from node_drainer.rollouts.reconcile import reconciler_of
@@ -198,15 +198,15 @@ def test_a_workload_that_was_excused_does_not_retreat_again(world):
 @pytest.mark.parametrize("step", ["a write of the line", "a patch of a node", "the eviction"])
 def test_a_kill_at_any_step_neither_loses_the_retreat_nor_leaves_a_taint(world, monkeypatch, step):
     [old] = one_app_on_each(world, 1, **FRAGILE)
-    put, send, seen_before = Shelf.put, world.runtime.cluster.request, set()
+    put, send, seen_before = DocumentStore.put, world.runtime.cluster.request, set()
 
     def die_once(what):
         if what not in seen_before:
             seen_before.add(what)
             raise Killed
 
-    def store(shelf, key, document, *rest):
-        stored = put(shelf, key, document, *rest)
+    def store(documents, key, document, *rest):
+        stored = put(documents, key, document, *rest)
         if step == "a write of the line" and (trials := getattr(document, "trials", None)):
             die_once(str([each.stage for each in trials]))
         return stored
@@ -228,7 +228,7 @@ def test_a_kill_at_any_step_neither_loses_the_retreat_nor_leaves_a_taint(world, 
             for event in world.sweep()[1]:
                 world.start(event)
 
-    monkeypatch.setattr(Shelf, "put", store)
+    monkeypatch.setattr(DocumentStore, "put", store)
     world.runtime.cluster.request = request
     with watching(world) as seen:
         world.box.updates.start(world.group, "bad")

@@ -33,7 +33,7 @@ def run(world, pod, ready=True, restarts=0):
 
 
 def the_report(world):
-    rollout = next(each for shelf in stored(world) for each in shelf)
+    rollout = next(each for documents in stored(world) for each in documents)
     return report(rollout, Store(world.runtime.table).records_of(rollout))
 
 

@@ -18,8 +18,8 @@ from rolling import (
     watching,
 )
 
+from node_drainer.aws.document_store import DocumentStore
 from node_drainer.aws.partition import TableError
-from node_drainer.aws.shelf import Shelf
 from node_drainer.rollouts.calls import Calls
 from node_drainer.rollouts.during_turn import DuringTurn
 from node_drainer.rollouts.queue_state import Activity, QueueState
@@ -192,10 +192,10 @@ def test_a_pod_that_waits_for_a_replica_on_a_node_in_line_causes_no_deadlock(wor
 @pytest.mark.parametrize("write", [1, 2, 3])
 def test_a_kill_while_a_turn_is_taken_loses_no_turn(world, monkeypatch, write):
     old = one_app_on_each(world, 3)
-    put, writes = Shelf.put, []
+    put, writes = DocumentStore.put, []
 
-    def die_after(shelf, *arguments):
-        stored = put(shelf, *arguments)
+    def die_after(documents, *arguments):
+        stored = put(documents, *arguments)
         writes.append(stored)
         if len(writes) >= write:
             raise Killed
@@ -206,7 +206,7 @@ def test_a_kill_while_a_turn_is_taken_loses_no_turn(world, monkeypatch, write):
         world.fleet.launch(world.group)
     with watching(world) as seen:
         with monkeypatch.context() as patch:
-            patch.setattr(Shelf, "put", die_after)
+            patch.setattr(DocumentStore, "put", die_after)
             assert isinstance(world.start(events[0]).exception(20), Killed)
         play(world, lambda: len(world.records()) + len(world.history()) == 3)
         world.jump(60)
@@ -274,7 +274,7 @@ def test_a_node_whose_group_is_paused_stays_while_the_line_can_be_read_but_not_w
     def refuse(*_):
         raise TableError("injected")
 
-    monkeypatch.setattr(Shelf, "put", refuse)
+    monkeypatch.setattr(DocumentStore, "put", refuse)
     assert (world.handle(world.replace(instance), 60)["outcome"], world.evictions()) == ("in-progress", [])
 
 

@@ -196,7 +196,7 @@ class Actions(RuleBasedStateMachine):
         installation = Installation.model_validate(SETTINGS | {"drain_timeout": f"{TIMEOUT}s"})
         self.wiring = Wiring(installation, cloud, self.clock)
         self.wiring.works = dict.fromkeys(("termination", "spot", "manual"), lambda _, held: Work(self, held))
-        self.wiring.chores = []
+        self.wiring.periodic_tasks = []
         self.noticed = self.interruption = None
 
     def event(self, news):

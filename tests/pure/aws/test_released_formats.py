@@ -51,7 +51,7 @@ def holding(item):
 
 def test_a_released_ledger_opens_whole():
     item = load("rollouts")["ledger"]
-    opened = to_jsonable_python(ledger.shelf(holding(item)).get("key"))
+    opened = to_jsonable_python(ledger.documents(holding(item)).get("key"))
     assert {key: opened[key] for key in data(item)} == data(item)
 
 

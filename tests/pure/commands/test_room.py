@@ -9,7 +9,7 @@ from node_drainer.commands.plan.hosts import Hosts
 from node_drainer.commands.plan.neighbours import Neighbours
 from node_drainer.commands.plan.room import Fit, Room
 from node_drainer.kube import scheduling
-from node_drainer.model.host import Host, Mover
+from node_drainer.model.host import EvictablePod, Host
 from node_drainer.model.node import Node
 from node_drainer.model.pod import Pod
 
@@ -30,9 +30,11 @@ def host(name, *residents, cpu=4000, pods=110, **node):
 
 
 def judge(hosts, *demands, leaving="leaving"):
-    movers = [Mover(Pod("shop", str(number), str(number), {}), each) for number, each in enumerate(demands)]
+    evictable_pods = [
+        EvictablePod(Pod("shop", str(number), str(number), {}), each) for number, each in enumerate(demands)
+    ]
     hosts = hosts if isinstance(hosts, Hosts) else Hosts([host(leaving, *demands), *hosts])
-    return list(Room(hosts, Neighbours(), leaving, movers).judge().values())
+    return list(Room(hosts, Neighbours(), leaving, evictable_pods).judge().values())
 
 
 SIDECAR = container("200m", restartPolicy="Always")
@@ -66,8 +68,8 @@ def test_requests_add_up_as_the_scheduler_has_it(spec, cpu):
         (host("other", demand("4")), demand(resourceClaims=[{}]), "short of cpu"),
     ],
 )
-def test_no_room_names_what_is_short(other, mover, words):
-    [judgement] = judge([other], mover)
+def test_no_room_names_what_is_short(other, evictable, words):
+    [judgement] = judge([other], evictable)
     assert judgement.fit is Fit.NO_ROOM
     assert words in judgement.why
 
@@ -81,8 +83,8 @@ def test_no_room_names_what_is_short(other, mover, words):
         [demand(priority=9), demand()],
     ],
 )
-def test_what_is_not_certain_is_not_judged(movers):
-    assert {each.fit for each in judge([host("other", demand("4"))], *movers)} == {Fit.NOT_JUDGED}
+def test_what_is_not_certain_is_not_judged(evictable_pods):
+    assert {each.fit for each in judge([host("other", demand("4"))], *evictable_pods)} == {Fit.NOT_JUDGED}
 
 
 def test_room_that_is_scattered_does_not_add_up():

@@ -63,20 +63,20 @@ views = st.builds(
     budgets=st.lists(budgets, max_size=3).map(Catalog),
     originals=st.sampled_from([{}, {"ReplicaSet": ["0", "1"]}]),
 )
-terms = st.builds(replace, st.just(TERMS), force=st.booleans(), hurried=rarely)
+terms = st.builds(replace, st.just(TERMS), force=st.booleans(), is_spot=rarely)
 uids = st.sampled_from([str(number) for number in range(6)])
 why = st.just(Why(Reason.LOAD_BALANCER, "x"))
 advice = st.builds(
     Advice,
     wait=st.none() | why,
     state=st.sampled_from([State.WAITING, State.BLOCKED]),
-    rehearse=st.none() | why,
+    dry_run=st.none() | why,
     confirm=st.none() | st.builds(Confirm, st.just(bool), why, st.sampled_from(["", "1"])),
     note=st.none() | why,
 )
 ANSWERS = [
     (State.TERMINATING, Reason.EVICTABLE, Answer.ACCEPTED),
-    (State.TERMINATING, Reason.EVICTABLE, Answer.REHEARSED),
+    (State.TERMINATING, Reason.EVICTABLE, Answer.DRY_RUN_PASSED),
     (State.EVICT, Reason.EVICTABLE, Answer.IN_FLIGHT),
     (State.BLOCKED, Reason.WEBHOOK, Answer.REFUSED),
     (State.WAITING, Reason.RETRYING, Answer.REFUSED),
@@ -174,7 +174,7 @@ def test_advice_can_only_delay_and_lapses_at_the_last_call_under_spot_and_on_a_d
     assert is_empty(decide(view)) == is_empty(decide(replace(view, advice={})))
     for late in (
         replace(view, now=996),
-        replace(view, terms=replace(view.terms, hurried=True)),
+        replace(view, terms=replace(view.terms, is_spot=True)),
         replace(view, node=Node("n", ready="Unknown", ready_since=-1000)),
     ):
         assert requests(late) == requests(replace(late, advice={}))

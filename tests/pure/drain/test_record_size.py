@@ -3,8 +3,8 @@
 import json
 from types import SimpleNamespace
 
-from node_drainer.drain.fates import Fates
-from node_drainer.drain.passes import Drain
+from node_drainer.drain.passes import NodeDrain
+from node_drainer.drain.pod_outcomes import PodOutcomes
 from node_drainer.model.node import Node
 from node_drainer.model.pod import Owner, Pod
 from node_drainer.model.record import Record
@@ -28,14 +28,14 @@ def test_4600_pods_that_tolerate_everything_and_are_refused():
         for n in range(4600)
     ]
     verdicts = [Verdict(pod, State.BLOCKED, Reason.BUDGET_NEVER_ALLOWS, "x" * 500) for pod in pods]
-    site, fates = SimpleNamespace(record=record, save=list, marked=False), Fates(record)
-    view = View(0, Terms(0, 3600), Node("n"), fates.meet(pods, 0))
+    context, pod_outcomes = SimpleNamespace(record=record, save=list, marked=False), PodOutcomes(record)
+    view = View(0, Terms(0, 3600), Node("n"), pod_outcomes.meet(pods, 0))
 
-    fates.note(verdicts, 0)
+    pod_outcomes.note(verdicts, 0)
     for verdict in verdicts:
-        fates.refused(verdict)
-    Volumes(site).act(view, verdicts)
-    Drain._note_originals(SimpleNamespace(site=site), view, verdicts)
+        pod_outcomes.refused(verdict)
+    Volumes(context).act(view, verdicts)
+    NodeDrain._note_originals(SimpleNamespace(context=context), view, verdicts)
 
     # The rest of the 400 KB is for the mark's copy, and for the lists that have bounds of their own.
     assert len(json.dumps(record, default=vars)) < 175_000

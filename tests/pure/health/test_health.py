@@ -2,7 +2,7 @@
 
 import pytest
 
-from node_drainer.health.back import Standing, judge
+from node_drainer.health.back import WorkloadStatus, judge
 from node_drainer.health.fit import Need, lack, why_starting, why_unfit
 from node_drainer.model.demand import Rules
 from node_drainer.model.host import Host
@@ -38,44 +38,56 @@ def pod(age=0, **fields):
     return Pod("ns", "web", "uid", {}, **{"since": NOW - age, "created": NOW - age} | fields)
 
 
-def standing(pods, wanted=1, doubted=0, controller=None, **more):
+def status(pods, wanted=1, doubted=0, controller=None, **more):
     followed = {"namespace": "ns", "known_as": "Deployment/web", "ready": wanted} | more
     followed["doubt"] = {"since": NOW - doubted, "short_since": NOW - doubted} | more.get("doubt", {})
-    return judge(followed, pods, controller, NOW, TIMEOUT).standing
+    return judge(followed, pods, controller, NOW, TIMEOUT).status
 
 
 CASES = {
-    "ready": (Standing.BACK, [pod()], {}),
-    "unready for a while": (Standing.STARTING, [pod(299, ready=False)], {"doubted": 299}),
-    "late": (Standing.DOWN, [pod(300, ready=False)], {"doubted": 300}),
-    "as slow as its probe allows": (Standing.STARTING, [pod(480, ready=False, start_allowance=600)], {"doubted": 480}),
-    "as slow as the last": (Standing.STARTING, [pod(480, ready=False)], {"doubted": 480, "took": 250}),
-    "each pod has its own clock": (Standing.STARTING, [pod(240), pod(100, ready=False)], {"doubted": 340, "wanted": 2}),
-    "crash loop": (Standing.DOWN, [pod(40, **CRASHING)], {}),
-    "two crashes": (Standing.STARTING, [pod(20, **CRASHING | {"restarts": 2})], {}),
-    "one more crash in an old pod": (Standing.STARTING, [pod(**CRASHING | {"last_run": 86400})], {}),
-    "between two crashes": (Standing.DOWN, [pod(60, restarts=4, last_run=40)], {"doubt": {"down": True}}),
-    "it has outlived its crashes": (Standing.BACK, [pod(80, restarts=4, last_run=40)], {"doubt": {"down": True}}),
-    "beside one that was broken before": (Standing.STARTING, [pod(9999, **CRASHING), pod(ready=False)], {}),
-    "still stopping": (Standing.STARTING, [pod(deleted_at=NOW + 1)], {"doubted": 900, "controller": Controller(1)}),
-    "an operator's, down and then deleted": (Standing.UNKNOWN, [], {"doubted": 30, "doubt": {"down": True}}),
-    "an operator's, down and made again": (Standing.DOWN, [], {"doubted": 5, "doubt": {"down": True}}),
-    "no pod from a known controller": (Standing.DOWN, [], {"doubted": 300, "controller": Controller(1)}),
-    "no pod from an unknown one": (Standing.UNKNOWN, [], {"doubted": 300}),
+    "ready": (WorkloadStatus.BACK, [pod()], {}),
+    "unready for a while": (WorkloadStatus.STARTING, [pod(299, ready=False)], {"doubted": 299}),
+    "late": (WorkloadStatus.DOWN, [pod(300, ready=False)], {"doubted": 300}),
+    "as slow as its probe allows": (
+        WorkloadStatus.STARTING,
+        [pod(480, ready=False, start_allowance=600)],
+        {"doubted": 480},
+    ),
+    "as slow as the last": (WorkloadStatus.STARTING, [pod(480, ready=False)], {"doubted": 480, "took": 250}),
+    "each pod has its own clock": (
+        WorkloadStatus.STARTING,
+        [pod(240), pod(100, ready=False)],
+        {"doubted": 340, "wanted": 2},
+    ),
+    "crash loop": (WorkloadStatus.DOWN, [pod(40, **CRASHING)], {}),
+    "two crashes": (WorkloadStatus.STARTING, [pod(20, **CRASHING | {"restarts": 2})], {}),
+    "one more crash in an old pod": (WorkloadStatus.STARTING, [pod(**CRASHING | {"last_run": 86400})], {}),
+    "between two crashes": (WorkloadStatus.DOWN, [pod(60, restarts=4, last_run=40)], {"doubt": {"down": True}}),
+    "it has outlived its crashes": (WorkloadStatus.BACK, [pod(80, restarts=4, last_run=40)], {"doubt": {"down": True}}),
+    "beside one that was broken before": (WorkloadStatus.STARTING, [pod(9999, **CRASHING), pod(ready=False)], {}),
+    "still stopping": (
+        WorkloadStatus.STARTING,
+        [pod(deleted_at=NOW + 1)],
+        {"doubted": 900, "controller": Controller(1)},
+    ),
+    "an operator's, down and then deleted": (WorkloadStatus.UNKNOWN, [], {"doubted": 30, "doubt": {"down": True}}),
+    "an operator's, down and made again": (WorkloadStatus.DOWN, [], {"doubted": 5, "doubt": {"down": True}}),
+    "no pod from a known controller": (WorkloadStatus.DOWN, [], {"doubted": 300, "controller": Controller(1)}),
+    "no pod from an unknown one": (WorkloadStatus.UNKNOWN, [], {"doubted": 300}),
     "behind a starting member": (
-        Standing.STARTING,
+        WorkloadStatus.STARTING,
         [],
         {"doubted": 400, "controller": Controller(1, [pod(9, ready=False)])},
     ),
-    "scaled to zero": (Standing.BACK, [], {"controller": Controller(0), "doubt": {"down": True}}),
-    "made again and again": (Standing.DOWN, [pod(5, ready=False)], {"doubted": 4000}),
+    "scaled to zero": (WorkloadStatus.BACK, [], {"controller": Controller(0), "doubt": {"down": True}}),
+    "made again and again": (WorkloadStatus.DOWN, [pod(5, ready=False)], {"doubted": 4000}),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_workload_is_down_only_on_evidence(case):
     expected, pods, options = CASES[case]
-    assert standing(pods, **options) is expected
+    assert status(pods, **options) is expected
 
 
 def test_a_member_that_is_not_made_while_an_earlier_one_has_no_room_lacks_room_too():

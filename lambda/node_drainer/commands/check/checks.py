@@ -17,8 +17,8 @@ from ...kube.cluster import ClusterError, ClusterGone, path
 from ...launch import fitness
 from ...model.node import Node, tolerates
 from ...outside.clients import FAILURES, Clients
-from ...sweep.chore import Round, in_turn
 from ...sweep.launches import required_once
+from ...sweep.periodic import SweepState, rotating_sample
 from .. import targets
 from ..events import Check
 from . import audit, probes
@@ -97,7 +97,7 @@ class QuickCheck:
         # The name of a node that was last seen to belong to one of our instances.
         self._known_node = ""
 
-    def run(self, sweep: Round) -> None:
+    def run(self, sweep: SweepState) -> None:
         clients = self._clients
         findings = access(clients)
         if _all_ok(findings):
@@ -108,9 +108,9 @@ class QuickCheck:
         sweep.problems += [each["message"] for each in findings if not each["ok"]]
 
     def _groups_due(self, members: Members) -> list[str]:
-        """Found groups have a chore of their own."""
+        """Found groups have a periodic task of their own."""
         names = self._clients.installation.auto_scaling_groups
-        due = in_turn(names, self._clients.clock.now(), max(3, ceil(len(names) / SWEEPS_PER_ROUND)))
+        due = rotating_sample(names, self._clients.clock.now(), max(3, ceil(len(names) / SWEEPS_PER_ROUND)))
         return [name for name in names if name in due or name not in members]
 
     def _why_no_node(self, members: Members) -> str:

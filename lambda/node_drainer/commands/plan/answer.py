@@ -23,7 +23,7 @@ from .. import targets
 from ..events import Plan
 from . import preview
 from .census import Census, Listed, list_nodes
-from .outlook import Outlook, Outlooks, Place
+from .outlook import Outlook, Outlooks, Placement
 from .problems import Problem, ProblemEntry, Problems, correction, entry_of
 from .short_lived import short_lived
 
@@ -122,16 +122,16 @@ def _judge(wiring: Wiring, request: _Request, census: Census, outlooks: Outlooks
     command, tags, instances, joined = request
     overrides = {name: group_settings.of_tags(wiring.installation, its) for name, its in tags.items()}
     reader = Reader(wiring.cluster, wiring.clock)
-    problems = Problems(census.standings, command.scale_in, command.whole)
+    problems = Problems(census.replicas_of, command.scale_in, command.whole)
     results: list[NodePlan] = []
     bytes_left = POD_BYTES
 
-    def look(instance: Instance, node: Node) -> tuple[View, list[Verdict], list[Demand]]:
+    def view_of(instance: Instance, node: Node) -> tuple[View, list[Verdict], list[Demand]]:
         own = overrides[instance.group].values if instance.group in overrides else None
-        view = preview.first_look(wiring, reader, instance, node, census.pods.pop(node.name), own)
+        view = preview.first_view(wiring, reader, instance, node, census.pods.pop(node.name), own)
         return view, decide(view), census.demands.pop(node.name)
 
-    together = {each.id: look(each, joined[each.id]) for each in instances if command.whole and each.id in joined}
+    together = {each.id: view_of(each, joined[each.id]) for each in instances if command.whole and each.id in joined}
     for_all = outlooks.of(list(together.values()))
     for instance in instances:
         node = joined.get(instance.id)
@@ -139,10 +139,12 @@ def _judge(wiring: Wiring, request: _Request, census: Census, outlooks: Outlooks
             missing = result(Outcome.NODE_NOT_FOUND, "No node has this instance's id.", instance.id)
             results.append({**missing, "counts": {}, "room": {}, "pods_omitted": 0})
             continue
-        view, verdicts, demands = together.get(instance.id) or look(instance, node)
+        view, verdicts, demands = together.get(instance.id) or view_of(instance, node)
         foreseen = for_all if together else outlooks.of([(view, verdicts, demands)])
         for each in foreseen.values() if command.replaced_first else ():
-            each.place = Place.ELSEWHERE if each.place in (Place.AFTER_REPLACEMENT, Place.NOT_ALL) else each.place
+            each.place = (
+                Placement.ELSEWHERE if each.place in (Placement.AFTER_REPLACEMENT, Placement.NOT_ALL) else each.place
+            )
         problems.add(view, verdicts, foreseen)
         for problem, pod in short_lived(wiring, reader, [pod for pod in view.pods if pod.uid in foreseen]):
             problems.count(problem, str(pod))

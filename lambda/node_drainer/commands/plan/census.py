@@ -14,7 +14,7 @@ from ...model.pod import Pod, is_pinned
 from ...model.wire import Json, batches
 from ...model.workload import should_serve, subject
 from .neighbours import Neighbours
-from .standing import Standing
+from .replicas import Replicas
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -39,7 +39,7 @@ class Census:
         self._cluster = cluster
         self.hosts = {each.node.name: Host.of(each.node, each.allocatable) for each in nodes}
         self.neighbours = Neighbours()
-        self.standings: dict[str, Standing] = defaultdict(Standing)
+        self.replicas_of: dict[str, Replicas] = defaultdict(Replicas)
         # For the nodes to plan only. A pod and its demand have the same index.
         self.pods: dict[str, list[Pod]] = {name: [] for name in planned}
         self.demands: dict[str, list[Demand]] = {name: [] for name in planned}
@@ -101,7 +101,7 @@ class Census:
             demand = demand._replace(unscheduled="its controller names its node")
         demand = self._shared_demands.setdefault(demand, demand)
         if should_serve(pod):
-            self.standings[subject(pod)].add(pod)
+            self.replicas_of[subject(pod)].add(pod)
         # A pod that is being deleted is about to give its room back.
         if pod.node in self.hosts and not pod.finished and pod.deleted_at is None:
             self.hosts[pod.node].take(demand)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ...model.demand import HOSTNAME, Demand, is_tied_to
-from ...model.host import Mover
+from ...model.host import EvictablePod
 from ...model.pod import Pod
 from ...model.verdict import Reason, State, Verdict
 from ...model.view import View
@@ -14,7 +14,7 @@ from .hosts import Hosts
 from .room import Fit, Judgement, Room, repels_its_successor
 
 
-class Place(StrEnum):
+class Placement(StrEnum):
     """The `room` of a pod in a plan."""
 
     ELSEWHERE = "elsewhere"
@@ -27,7 +27,7 @@ class Place(StrEnum):
 @dataclass(slots=True)
 class Outlook:
     # None if no replacement will look for a place.
-    place: Place | None = None
+    place: Placement | None = None
     why: str = ""
     # The claim that is bound to the node's own disk.
     local_claim: str = ""
@@ -61,7 +61,7 @@ class Outlooks:
         views = {view.node.name: view for view, _, _ in leaving}
         names = {*views, *(view.node.labels.get(HOSTNAME, name) for name, view in views.items())}
         outlooks = {}
-        movers = []
+        evictable_pods = []
         pairs = (pair for _, verdicts, demands in leaving for pair in zip(verdicts, demands, strict=True))
         for verdict, demand in pairs:
             if verdict.state in (State.STAYS, State.TERMINATING):
@@ -71,27 +71,29 @@ class Outlooks:
             if pod.owner:
                 outlook.job_fails = self._census.jobs.get(pod.owner.uid)
             if _needs_a_place(verdict, outlook):
-                movers.append(Mover(pod, self._with_volumes(pod, demand)))
+                evictable_pods.append(EvictablePod(pod, self._with_volumes(pod, demand)))
             outlooks[pod.uid] = outlook
-        room = Room(self._hosts, self._census.neighbours, views, movers)
+        room = Room(self._hosts, self._census.neighbours, views, evictable_pods)
         judged = room.judge()
-        for mover in movers:
-            pod = mover.pod
+        for evictable in evictable_pods:
+            pod = evictable.pod
             outlook = outlooks[pod.uid]
-            outlook.place = self._place(mover, judged[pod.uid], names)
+            outlook.place = self._place(evictable, judged[pod.uid], names)
             outlook.why = judged[pod.uid].why
-            self.depend_on_all_nodes |= _depends_on_all_nodes(mover.demand, judged[pod.uid])
-            if is_restarted(pod, views[pod.node]) and room.has_no_place_beside_itself(mover):
-                own = [term for term in mover.demand.avoids if repels_its_successor(pod, term)]
+            self.depend_on_all_nodes |= _depends_on_all_nodes(evictable.demand, judged[pod.uid])
+            if is_restarted(pod, views[pod.node]) and room.has_no_place_beside_itself(evictable):
+                own = [term for term in evictable.demand.avoids if repels_its_successor(pod, term)]
                 outlook.no_spare = True
                 outlook.never_spare = any(term.topology != HOSTNAME for term in own)
         return outlooks
 
-    def _place(self, mover: Mover, judgement: Judgement, names: set[str]) -> Place:
+    def _place(self, evictable: EvictablePod, judgement: Judgement, names: set[str]) -> Placement:
         if judgement.fit is Fit.NO_ROOM:
-            only_here = any(is_tied_to(choice, names) for choice in mover.demand.rules.selectors)
-            return Place.NONE if self._scale_in or only_here else Place.AFTER_REPLACEMENT
-        return {Fit.FITS: Place.ELSEWHERE, Fit.NOT_ALL: Place.NOT_ALL, Fit.NOT_JUDGED: Place.NOT_JUDGED}[judgement.fit]
+            only_here = any(is_tied_to(choice, names) for choice in evictable.demand.rules.selectors)
+            return Placement.NONE if self._scale_in or only_here else Placement.AFTER_REPLACEMENT
+        return {Fit.FITS: Placement.ELSEWHERE, Fit.NOT_ALL: Placement.NOT_ALL, Fit.NOT_JUDGED: Placement.NOT_JUDGED}[
+            judgement.fit
+        ]
 
     def _local_claim(self, pod: Pod, demand: Demand, names: set[str]) -> str:
         for claim in _lasting_claims(pod, demand):

@@ -1,4 +1,4 @@
-"""What a drain would do, from the drain's own look and decision step, changing nothing."""
+"""What a drain would do, from the drain's own steps that observe and decide, changing nothing."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,9 @@ from ...action.kinds import new_record, terms_of
 from ...action.run import Wiring
 from ...aws import ec2, groups
 from ...drain.decide import decide
-from ...drain.fates import Fates
-from ...drain.look import look
-from ...drain.safeguard import Site, guards_for
+from ...drain.observe import observe
+from ...drain.pod_outcomes import PodOutcomes
+from ...drain.safeguard import DrainContext, guards_for
 from ...kube import nodes, pods
 from ...kube.cluster import ClusterError, ClusterGone
 from ...kube.reader import Reader
@@ -19,7 +19,7 @@ from ...model.view import View
 from ...model.wire import Json
 
 
-def first_look(
+def first_view(
     wiring: Wiring,
     reader: Reader,
     instance: groups.Instance,
@@ -31,8 +31,14 @@ def first_look(
     now = wiring.clock.now()
     record = new_record(wiring.installation.overridden(overrides), "termination", instance.group, instance.id, now, now)
     record.overrides = overrides
-    site = Site(wiring, reader, record, node)
-    return look(site, terms_of(wiring.installation, record), guards_for(site, wiring.safeguards), Fates(record), here)
+    context = DrainContext(wiring, reader, record, node)
+    return observe(
+        context,
+        terms_of(wiring.installation, record),
+        guards_for(context, wiring.safeguards),
+        PodOutcomes(record),
+        here,
+    )
 
 
 def no_action(wiring: Wiring, instance_id: str, why: str) -> Result:
@@ -44,7 +50,7 @@ def no_action(wiring: Wiring, instance_id: str, why: str) -> Result:
             return result(Outcome.NO_ACTION, f"{untouched} No node has this instance's id.", instance_id)
         instance = groups.Instance(instance_id, group="", state="")
         here = pods.on_node(wiring.cluster, node.name)
-        view = first_look(wiring, Reader(wiring.cluster, wiring.clock), instance, node, here)
+        view = first_view(wiring, Reader(wiring.cluster, wiring.clock), instance, node, here)
     except (ClusterError, ClusterGone) as error:
         return result(Outcome.NO_ACTION, f"{untouched} There is no preview: {error}", instance_id)
     message = (

@@ -10,8 +10,8 @@ from ...model.pod import RECOVERY_TIMEOUT, Pod
 from ...model.verdict import Reason, State, Verdict, Why
 from ...model.view import View
 from ...model.workload import subject
-from .outlook import Outlook, Place, is_left_to_finish, is_restarted
-from .standing import Standing, is_replica
+from .outlook import Outlook, Placement, is_left_to_finish, is_restarted
+from .replicas import Replicas, is_replica
 
 BLOCKERS = (Reason.BUDGET_NEVER_ALLOWS, Reason.BUDGET_OVERLAP, Reason.BUDGET_UNHEALTHY_POD)
 # One workload can have several of these, such as one for each zone or claim.
@@ -51,8 +51,8 @@ def entry_of(problem: Problem) -> ProblemEntry:
 
 
 class Problems:
-    def __init__(self, standings: Mapping[str, Standing], scale_in: bool, whole: bool = False) -> None:
-        self._standings = standings
+    def __init__(self, replicas_of: Mapping[str, Replicas], scale_in: bool, whole: bool = False) -> None:
+        self._replicas_of = replicas_of
         self._whole = whole
         self._scale_in = scale_in
         self._found: dict[tuple[str, str, bool, str], ProblemEntry] = {}
@@ -66,8 +66,8 @@ class Problems:
 
     def add_homeless(self) -> None:
         """Workloads of which no pod has a node, so that no node's plan would name them."""
-        for workload, standing in self._standings.items():
-            if not standing.home:
+        for workload, replicas in self._replicas_of.items():
+            if not replicas.home:
                 self._add_if_unready(workload)
 
     def add_forbidden(self, kind: str, missed: str) -> None:
@@ -98,12 +98,12 @@ class Problems:
             entry["pods"].append(pod)
 
     def _add_if_unready(self, workload: str) -> None:
-        standing = self._standings.get(workload)
-        if standing and standing.unready:
-            message = f"Only {standing.ready} of its {standing.pods} pods are ready now. {standing.trouble}"
+        replicas = self._replicas_of.get(workload)
+        if replicas and replicas.unready:
+            message = f"Only {replicas.ready} of its {replicas.pods} pods are ready now. {replicas.trouble}"
             entry = self._entry(Problem("not-ready", workload, message))
-            entry["pods"] = standing.unready[:EXAMPLES]
-            entry["pod_count"] = len(standing.unready)
+            entry["pods"] = replicas.unready[:EXAMPLES]
+            entry["pod_count"] = len(replicas.unready)
 
     def _of_pod(self, verdict: Verdict, view: View, outlook: Outlook) -> Iterator[Problem]:
         pod = verdict.pod
@@ -124,10 +124,10 @@ class Problems:
         if pod.owner and pod.sticky:
             message = "Its replacement can land on the draining node. Narrow its tolerations."
             yield Problem(Reason.SUCCESSOR, workload, message)
-        standing = self._standings.get(workload)
-        if standing and is_replica(pod) and not standing.spread and not restarted:
+        replicas = self._replicas_of.get(workload)
+        if replicas and is_replica(pod) and not replicas.spread and not restarted:
             message = f"All its replicas are on {pod.node}. Spread them, or add one."
-            yield Problem("single-node", workload, message, routine=standing.pods == 1)
+            yield Problem("single-node", workload, message, routine=replicas.pods == 1)
         yield from _of_annotation(pod, workload)
         drain_timeout = round(view.terms.deadline - view.terms.started)
         if pod.grace > drain_timeout and not view.terms.longest:
@@ -135,16 +135,16 @@ class Problems:
             yield Problem("long-grace", workload, f"{longer} Raise drain_timeout, or it may be cut short.")
 
     def _of_room(self, pod: Pod, outlook: Outlook, workload: str) -> Iterator[Problem]:
-        if outlook.place is Place.AFTER_REPLACEMENT:
+        if outlook.place is Placement.AFTER_REPLACEMENT:
             yield Problem("no-room", workload, f"It fits only once its node is replaced: {outlook.why}.")
-        elif outlook.place is Place.NONE:
+        elif outlook.place is Placement.NONE:
             yield Problem("no-room", workload, f"It will not fit: {outlook.why}.", blocks=self._scale_in)
-        elif outlook.place is Place.NOT_ALL:
+        elif outlook.place is Placement.NOT_ALL:
             lead = "Its pods will not all fit" if self._scale_in else "Its pods all fit only once it is replaced"
             # Where all nodes leave together, their pods compete for the same room.
             where = "The group" if self._whole else f"Node {pod.node}"
             yield Problem("no-room", where, f"{lead}: {outlook.why}.", blocks=self._scale_in)
-        elif outlook.place is Place.NOT_JUDGED:
+        elif outlook.place is Placement.NOT_JUDGED:
             # Before a scale-in, room is the very question.
             message = f"Whether it fits elsewhere was not judged: {outlook.why}."
             yield Problem("not-judged", workload, message, routine=not self._scale_in)

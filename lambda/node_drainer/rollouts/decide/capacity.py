@@ -11,7 +11,7 @@ from ...model.host import Host
 from ...model.mark import SUSPECT
 from ...model.node import Node, is_passing
 from ..marks import OUTGOING, ROLE
-from ..snapshot import NOT_READ, Drain, Member, Unknown
+from ..snapshot import NOT_READ, Member, OpenDrain, Unknown
 from ..stored import NO_LAUNCH, NO_REPLACEMENT, Arrival, Departure
 from . import launches
 from .order import Spare, Waiter, replacements
@@ -135,7 +135,7 @@ class Capacity:
             return f"on instance {member.id}, {lack(host, node.devices, need)}"
         return "the group has no fit node"
 
-    def _unmet_need(self, drain: Drain) -> str:
+    def _unmet_need(self, drain: OpenDrain) -> str:
         if drain.queue.pod_needs is None:
             return f"The pods of {drain.id} have yet to be read."
         for pod, need in drain.queue.pod_needs.items():
@@ -221,7 +221,7 @@ class Capacity:
         has_last_nodes = any(each.departure is Departure.LAST_NODE for each in self._view.line.turns.values())
         return has_last_nodes and self._view.is_scaled_to_zero and self._successor() == ""
 
-    def has_a_way_out(self, drain: Drain) -> bool | Unknown:
+    def has_a_way_out(self, drain: OpenDrain) -> bool | Unknown:
         """Whether a node outside the line suits any of its pods, room apart. One that is still starting counts."""
         if not drain.queue.pod_needs:
             return True

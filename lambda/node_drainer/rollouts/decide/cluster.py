@@ -9,7 +9,7 @@ from ..snapshot import Snapshot, Unknown
 from ..stored import Departure, Line, Phase
 from . import messages, notifications, refresh, trials, watches
 from .decision import Decision, Progress, Publish
-from .group import Elsewhere, GroupDecision
+from .group import GroupDecision, OtherGroups
 from .suspicion import Suspicion, accusations, awaits_its_pod
 from .view import Draft, GroupView
 
@@ -52,7 +52,7 @@ def decide(snapshot: Snapshot, stored: Mapping[str, Line], settings: Settings, n
     for each in groups:
         others = [other for other in groups if other is not each]
         canaries = {other.image_on_trial: other.view.name for other in others if other.image_on_trial}
-        elsewhere = Elsewhere(_down_elsewhere(each.view.name, drafts, watched), canaries, retrying)
+        elsewhere = OtherGroups(_down_elsewhere(each.view.name, drafts, watched), canaries, retrying)
         due = each.due_turns(elsewhere)
         planned.append((each, due, each.missing_marks(due, elsewhere)))
     # A pod that is moved back must find every node of the suspect build closed, in whichever group.
@@ -100,7 +100,7 @@ def _try_the_builds(
     cases = {name: trials.cases_of(watched[name], view.line.trials, locations) for name, view in views.items()}
     for name, view in views.items():
         if not view.draft.snapshot.is_thorough:
-            view.draft.decision.look_at = view.now
+            view.draft.decision.reconcile_at = view.now
         elif len(views) == len(lines):  # A pod on a node whose build we cannot read is no evidence either way.
             view.line.trials = trials.advanced(view, cases[name], watched[name], views)
             view.line.trials = Suspicion(view, cases[name], (), views).with_retreats()

@@ -11,7 +11,7 @@ from ...model.refresh import Refresh
 from ...model.workload import Workload
 from ..marks import Marks
 from ..snapshot import Member, Unknown, Wanted
-from ..stored import Intervention, Line, Request, Undo, Watch
+from ..stored import Intervention, Line, RollRequest, Undo, Watch
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Progress:
     refreshes: Sequence[Refresh] | Unknown = ()
     # These five are as the line had them before it wound down.
     refresh_id: str = ""
-    request: Request | None = None
+    request: RollRequest | None = None
     next_groups: Sequence[str] = ()
     undo: Undo | None = None
     interventions: Sequence[Intervention] = ()
@@ -110,6 +110,6 @@ class Decision:
     progress: dict[str, Progress] = field(default_factory=dict)
     effects: list[Effect] = field(default_factory=list)
     # When the decision may change although nothing else does.
-    look_at: float = float("inf")
+    reconcile_at: float = float("inf")
     # If it lacked a lookup, the rest of it does not count.
     wanted: Wanted = field(default_factory=Wanted)

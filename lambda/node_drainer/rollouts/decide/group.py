@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ...health.back import Standing
+from ...health.back import WorkloadStatus
 from ...model import timing
 from ...model.build import Build
 from ...model.mark import SUSPECT
@@ -27,7 +27,7 @@ MOST_CAUSES = 200
 
 
 @dataclass
-class Elsewhere:
+class OtherGroups:
     """What the other groups are doing."""
 
     # By the short UID of its controller, each workload that is down.
@@ -89,13 +89,13 @@ class GroupDecision:
         newest, good = self.view.newest, self._line.good
         return newest.image if newest and good and newest.image != good.image and not self._is_proven else ""
 
-    def _of_refresh(self) -> refresh.Finding:
+    def _of_refresh(self) -> refresh.NewInstances:
         if not (self._refresh and self._new):
-            return refresh.Finding()
+            return refresh.NewInstances()
         build = self._new[0].build
         for trial in self._suspicion.against(build):
             if trial.stage is Stage.BAD and not refresh.leads_back(self.view, self._refresh, build):
-                return refresh.Finding(trouble=messages.diagnosis(trial), is_proof=True)
+                return refresh.NewInstances(trouble=messages.diagnosis(trial), is_proof=True)
         return refresh.of_new_nodes(self.view, self._refresh, self._new)
 
     def _to_be_replaced(self) -> set[str]:
@@ -110,7 +110,7 @@ class GroupDecision:
             )
         return found
 
-    def due_turns(self, elsewhere: Elsewhere) -> dict[str, Turn]:
+    def due_turns(self, elsewhere: OtherGroups) -> dict[str, Turn]:
         view, line, queue = self.view, self._line, self._queue
         if not view.drains:
             line.most_nodes = 0
@@ -144,7 +144,7 @@ class GroupDecision:
         replacement = earlier.replacement if earlier else replacement
         return Turn(phase, drain.queue.round, int(drain.started), self.view.known_departure(key), replacement)
 
-    def missing_marks(self, due: Mapping[str, Turn], elsewhere: Elsewhere) -> list[SetMarks]:
+    def missing_marks(self, due: Mapping[str, Turn], elsewhere: OtherGroups) -> list[SetMarks]:
         """The marks that the nodes lack, given the turns that are `due`."""
         view, queue = self.view, self._queue
         roles = dict.fromkeys(self._outgoing, marks.OUTGOING)
@@ -208,7 +208,7 @@ class GroupDecision:
         holding = {(each.workload, each.suspect) for each in self._holding}
         own = [each for each in line.trials if (each.workload, each.suspect) in holding or each.workload in self._down]
         foreign = [each for each in self._holding if each.workload not in {one.workload for one in own}]
-        trial = messages.most_telling([*own, *foreign])
+        trial = messages.most_important([*own, *foreign])
         words = [not_back(list(self._down.values())).rstrip(".") + "."] if self._down else []
         words += [messages.of_trial(view, trial, self._cases)] if trial else []
         trouble = " ".join(words) or replacements.trouble
@@ -263,7 +263,7 @@ class GroupDecision:
             return [] if has_reason else refresh.suspension(self._draft, view.group, "")
         if current is None or current.status not in ROLLING:
             refresh.has_stalled(self._draft, False)
-            return refresh.hurried(view, current) + refresh.suspension(self._draft, view.group, "")
+            return refresh.cancel_without_waiting(view, current) + refresh.suspension(self._draft, view.group, "")
         wanted_for = current.id if not self._must_go_on(current) and has_reason else ""
         cancel = [Steer(view.name, "cancel", current.id)] if self._finding.is_proof else []
         return cancel + refresh.suspension(self._draft, view.group, wanted_for)
@@ -290,15 +290,15 @@ class GroupDecision:
         view, line, timeout = self.view, self._line, self.view.settings.recovery_timeout
         doubted = set()
         for each in self._watched:
-            is_dark = each.judged.standing is Standing.DOWN and each.watch.departure is Departure.SPOT
+            has_no_ready_pod = each.judged.status is WorkloadStatus.DOWN and each.watch.departure is Departure.SPOT
             # An application can crash well after it was ready.
             if (
                 not self._draft.has_come(each.watch.moved_at + timeout)
-                or each.judged.standing is Standing.STARTING
-                or is_dark
+                or each.judged.status is WorkloadStatus.STARTING
+                or has_no_ready_pod
             ):
                 doubted.add(each.title)
-        trial = messages.most_telling([each for each in line.trials if messages.diagnosis(each)])
+        trial = messages.most_important([each for each in line.trials if messages.diagnosis(each)])
         verdicts = {Stage.BAD: True, Stage.CLEARED: False}
         return Progress(
             line,
@@ -347,7 +347,7 @@ class GroupDecision:
         return events + notifications.of_pause(draft, pause, about)
 
     def _without_room(self) -> list[Workload]:
-        homeless = (each for each in self._watched if each.judged.standing is Standing.DOWN)
+        homeless = (each for each in self._watched if each.judged.status is WorkloadStatus.DOWN)
         return list(_workloads([each for each in homeless if each.has_no_room_by_request]).values())
 
     def _wakes(self, granted: Collection[str]) -> list[Wake]:

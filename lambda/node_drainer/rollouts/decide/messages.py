@@ -22,9 +22,9 @@ _ORDER = [
 ]
 
 
-def most_telling(trials: Sequence[Trial]) -> Trial | None:
-    telling = (each for each in trials if each.suspect or each.stage is Stage.STRANDED)
-    return min(telling, key=lambda each: (_ORDER.index(each.stage), not each.note), default=None)
+def most_important(trials: Sequence[Trial]) -> Trial | None:
+    important = (each for each in trials if each.suspect or each.stage is Stage.STRANDED)
+    return min(important, key=lambda each: (_ORDER.index(each.stage), not each.note), default=None)
 
 
 def diagnosis(trial: Trial) -> str:

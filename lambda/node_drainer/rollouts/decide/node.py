@@ -5,7 +5,7 @@ from ...model.verdict import Reason, Why
 from ..queue_state import QueueState
 from ..stored import Line, Phase, Status, Turn
 
-# Auto Scaling's quota is shared by the whole account, so the longer a line stands still, the less often we look.
+# Auto Scaling's quota is shared by the whole account, so the longer a line stands still, the less often we reconcile.
 MAX_POLL_SECONDS = 15
 UNREADABLE = Why(Reason.ROLLOUT, "It is in line, and the state of its group cannot be read.")
 

@@ -11,7 +11,7 @@ from ..stored import NO_ROOM, Line, Stage
 from . import messages
 from .decision import Publish
 from .order import Waiter
-from .refresh import FAILED, NOT_CANCELLED, Finding
+from .refresh import FAILED, NOT_CANCELLED, NewInstances
 from .view import Draft
 
 REPEAT_SECONDS = 4 * 3600
@@ -19,7 +19,7 @@ PAUSED, BY_A_PERSON, OUT_OF_TIME = "paused", "by a person", "out of time"
 BY_AN_ALARM = "by an alarm"
 
 
-class Pause(NamedTuple):
+class PauseNotice(NamedTuple):
     message: str
     # What is new about it, such as a diagnosis.
     news: str
@@ -27,11 +27,11 @@ class Pause(NamedTuple):
     until: float
 
 
-def pause_of(line: Line, first: Waiter | None) -> Pause | None:
+def pause_of(line: Line, first: Waiter | None) -> PauseNotice | None:
     """`first` is the node in line that goes on soonest."""
     if not line.status.paused:
         return None
-    trial = messages.most_telling(line.trials)
+    trial = messages.most_important(line.trials)
     if not line.status.pages:
         news = BY_A_PERSON if line.status.paused_by else BY_AN_ALARM
     elif not line.status.trouble:
@@ -44,7 +44,7 @@ def pause_of(line: Line, first: Waiter | None) -> Pause | None:
         news = "by trouble"
     # Maintenance brings the announced time forward.
     sooner = f" until {first.pause_ends:.0f}" if first and first.event_at < float("inf") else ""
-    return Pause(line.status.paused, f"{PAUSED}{sooner} {news}", first.pause_ends if first else 0)
+    return PauseNotice(line.status.paused, f"{PAUSED}{sooner} {news}", first.pause_ends if first else 0)
 
 
 def once(draft: Draft, event: Publish) -> list[Publish]:
@@ -59,7 +59,7 @@ def of_this_pause(line: Line) -> dict[str, float]:
     return {news: at for news, at in line.announced.items() if news.startswith((PAUSED, OUT_OF_TIME))}
 
 
-def of_pause(draft: Draft, pause: Pause | None, about: Publish) -> list[Publish]:
+def of_pause(draft: Draft, pause: PauseNotice | None, about: Publish) -> list[Publish]:
     """`about` has what every event of the group says."""
     announced = draft.line.announced
     earlier = of_this_pause(draft.line)
@@ -91,7 +91,9 @@ def _has_paged(draft: Draft) -> bool:
     )
 
 
-def of_failure(draft: Draft, about: Publish, finding: Finding, status: str, pause: Pause | None) -> list[Publish]:
+def of_failure(
+    draft: Draft, about: Publish, finding: NewInstances, status: str, pause: PauseNotice | None
+) -> list[Publish]:
     """A refresh has failed for good. If the group is paused too, the one event says both."""
     has_failed = status in ROLLING
     cancellation = messages.of_cancellation(draft.name, status, has_failed) if finding.is_proof else ""

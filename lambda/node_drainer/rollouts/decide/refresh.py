@@ -24,7 +24,7 @@ FAILED, NOT_CANCELLED = "failed", "not cancelled"
 
 
 @dataclass
-class Finding:
+class NewInstances:
     """What the new instances of a refresh show."""
 
     # One has yet to join, and still has time to.
@@ -81,7 +81,7 @@ def leads_back(view: GroupView, refresh: Refresh, build: Build | None) -> bool:
     return is_answer and good is not None and build is not None and build.image == good.image
 
 
-def of_new_nodes(view: GroupView, refresh: Refresh, new: Sequence[Member]) -> Finding:
+def of_new_nodes(view: GroupView, refresh: Refresh, new: Sequence[Member]) -> NewInstances:
     line, draft, timeout = view.line, view.draft, view.settings.launch_timeout
     seen = {*line.arrivals, *view.drains, *(each.replacement for each in line.turns.values())}
     joined = [each for each in view.members.values() if each.id in seen or view.has_joined(each)]
@@ -93,18 +93,18 @@ def of_new_nodes(view: GroupView, refresh: Refresh, new: Sequence[Member]) -> Fi
     elif missing:  # The launch gate replaces each instance that it rejects, so the time counts from the first.
         line.seen[UNFIT] = min(line.seen.get(UNFIT, float("inf")), missing[-1].launched)
     if not missing or refresh.status.startswith("Rollback"):
-        return Finding()
+        return NewInstances()
     first = missing[-1]
     if not draft.has_come(max(line.seen.get(UNFIT, first.launched), line.seen.get(BLIND, 0)) + timeout):
-        return Finding(is_waiting=refresh.status == "Successful")
+        return NewInstances(is_waiting=refresh.status == "Successful")
     why = why_unfit(view.nodes.get(first.id)) or "it is not in service yet"
     trouble = f"New instance {first.id} has not been fit for {span(timeout)}: {why}."
     if not has_worked and not leads_back(view, refresh, first.build):
-        return Finding(trouble=trouble, is_proof=True)
-    return Finding(trouble=trouble if refresh.status == "Successful" else "")
+        return NewInstances(trouble=trouble, is_proof=True)
+    return NewInstances(trouble=trouble if refresh.status == "Successful" else "")
 
 
-def hurried(view: GroupView, refresh: Refresh | None) -> list[Steer]:
+def cancel_without_waiting(view: GroupView, refresh: Refresh | None) -> list[Steer]:
     """Terraform's cancellation waits for the nodes that we hold, and they for the revert that it keeps out."""
     is_waiting = refresh is not None and refresh.status == "Cancelling" and bool(view.drains)
     is_due = view.draft.has_come(view.draft.first_seen("a cancellation waits", is_waiting) + LAG_SECONDS)

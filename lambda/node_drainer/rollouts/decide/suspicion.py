@@ -10,10 +10,10 @@ from ...model.mark import SUSPECT, TAINT
 from ...model.node import Node
 from ...model.pod import CORDON, Pod
 from ..marks import AVOIDED, CLOSED
-from ..snapshot import Drain, Unknown
+from ..snapshot import OpenDrain, Unknown
 from ..stored import Departure, Line, Stage, Trial
+from .candidate_nodes import CandidateNodes
 from .decision import Evict
-from .homes import Homes
 from .trials import MOST_ATTEMPTS, UNDECIDED, Case, is_later, is_launched, is_stateless, suspects
 from .view import GroupView
 
@@ -67,7 +67,7 @@ class Suspicion:
             return None
         return self._view if self._view.newest and suspects(trial, self._view.newest) else self._views.get(trial.group)
 
-    def is_cure(self, drain: Drain) -> bool:
+    def is_cure(self, drain: OpenDrain) -> bool:
         """Whether emptying the node takes pods off a build that they fail on, and puts them on no other such node."""
         view, build = self._view, self._view.build_of(drain.id)
         if self.distrusts(build):
@@ -79,7 +79,7 @@ class Suspicion:
                 return True
         return False
 
-    def may_reopen(self, drain: Drain) -> bool:
+    def may_reopen(self, drain: OpenDrain) -> bool:
         """Whether a node that has had its turn is worth keeping open for a workload that is in trouble."""
         view, node = self._view, self._view.nodes.get(drain.id)
         if node is None or node.ready != "True" or view.departure(drain.id) in (Departure.LAST_NODE, Departure.SPOT):
@@ -113,8 +113,8 @@ class Suspicion:
             case = self._cases.get(trial.workload)
             if case and trial in self._own and trial.stage is Stage.SUSPECTED and not view.is_out_of_time:
                 nodes = [*self._opening_nodes(trial), *self._open_nodes(trial)]
-                homes = Homes(view.draft, nodes, despite=(CORDON["key"], TAINT["key"]))
-                if any(homes.takes(pod, _zone(case)) is True for pod in _to_move_back(trial, case)):
+                candidates = CandidateNodes(view.draft, nodes, despite=(CORDON["key"], TAINT["key"]))
+                if any(candidates.takes(pod, _zone(case)) is True for pod in _to_move_back(trial, case)):
                     trial = replace(trial, stage=Stage.RETREATING, stage_began=view.now)
             trials.append(trial)
         return trials
@@ -145,14 +145,14 @@ class Suspicion:
         if not unscheduled or isinstance(unscheduled, Unknown):
             return False
         nodes = [view.nodes[key] for key in closed if key in view.nodes and view.members[key].stays]
-        homes = Homes(view.draft, nodes, despite=[SUSPECT["key"]])
+        candidates = CandidateNodes(view.draft, nodes, despite=[SUSPECT["key"]])
         waited = (each for each in unscheduled if view.draft.has_come(each.pod.created + UNSCHEDULED_SECONDS))
-        return any(homes.meets(each.demand) is True for each in waited if each.pod.unschedulable)
+        return any(candidates.meets(each.demand) is True for each in waited if each.pod.unschedulable)
 
     def evictions(self) -> tuple[list[Trial], list[Evict]]:
         """The line's trials, each with what stands in its way, and the pods to evict. The marks must be in place."""
         view, trials, due = self._view, [], []
-        homes: dict[Build | None, Homes] = {}
+        candidates: dict[Build | None, CandidateNodes] = {}
         for trial in view.line.trials:
             case = self._cases.get(trial.workload)
             if case is None or trial.workload in view.line.excused or view.is_out_of_time:
@@ -165,24 +165,24 @@ class Suspicion:
                     pod for pod in case.pods if pod.short_uid == trial.pod and not is_later(pod, trial.earlier_pods)
                 ]
             elif trial.stage in (Stage.RETREATING, Stage.RECOVERED, Stage.BAD):
-                if trial.suspect not in homes:
-                    homes[trial.suspect] = Homes(view.draft, self._open_nodes(trial))
-                pods, obstacle = self._moving_back(trial, case, homes[trial.suspect])
+                if trial.suspect not in candidates:
+                    candidates[trial.suspect] = CandidateNodes(view.draft, self._open_nodes(trial))
+                pods, obstacle = self._moving_back(trial, case, candidates[trial.suspect])
                 due += pods
                 trial = replace(trial, note=obstacle) if obstacle is not None else trial
             trials.append(trial)
         return trials, [Evict(pod.uid, pod) for pod in due]
 
-    def _moving_back(self, trial: Trial, case: Case, homes: Homes) -> tuple[list[Pod], str | None]:
+    def _moving_back(self, trial: Trial, case: Case, candidates: CandidateNodes) -> tuple[list[Pod], str | None]:
         """The pods to evict, and why one must stay. That is None if this decision has no news of it."""
         tried, due = self._view.draft.snapshot.tried, []
         pods = _to_move_back(trial, case)
         obstacle = None if pods else ""
         for pod in pods:
-            has_home = homes.takes(pod, _zone(case))
-            if has_home is True:
+            has_place = candidates.takes(pod, _zone(case))
+            if has_place is True:
                 due.append(pod)
-            elif has_home is False and not any(self._opening_nodes(trial)):
+            elif has_place is False and not any(self._opening_nodes(trial)):
                 obstacle = f"Pod {pod} stays where it is, since no older node has a place for it."
             if refusal := tried.get(Evict(pod.uid, pod)):
                 delete = shlex.join(["kubectl", "delete", "pod", "--namespace", pod.namespace, pod.name])

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...health.back import Standing, crash_loops
+from ...health.back import WorkloadStatus, crash_loops
 from ...model.build import Build
 from ...model.pod import Pod
 from ...model.workload import POD_NAME
@@ -63,7 +63,7 @@ class Case:
         # Where it has moved twice, its latest move says which build it was ready on.
         self.latest = max(watched, key=lambda each: each.watch.moved_at)
         self.is_down = any(each.is_down for each in watched)
-        self.is_back = all(each.judged.standing is Standing.BACK for each in watched)
+        self.is_back = all(each.judged.status is WorkloadStatus.BACK for each in watched)
         self.down_since = min((each.judged.followed["doubt"]["since"] for each in watched if each.is_down), default=0)
         pods: dict[str, Pod] = {}
         failed: dict[str, Pod] = {}
@@ -138,7 +138,7 @@ def advanced(
         if case and case.pods and trial.workload not in view.line.excused and trial.stage is not Stage.BAD:
             # One pod at a time is tried again, in the whole cluster, and none once the build is known to be bad.
             others = (each for other in views.values() for each in (*other.line.trials, *trials))
-            is_free = not any(each.stage is Stage.RETRYING or _condemns(each, trial) for each in others)
+            is_free = not any(each.stage is Stage.RETRYING or _proves_bad(each, trial) for each in others)
             trials += filter(None, [_next(view, trial, case, views, may_retry=is_free and is_launched(trial, views))])
         elif (case and (case.pods or not case.is_back)) or (trial.stage is Stage.BAD and (case or view.drains)):
             trials.append(trial)
@@ -149,7 +149,7 @@ def advanced(
     return trials
 
 
-def _condemns(verdict: Trial, trial: Trial) -> bool:
+def _proves_bad(verdict: Trial, trial: Trial) -> bool:
     return verdict.stage is Stage.BAD and trial.suspect is not None and suspects(verdict, trial.suspect)
 
 
@@ -207,7 +207,7 @@ def _may_lack_a_neighbour(view: GroupView, case: Case, pod: Pod, watched: Sequen
         if neighbour.steady and min(each.since for each in neighbour.steady) > pod.last_start:
             return True
         is_failing = any(each.failing or each.restarts for each in neighbour.unsteady)
-        if neighbour.standing is Standing.STARTING and not (neighbour.steady or is_failing):
+        if neighbour.status is WorkloadStatus.STARTING and not (neighbour.steady or is_failing):
             return True
     return False
 

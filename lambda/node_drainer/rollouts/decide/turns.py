@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ...health.back import Standing
+from ...health.back import WorkloadStatus
 from ...model import timing
 from ...model.build import Build
 from ...model.node import UNREACHABLE_SECONDS
 from ..queue_state import Activity
-from ..snapshot import Drain, Member
+from ..snapshot import Member, OpenDrain
 from ..stored import NO_ROOM, Arrival, Departure, Phase, Turn
 from .capacity import Capacity
 from .order import Waiter, cap_of, in_order
@@ -27,7 +27,7 @@ class Queue:
     """How the nodes stand before any new turn is given."""
 
     turns: dict[str, Turn] = field(default_factory=dict)
-    waiting: list[Drain] = field(default_factory=list)
+    waiting: list[OpenDrain] = field(default_factory=list)
     # The instances that count toward the limit, whether or not they still exist.
     unsettled: set[str] = field(default_factory=set)
 
@@ -77,7 +77,7 @@ def _holds_a_turn(view: GroupView, watched: Watched) -> bool:
     return not (watched.has_no_room_by_request and NO_ROOM in view.line.announced)
 
 
-def _phase(drain: Drain, turn: Turn | None, is_starting: bool) -> Phase:
+def _phase(drain: OpenDrain, turn: Turn | None, is_starting: bool) -> Phase:
     activity = drain.queue.state
     if drain.is_empty and drain.queue.is_cordoned:
         return Phase.SETTLING if is_starting else Phase.DONE
@@ -87,14 +87,14 @@ def _phase(drain: Drain, turn: Turn | None, is_starting: bool) -> Phase:
     return Phase.EVICTING if activity is Activity.EVICTING else Phase.BLOCKED
 
 
-def _goes_regardless(view: GroupView, drain: Drain, suspicion: Suspicion) -> bool:
+def _goes_regardless(view: GroupView, drain: OpenDrain, suspicion: Suspicion) -> bool:
     departure = view.departure(drain.id)
     if departure is Departure.SPOT or view.now >= view.pause_ends(drain):
         return True
     return not view.draft.paused_by and (departure is Departure.LAST_NODE or suspicion.is_cure(drain))
 
 
-def waiters_of(view: GroupView, waiting: Sequence[Drain], suspicion: Suspicion) -> list[Waiter]:
+def waiters_of(view: GroupView, waiting: Sequence[OpenDrain], suspicion: Suspicion) -> list[Waiter]:
     waiters = []
     for drain in waiting:
         member, queue, departure = view.members.get(drain.id), drain.queue, view.departure(drain.id)
@@ -120,7 +120,7 @@ def waiters_of(view: GroupView, waiting: Sequence[Drain], suspicion: Suspicion) 
     return in_order(waiters, view.now)
 
 
-def dead(view: GroupView, waiting: Sequence[Drain]) -> list[str]:
+def dead(view: GroupView, waiting: Sequence[OpenDrain]) -> list[str]:
     """The nodes in line whose pods get no traffic. Neither a blip nor a partition must get a node past a pause."""
     unready = {each.id: node for each in waiting if (node := view.nodes.get(each.id)) and node.ready != "True"}
     if len(unready) > 1 and len(unready) >= UNHEALTHY_SHARE * len(waiting):
@@ -158,7 +158,7 @@ def is_proven(view: GroupView, watched: Sequence[Watched], queue: Queue, is_down
         unsettled = queue.unsettled | {each.watch.instance_id for each in watched if each.is_down}
         ours = {view.nodes[each.id].name: each for each in view.members.values() if each.id in view.nodes}
         for each in watched:
-            if each.judged.standing is Standing.BACK and each.watch.instance_id not in unsettled:
+            if each.judged.status is WorkloadStatus.BACK and each.watch.instance_id not in unsettled:
                 moved = (pod for pod in each.judged.steady if pod.created >= each.watch.followed["youngest"])
                 if any(_proves(ours.get(pod.node), view.newest) for pod in moved):
                     line.proven = target
@@ -180,7 +180,7 @@ def failing(view: GroupView, watched: Sequence[Watched]) -> str:
     return ""
 
 
-def sharing(waiting: Sequence[Drain], down_elsewhere: Mapping[str, str]) -> dict[str, str]:
+def sharing(waiting: Sequence[OpenDrain], down_elsewhere: Mapping[str, str]) -> dict[str, str]:
     """The nodes that run a workload which is down after another group's turn, each with that workload."""
     if not down_elsewhere:
         return {}

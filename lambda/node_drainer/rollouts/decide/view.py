@@ -8,7 +8,7 @@ from ...model import maintenance
 from ...model.build import Build
 from ...model.node import Node
 from ...settings import Settings
-from ..snapshot import Drain, Group, Member, Snapshot, Unknown
+from ..snapshot import Group, Member, OpenDrain, Snapshot, Unknown
 from ..stored import NO_REPLACEMENT, Departure, Freeze, Line
 from .decision import Decision
 
@@ -77,13 +77,13 @@ class Draft:
 
     def has_come(self, moment: float) -> bool:
         """If it has not, the group is to be looked at again then."""
-        if self.now < moment < self.decision.look_at:
-            self.decision.look_at = moment
+        if self.now < moment < self.decision.reconcile_at:
+            self.decision.reconcile_at = moment
         return self.now >= moment
 
 
 class GroupView:
-    def __init__(self, draft: Draft, group: Group, drains: Sequence[Drain], nodes: Mapping[str, Node]) -> None:
+    def __init__(self, draft: Draft, group: Group, drains: Sequence[OpenDrain], nodes: Mapping[str, Node]) -> None:
         self.draft = draft
         self.name = draft.name
         self.line = draft.line
@@ -163,7 +163,7 @@ class GroupView:
         """A node counts as replaced until we know better, since that is the case in which it waits."""
         return self.known_departure(instance_id) or Departure.REPLACED
 
-    def pause_ends(self, drain: Drain) -> float:
+    def pause_ends(self, drain: OpenDrain) -> float:
         return pause_ends(drain.started, drain.event_at, self.settings.max_hold)
 
     def build_of(self, instance_id: str) -> Build | None:

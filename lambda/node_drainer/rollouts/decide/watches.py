@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from ...health.back import Judged, Standing, judge
+from ...health.back import Judged, WorkloadStatus, judge
 from ...model import timing
 from ...model.pod import START_SECONDS, STEADY_SECONDS, Pod
 from ...model.workload import POD_NAME, REVISION, TEMPLATE_HASH, Followed, followed_title
-from ..snapshot import Drain, Evidence, Member
+from ..snapshot import Evidence, Member, OpenDrain
 from ..stored import Departure, Line, Stage, Watch, WatchKey
 from .view import GroupView
 
@@ -37,11 +37,11 @@ class Watched(NamedTuple):
     @property
     def is_down(self) -> bool:
         counts = self.watch.departure is not Departure.SPOT and not self.has_no_room_by_request
-        return self.judged.standing is Standing.DOWN and counts
+        return self.judged.status is WorkloadStatus.DOWN and counts
 
     @property
     def is_starting(self) -> bool:
-        return self.judged.standing is Standing.STARTING and self.watch.departure is not Departure.SPOT
+        return self.judged.status is WorkloadStatus.STARTING and self.watch.departure is not Departure.SPOT
 
 
 def has_revision(followed: Followed, pod: Pod) -> bool:
@@ -51,7 +51,7 @@ def has_revision(followed: Followed, pod: Pod) -> bool:
     return pod.owner.uid == followed["uid"] or followed.get("restarted", False)
 
 
-def gathered(line: Line, drains: Sequence[Drain], members: Mapping[str, Member]) -> dict[WatchKey, Watch]:
+def gathered(line: Line, drains: Sequence[OpenDrain], members: Mapping[str, Member]) -> dict[WatchKey, Watch]:
     """The stored watches, and those that the drains' records add."""
     watches = {each.key: each for each in line.watches}
     for drain in drains:
@@ -70,7 +70,7 @@ def gathered(line: Line, drains: Sequence[Drain], members: Mapping[str, Member])
     return watches
 
 
-def _merged(followed: Followed, known: Watch, drain: Drain) -> Followed:
+def _merged(followed: Followed, known: Watch, drain: OpenDrain) -> Followed:
     ours = known.followed
     merged = followed.copy()
     for name in _LEARNED:
@@ -140,7 +140,7 @@ def _before_the_rollout(view: GroupView, followed: Followed, pods: Sequence[Pod]
 
 def _learn(view: GroupView, watch: Watch, verdict: Judged) -> None:
     followed = verdict.followed
-    if verdict.standing is not Standing.BACK:
+    if verdict.status is not WorkloadStatus.BACK:
         # A pod that is ready counts as steady after a while, and any other turns late.
         view.draft.has_come(view.now + (STEADY_SECONDS if any(pod.ready for pod in verdict.unsteady) else 60))
         return
@@ -177,7 +177,7 @@ def worth_keeping(line: Line, watched: Sequence[Watched]) -> list[Watch]:
     kept: dict[object, Watch] = {}
     for each in sorted(watched, key=lambda each: (not each.is_down, not each.is_starting, -each.watch.moved_at)):
         watch, followed = each.watch, each.watch.followed
-        is_settled = each.judged.standing is Standing.BACK and followed.get("back")
+        is_settled = each.judged.status is WorkloadStatus.BACK and followed.get("back")
         key = (followed["uid"], *followed["values"]) if is_settled else (followed["uid"], watch.instance_id)
         latest = kept.setdefault(key, watch)
         # A drain that began while another's pod was starting has counted too few, and none of that drain's pods.

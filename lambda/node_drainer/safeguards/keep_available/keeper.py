@@ -7,7 +7,7 @@ from functools import partial
 
 from ...drain.culprits import culprit
 from ...drain.decide import obstacle, stays
-from ...drain.safeguard import Safeguard, Site
+from ...drain.safeguard import DrainContext, Safeguard
 from ...kube import nodes, pods
 from ...kube.cluster import ClusterError, path
 from ...model.catalog import Catalog
@@ -23,17 +23,17 @@ from .restart import Restarts, unprotected
 from .share import Share
 
 KINDS = {"Deployment": "apps/deployments", "StatefulSet": "apps/statefulsets"}
-LOOK_SECONDS = 15
+READ_SECONDS = 15
 QUIET_SECONDS = 30
 
 
 class KeepAvailable(Safeguard):
     name = "keep_available"
 
-    def __init__(self, site: Site) -> None:
-        super().__init__(site)
-        self._restarts = Restarts(site)
-        # By pod UID, the Deployment of each single replica at the latest look.
+    def __init__(self, context: DrainContext) -> None:
+        super().__init__(context)
+        self._restarts = Restarts(context)
+        # By pod UID, the Deployment of each single replica in the latest pass.
         self._singles: dict[str, Replicated] = {}
         # The pods for which no other is ready or on its way.
         self._hopeless: set[str] = set()
@@ -47,7 +47,7 @@ class KeepAvailable(Safeguard):
         return settings.keep_available is not False
 
     def advise(self, view: View) -> Mapping[str, Advice]:
-        if self.site.record.nowhere:
+        if self.context.record.nowhere:
             return {}
         families: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
         for pod in sorted(view.pods, key=lambda pod: pod.uid):
@@ -67,11 +67,11 @@ class KeepAvailable(Safeguard):
 
     def _catalog(self, kind: str, namespaces: set[str]) -> Catalog[Replicated]:
         try:
-            return self.site.reader.catalog(KINDS[kind], Replicated.parse, namespaces)
+            return self.context.reader.catalog(KINDS[kind], Replicated.parse, namespaces)
         except ClusterError as error:
             if kind == "Deployment" or not error.is_refusal:
                 raise
-            self.site.record.go_without(f"keep_available for {kind}s", error)
+            self.context.record.go_without(f"keep_available for {kind}s", error)
             return Catalog()
 
     def _of_family(self, view: View, title: str, workload: Replicated | None, here: Sequence[Pod]) -> dict[str, Advice]:
@@ -81,7 +81,7 @@ class KeepAvailable(Safeguard):
         staying = [pod for pod in here if pod.ready and pod not in going]
         if not staying:
             return advice
-        last, always = staying[-1], self.site.settings.keep_available is True
+        last, always = staying[-1], self.context.settings.keep_available is True
         if workload is None:
             if always and self._is_last(last):
                 advice[last.uid] = Advice(note=unprotected(title, "only a Deployment can be restarted"))
@@ -105,11 +105,11 @@ class KeepAvailable(Safeguard):
     def _within_a_third(
         self, view: View, title: str, workload: Replicated, staying: Sequence[Pod], of_the_last: Advice
     ) -> dict[str, Advice]:
-        site, last = self.site, staying[-1]
-        share = self._shares.setdefault((last.namespace, title), Share(site))
+        context, last = self.context, staying[-1]
+        share = self._shares.setdefault((last.namespace, title), Share(context))
         share.on_this_node = max(share.on_this_node, len(staying))
         # A plan is of one node, whose own pods may always go.
-        if share.on_this_node >= workload.replicas or of_the_last.confirm is None or not site.reader.watches:
+        if share.on_this_node >= workload.replicas or of_the_last.confirm is None or not context.reader.watches:
             return {}
         message = f"{title} has no budget, so at most a third of its pods move at one time."
         why = Why(Reason.LAST_REPLICA, message + self._awaited(view, workload, last))
@@ -124,7 +124,7 @@ class KeepAvailable(Safeguard):
     def _awaited(self, view: View, workload: Replicated, pod: Pod) -> str:
         if workload.ready >= workload.replicas:  # Otherwise a plan would read every pod a second time.
             return ""
-        return waiting_for(culprit(self.site, pod.namespace, workload.selector, view.now))
+        return waiting_for(culprit(self.context, pod.namespace, workload.selector, view.now))
 
     def _after_peers(
         self, view: View, title: str, workload: Replicated, pod: Pod, why: Why, one_is_enough: bool
@@ -136,7 +136,7 @@ class KeepAvailable(Safeguard):
 
         def may_go() -> bool:
             """Asked just before the eviction."""
-            peers = peers_of(self.site, workload, pod, one_is_enough)
+            peers = peers_of(self.context, workload, pod, one_is_enough)
             self._settles_at[pod.uid] = peers.settles_at
             if one_is_enough and not (peers.ready_elsewhere or peers.unsettled):
                 self._hopeless.add(pod.uid)
@@ -153,28 +153,28 @@ class KeepAvailable(Safeguard):
 
     def _keeps(self, view: View, workload: Replicated, pod: Pod, one_is_enough: bool) -> bool:
         """It matters only near the deadline and for what a page says, and most drains are over before either."""
-        is_early = view.now < view.terms.half_time and self.site.record.still_for(view.now) < QUIET_SECONDS
+        is_early = view.now < view.terms.half_time and self.context.record.still_for(view.now) < QUIET_SECONDS
         if not view.terms.longest or is_early:
             return False
-        peers: Peers = self.site.reader.once(
-            ("peers", pod.uid), partial(peers_of, self.site, workload, pod, one_is_enough), LOOK_SECONDS
+        peers: Peers = self.context.reader.once(
+            ("peers", pod.uid), partial(peers_of, self.context, workload, pod, one_is_enough), READ_SECONDS
         )
         return peers.keeps and not (one_is_enough and peers.ready_elsewhere)
 
     def _is_last(self, pod: Pod) -> bool:
         def owners_elsewhere() -> set[str]:
-            theirs = pods.scan(self.site.clients.cluster, pod.namespace)
+            theirs = pods.scan(self.context.clients.cluster, pod.namespace)
             return {each.owner.uid for each in theirs if each.owner and each.serving and each.node != pod.node}
 
-        return pod.owner is not None and pod.owner.uid not in self.site.reader.once(
+        return pod.owner is not None and pod.owner.uid not in self.context.reader.once(
             (path("pods", pod.namespace), pod.node), owners_elsewhere
         )
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
-        if view.rushed:
+        if view.skips_waits:
             return  # A node with no turn counts as ahead of all, so that no other drain relies on it.
         if self._counts_on_others:
-            self.site.node = nodes.take_turn(self.site.clients.cluster, self.site.node)
+            self.context.node = nodes.take_drain_order(self.context.clients.cluster, self.context.node)
         for verdict in verdicts:
             if deployment := self._singles.get(verdict.pod.uid):
                 step = self._restarts.make if verdict.reason is Reason.RESTARTING else self._restarts.take_back
@@ -184,7 +184,7 @@ class KeepAvailable(Safeguard):
         """It keeps no empty node. It only has a pod that waits asked again as soon as its fellow is steady."""
         moments = [*self._settles_at.values(), *(each.settles_at for each in self._shares.values())]
         soonest = min((each for each in moments if view.now < each < float("inf")), default=None)
-        return Wait("a replica to stay ready", soonest) if soonest and not self.site.record.empty else None
+        return Wait("a replica to stay ready", soonest) if soonest and not self.context.record.empty else None
 
 
 def _is_forbidden(pod: Pod, view: View) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from threading import Lock
 
-from ...drain.safeguard import Site
+from ...drain.safeguard import DrainContext
 from ...health.share import to_spare
 from ...kube import nodes, pods
 from ...model.deployment import Replicated
@@ -16,8 +16,8 @@ FRESH_SECONDS = 1
 
 
 class Share:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, context: DrainContext) -> None:
+        self._context = context
         self._lock = Lock()
         # The most ready pods that the workload has had on the node, and the UIDs of those that have been let go.
         self.on_this_node = 0
@@ -35,7 +35,7 @@ class Share:
         """`as_the_last` has the final word if no other ready pod is sure to stay."""
         with self._lock:
             read_at, version = self._read
-            is_stale = self._site.clients.clock.now() >= read_at + FRESH_SECONDS or version != workload.version
+            is_stale = self._context.clients.clock.now() >= read_at + FRESH_SECONDS or version != workload.version
             if is_stale or pod.uid in self._let_go:  # It may have had a dry run, or been refused.
                 self._let_go.discard(pod.uid)
                 self._look(workload, pod)
@@ -47,18 +47,18 @@ class Share:
             return may_go
 
     def _look(self, workload: Replicated, pod: Pod) -> None:
-        site, title, now = self._site, subject(pod), self._site.clients.clock.now()
-        selected = pods.scan(site.clients.cluster, pod.namespace, labelSelector=workload.selector.to_text())
+        context, title, now = self._context, subject(pod), self._context.clients.clock.now()
+        selected = pods.scan(context.clients.cluster, pod.namespace, labelSelector=workload.selector.to_text())
         theirs = [each for each in selected if not each.finished and subject(each) == title]
         theirs = [replace(each, deleted_at=now) if each.uid in self._let_go else each for each in theirs]
-        elsewhere = [each for each in theirs if each.is_steady(now) and each.node != site.node.name]
+        elsewhere = [each for each in theirs if each.is_steady(now) and each.node != context.node.name]
         # The nodes are read after the pods. If one is not ahead of us now, its drain has not taken its pods.
-        ahead = nodes.ahead_of(site.clients.cluster, site.node, {each.node for each in elsewhere})
+        ahead = nodes.ahead_of(context.clients.cluster, context.node, {each.node for each in elsewhere})
         promised = sum(each.node in ahead for each in elsewhere)
-        followed = (each for each in site.record.notes(Moved).followed or () if followed_title(each) == title)
+        followed = (each for each in context.record.notes(Moved).followed or () if followed_title(each) == title)
         usual = next((each.get("usual") for each in followed), None)
         self._to_spare = (
-            to_spare(theirs, workload.replicas, self.on_this_node, usual, site.record.started, now) - promised
+            to_spare(theirs, workload.replicas, self.on_this_node, usual, context.record.started, now) - promised
         )
         self._has_one_that_stays = promised < len(elsewhere)
         unsteady = (each for each in theirs if each.serving and not each.is_steady(now))

@@ -5,7 +5,7 @@ from functools import partial
 
 from ...aws import balancers
 from ...aws.clients import AWS_ERRORS
-from ...drain.safeguard import Site
+from ...drain.safeguard import DrainContext
 from ...model.pod import Pod
 from . import bindings, services
 from .bindings import Binding
@@ -21,21 +21,21 @@ USUAL_DELAY_SECONDS = 300
 class Elb:
     """An answer is None while another drain is getting the first one. Each call may raise one of AWS_ERRORS."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._readings = Readings(site.clients)
+    def __init__(self, context: DrainContext) -> None:
+        self._context = context
+        self._readings = Readings(context.clients)
         self._asked_about: set[str] = set()
 
     @staticmethod
-    def of(site: Site) -> "Elb":
-        return site.reader.once(("elb", site.node.name), partial(Elb, site))
+    def of(context: DrainContext) -> "Elb":
+        return context.reader.once(("elb", context.node.name), partial(Elb, context))
 
     def node_bindings(self, pods: Sequence[Pod]) -> list[Binding]:
         """Those that can have requests on the node. A Local Service has none on a node without its pods."""
-        site = self._site
-        read = partial(bindings.of_node, site.clients.cluster, site.reader, site.node)
-        found = site.reader.once(("balancers", site.node.name), read)
-        local = services.local_services(site, {each.namespace for each in found})
+        context = self._context
+        read = partial(bindings.of_node, context.clients.cluster, context.reader, context.node)
+        found = context.reader.once(("balancers", context.node.name), read)
+        local = services.local_services(context, {each.namespace for each in found})
         here = {each for pod in pods if not pod.finished for each in local.selecting(pod)}
         return [each for each in found if local.named(each.namespace, each.service) in (None, *here)]
 
@@ -45,7 +45,7 @@ class Elb:
         if groups is None:
             return None
         self._asked_about.update(groups)
-        seconds, aws = max(POLL_SECONDS, SECONDS_PER_GROUP * len(self._asked_about)), self._site.clients.aws
+        seconds, aws = max(POLL_SECONDS, SECONDS_PER_GROUP * len(self._asked_about)), self._context.clients.aws
         read = [
             self._readings.get(f"health of {each}", partial(balancers.targets, aws, each), seconds) for each in groups
         ]
@@ -53,7 +53,7 @@ class Elb:
 
     def _groups(self, binding: Binding) -> list[str] | None:
         def ask() -> dict[str, str]:
-            return dict.fromkeys(balancers.groups_of(self._site.clients.aws, binding.group), "")
+            return dict.fromkeys(balancers.groups_of(self._context.clients.aws, binding.group), "")
 
         if not binding.is_network:
             return [binding.group]
@@ -61,10 +61,10 @@ class Elb:
         return None if found is None else list(found)
 
     def delay(self, binding: Binding) -> int:
-        """How long a target drains. It only says when to look again, so a guess will do."""
+        """How long a target drains. It only says when to ask again, so a guess will do."""
 
         def ask() -> dict[str, str]:
-            return {"seconds": str(balancers.delay_of(self._site.clients.aws, group))}
+            return {"seconds": str(balancers.delay_of(self._context.clients.aws, group))}
 
         try:
             group = next((each for each in self._groups(binding) or () if each.startswith("arn:")), "")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ...drain.decide import obstacle, stays
-from ...drain.safeguard import Safeguard, Site
+from ...drain.safeguard import DrainContext, Safeguard
 from ...kube import nodes
 from ...kube.cluster import tolerating
 from ...model.mark import EXCLUDE
@@ -32,8 +32,8 @@ from .targets import TargetGroups, Targets
 # Between a pod's end and its replacement, a Service can seem to have nothing on its way.
 GAP_SECONDS = 3
 # How old our knowledge of a Service's other pods may be. While its pod here is blocked, that matters less.
-LOOK_SECONDS = 2
-BLOCKED_LOOK_SECONDS = 30
+READ_SECONDS = 2
+BLOCKED_READ_SECONDS = 30
 
 
 @dataclass
@@ -53,9 +53,9 @@ class Traffic:
 class LoadBalancerHold(Safeguard):
     name = "the load balancer hold"
 
-    def __init__(self, site: Site) -> None:
-        super().__init__(site)
-        self._last_target = LastTarget(site)
+    def __init__(self, context: DrainContext) -> None:
+        super().__init__(context)
+        self._last_target = LastTarget(context)
         # As this pass found them, and when each Service last had a target on its way.
         self._traffic = Traffic()
         self._awaited_by: Binding | None = None
@@ -66,12 +66,12 @@ class LoadBalancerHold(Safeguard):
         return settings.load_balancer_hold > 0
 
     def advise(self, view: View) -> Mapping[str, Advice]:
-        self._traffic = traffic = self._survey(view)
+        self._traffic = traffic = self._traffic_here(view)
         advice = {}
         if not self._is_over(view.now):
-            holder = self.site.record.notes(Targets).holder or "load balancers"
+            holder = self.context.record.notes(Targets).holder or "load balancers"
             why = Why(Reason.LOAD_BALANCER, f"It is evicted once the node has left {holder}.")
-            advice = {pod.uid: Advice(rehearse=why) for pod in traffic.held}
+            advice = {pod.uid: Advice(dry_run=why) for pod in traffic.held}
             staying = [pod for pod in (*traffic.held, *traffic.last) if _must_stay(pod, view)]
             # A critical pod would wait for those in the hold, and they for it.
             staying += [pod for pod in traffic.last if pod.critical]
@@ -81,26 +81,26 @@ class LoadBalancerHold(Safeguard):
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
         """Leave load balancers once every local pod may go, and come back if one needs its traffic after all."""
-        site = self.site
-        traffic = self._survey(view) if view.rushed else self._traffic
+        context = self.context
+        traffic = self._traffic_here(view) if view.skips_waits else self._traffic
         counts_on_others = traffic.held or traffic.last or traffic.has_pod_targets
-        if counts_on_others and not view.rushed and site.node.turn is None:
-            site.node = nodes.take_turn(site.clients.cluster, site.node)
-            return  # The next look knows which other drains are ahead.
+        if counts_on_others and not view.skips_waits and context.node.drain_order is None:
+            context.node = nodes.take_drain_order(context.clients.cluster, context.node)
+            return  # The next pass knows which other drains are ahead.
         held = [pod for pod in traffic.held if view.answer_for(pod) is not Answer.ACCEPTED]
         staying = [pod for pod in held if _must_stay(pod, view) or _waits(pod, view)]
         self._awaited_by = None
         if traffic.last or any(view.answer_for(pod) is not Answer.IN_FLIGHT for pod in staying):
             self._exclude(False, view.now)
-        elif self._may_leave(traffic) and all(_has_rehearsed(pod, view) for pod in held):
-            if self._ends() is None and not view.rushed:
+        elif self._may_leave(traffic) and all(_has_passed_dry_run(pod, view) for pod in held):
+            if self._ends() is None and not view.skips_waits:
                 self._awaited_by = self._last_target.awaited_by(self._through_any_node(), view.now)
             self._exclude(self._awaited_by is None, view.now)
 
     def wait(self, view: View) -> Wait | None:
         if self._awaited_by:
             return Wait(f"another node to be a healthy target of {self._awaited_by}")
-        ends, record = self._ends(), self.site.record
+        ends, record = self._ends(), self.context.record
         # While ELB still has the node, the wait for that says more.
         is_registered = bool(record.notes(Targets).holder) and TargetGroups.name not in record.without
         return (
@@ -111,30 +111,30 @@ class LoadBalancerHold(Safeguard):
 
     def _ends(self) -> float | None:
         """None while the node is still in load balancers."""
-        mark = self.site.node.mark
+        mark = self.context.node.mark
         if mark is None or "excluded_at" not in mark:
             return None
-        return mark["excluded_at"] + self.site.settings.load_balancer_hold
+        return mark["excluded_at"] + self.context.settings.load_balancer_hold
 
     def _is_over(self, now: float) -> bool:
-        ends, record = self._ends(), self.site.record
+        ends, record = self._ends(), self.context.record
         is_registered = bool(record.notes(Targets).holder) and TargetGroups.name not in record.without
         return ends is not None and now >= ends and not is_registered
 
     def _may_leave(self, traffic: Traffic) -> bool:
-        return self._ends() is not None or services.can_leave(self.site, traffic.has_local_pods)
+        return self._ends() is not None or services.can_leave(self.context, traffic.has_local_pods)
 
     def _node_bindings(self, pods: Sequence[Pod]) -> list[Binding]:
         with tolerating(refusals=True):  # The fixed hold needs none, and the wait for target groups reports this.
-            return Elb.of(self.site).node_bindings(pods) if self.site.reader.watches else []
+            return Elb.of(self.context).node_bindings(pods) if self.context.reader.watches else []
         return []
 
     def _through_any_node(self) -> list[Binding]:
         return self._node_bindings(())
 
-    def _survey(self, view: View) -> Traffic:
+    def _traffic_here(self, view: View) -> Traffic:
         serving = [pod for pod in view.pods if pod.serving and view.answer_for(pod) is not Answer.ACCEPTED]
-        catalog = services.local_services(self.site, {pod.namespace for pod in serving})
+        catalog = services.local_services(self.context, {pod.namespace for pod in serving})
         by_service = defaultdict(list)
         for pod in serving:
             for service in catalog.selecting(pod):
@@ -142,14 +142,14 @@ class LoadBalancerHold(Safeguard):
         traffic = Traffic(has_local_pods=bool(by_service))
         for service, pods in by_service.items():
             leaving = [pod for pod in pods if not stays(pod, view)]
-            known = () if view.rushed else self._node_bindings(pods)
+            known = () if view.skips_waits else self._node_bindings(pods)
             its = [each for each in known if (each.namespace, each.service) == (service.namespace, service.name)]
             found = self._elsewhere(service, its, pods, view)
             if (
                 found is Elsewhere.TARGET
                 and self._ends() is None
-                and not view.rushed
-                and services.is_half_out(self.site, service)
+                and not view.skips_waits
+                and services.is_half_out(self.context, service)
             ):
                 found = Elsewhere.SOON
             if found is Elsewhere.TARGET:
@@ -162,13 +162,13 @@ class LoadBalancerHold(Safeguard):
         # The hold cannot start while a last target is here. If that outlasts the other pods, they go without one.
         hopeless = any(stays(pod, view) or view.goes_last(pod) for pod in traffic.last)
         traffic.held = [] if hopeless else [pod for pod in traffic.held if pod not in traffic.last]
-        if self.site.reader.watches and not view.rushed:
+        if self.context.reader.watches and not view.skips_waits:
             self._add_pod_targets(traffic, [pod for pod in serving if not stays(pod, view)], view)
         return traffic
 
     def _add_pod_targets(self, traffic: Traffic, leaving: Sequence[Pod], view: View) -> None:
         """Load balancers that send straight to pods need no hold, only another healthy target."""
-        cluster, reader = self.site.clients.cluster, self.site.reader
+        cluster, reader = self.context.clients.cluster, self.context.reader
         by_binding = defaultdict(list)
         with tolerating(refusals=True):  # The wait for target groups reports this.
             for binding, pod in bindings.of_pods(cluster, reader, leaving):
@@ -184,20 +184,20 @@ class LoadBalancerHold(Safeguard):
 
     def _elsewhere(self, service: Service, its_bindings: Sequence[Binding], pods: list[Pod], view: View) -> Elsewhere:
         now, leaving = view.now, [pod for pod in pods if not stays(pod, view)]
-        look = partial(services.elsewhere, self.site, service, self._last_target.stands_in(its_bindings, pods), now)
+        look = partial(services.elsewhere, self.context, service, self._last_target.stands_in(its_bindings, pods), now)
         waiting = any(_must_stay(pod, view) or _waits(pod, view) for pod in leaving)
-        found = look(BLOCKED_LOOK_SECONDS if waiting else LOOK_SECONDS)
+        found = look(BLOCKED_READ_SECONDS if waiting else READ_SECONDS)
         if found is Elsewhere.NOTHING and leaving and not waiting:  # That lets a pod go with no hold, so make sure.
             found = look(0)
         # Of several replicas here, those that go first are about to be replaced.
-        if found is Elsewhere.SOON or (sum(map(should_serve, leaving)) > 1 and not (waiting or view.rushed)):
+        if found is Elsewhere.SOON or (sum(map(should_serve, leaving)) > 1 and not (waiting or view.skips_waits)):
             self._expected_at[service] = now
         just_expected = now - self._expected_at.get(service, float("-inf")) < GAP_SECONDS
         return Elsewhere.SOON if found is Elsewhere.NOTHING and just_expected else found
 
     def _exclude(self, wanted: bool, now: float) -> None:
         change = partial(_exclusion, wanted=wanted, now=now)
-        self.site.node = nodes.update(self.site.clients.cluster, self.site.node, change)
+        self.context.node = nodes.update(self.context.clients.cluster, self.context.node, change)
 
 
 def _last_of(pods: Sequence[Pod]) -> Pod:
@@ -225,8 +225,8 @@ def _only_lets_others_go_first(pod: Pod, view: View) -> bool:
     return verdict is not None and verdict.reason is Reason.LAST_REPLICA and not view.advice_for(pod).keeps
 
 
-def _has_rehearsed(pod: Pod, view: View) -> bool:
-    return view.answer_for(pod) is Answer.REHEARSED or _only_lets_others_go_first(pod, view)
+def _has_passed_dry_run(pod: Pod, view: View) -> bool:
+    return view.answer_for(pod) is Answer.DRY_RUN_PASSED or _only_lets_others_go_first(pod, view)
 
 
 def _needing_the_hold(pods: list[Pod], view: View) -> list[Pod]:

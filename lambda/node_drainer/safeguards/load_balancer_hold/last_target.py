@@ -5,7 +5,7 @@ from functools import partial
 
 from ...aws.balancers import Health
 from ...aws.clients import AWS_ERRORS, error_code, is_denial
-from ...drain.safeguard import Site
+from ...drain.safeguard import DrainContext
 from ...kube import nodes
 from ...model.node import Node
 from ...model.pod import Pod
@@ -20,30 +20,30 @@ NODES_SECONDS = 5
 
 
 class LastTarget:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, context: DrainContext) -> None:
+        self._context = context
 
     def _where_ours_is_healthy(self, binding: Binding, ours: Sequence[str]) -> list[Mapping[str, object]] | None:
         """The health of each target group that sends to one of our targets. None while that is not known."""
-        site, now = self._site, self._site.clients.clock.now()
+        context, now = self._context, self._context.clients.clock.now()
         # A plan only shows the first pass, and would ask ELB for each of its nodes.
-        if WITHOUT in site.record.without or not site.reader.watches:
+        if WITHOUT in context.record.without or not context.reader.watches:
             return []
         try:
-            groups = Elb.of(site).health(binding)
+            groups = Elb.of(context).health(binding)
         except AWS_ERRORS as error:
             if error_code(error) == "ValidationError":  # It may be another account's.
                 return []
-            if is_denial(error) or site.record.still_for(now) >= PATIENCE_SECONDS:
-                site.record.go_without(WITHOUT, error)
-            return [] if WITHOUT in site.record.without else None
+            if is_denial(error) or context.record.still_for(now) >= PATIENCE_SECONDS:
+                context.record.go_without(WITHOUT, error)
+            return [] if WITHOUT in context.record.without else None
         return groups and [each for each in groups if any(each.get(key) == Health.HEALTHY for key in ours)]
 
     def stands_in(self, its_bindings: Sequence[Binding], pods: Sequence[Pod]) -> Callable[[Pod, Node], bool]:
         """A test of whether another pod, on its node, gets traffic wherever these pods of the same Service do."""
         groups = []
         for binding in its_bindings:
-            ours = [pod.address for pod in pods] if binding.to_pods else [self._site.record.instance_id]
+            ours = [pod.address for pod in pods] if binding.to_pods else [self._context.record.instance_id]
             found = self._where_ours_is_healthy(binding, ours)
             if found is None:
                 return lambda _pod, _node: False
@@ -54,13 +54,13 @@ class LastTarget:
 
     def awaited_by(self, its_bindings: Sequence[Binding], now: float) -> Binding | None:
         """A binding that needs the node itself, until another node that stays is a healthy target of it."""
-        site = self._site
+        context = self._context
         for binding in its_bindings:
-            groups = self._where_ours_is_healthy(binding, [site.record.instance_id])
+            groups = self._where_ours_is_healthy(binding, [context.record.instance_id])
             if groups is None:
                 return binding
             ask = partial(self._awaits_a_node, binding, groups, now)
-            is_awaited: bool = site.reader.once(("awaits a node", binding), ask, NODES_SECONDS) if groups else False
+            is_awaited: bool = context.reader.once(("awaits a node", binding), ask, NODES_SECONDS) if groups else False
             if is_awaited:
                 return binding
         return None
@@ -68,7 +68,7 @@ class LastTarget:
     def _awaits_a_node(self, binding: Binding, groups: Sequence[Mapping[str, object]], now: float) -> bool:
         """If no other node is even on its way into the group, waiting would not help."""
         is_coming = False
-        for node in nodes.scan(self._site.clients.cluster, labelSelector=services.OTHER_NODES, limit=20):
+        for node in nodes.scan(self._context.clients.cluster, labelSelector=services.OTHER_NODES, limit=20):
             states = [each.get(node.instance_id) for each in groups]
             if node.ready == "True" and all(each == Health.HEALTHY for each in states):
                 return False

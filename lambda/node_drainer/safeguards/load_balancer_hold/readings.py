@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...aws.clients import AWS_ERRORS, is_denial
+from ...aws.document_store import DocumentStore
 from ...aws.partition import TableError
-from ...aws.shelf import Shelf
 from ...model.document import Document
 from ...outside.clients import Clients
 
@@ -28,7 +28,7 @@ class Reading(Document):
 class Readings:
     def __init__(self, clients: Clients) -> None:
         self._clock = clients.clock
-        self._shelf = Shelf(clients.table, "targets", Reading)
+        self._documents = DocumentStore(clients.table, "targets", Reading)
         self._own: dict[str, Reading] = {}
 
     def get(self, key: str, ask: Callable[[], Mapping[str, str]], seconds: float) -> Mapping[str, str | bool] | None:
@@ -39,14 +39,14 @@ class Readings:
             return reading.answer
         is_ours = now >= reading.claimed_at + CLAIM_SECONDS
         with suppress(TableError):  # Without the table, each drain asks for itself.
-            stored = self._shelf.get(key) or Reading()
+            stored = self._documents.get(key) or Reading()
             if stored.at < reading.at:  # Our last answer did not get stored.
                 stored.answer, stored.at = reading.answer, reading.at
             reading = self._own[key] = stored
             is_ours = now >= max(reading.at + seconds, reading.claimed_at + CLAIM_SECONDS)
             if is_ours:
                 reading.claimed_at = now
-                is_ours = self._shelf.put(key, reading, now + KEEP_SECONDS)
+                is_ours = self._documents.put(key, reading, now + KEEP_SECONDS)
         is_usable = now < reading.at + seconds + STALE_SECONDS
         if not is_ours:
             return reading.answer if is_usable else None
@@ -58,5 +58,5 @@ class Readings:
                 raise
             return reading.answer
         with suppress(TableError):
-            self._shelf.put(key, reading, now + KEEP_SECONDS)
+            self._documents.put(key, reading, now + KEEP_SECONDS)
         return reading.answer

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import partial
 from itertools import islice
 
-from ...drain.safeguard import Site
+from ...drain.safeguard import DrainContext
 from ...kube import nodes, pods
 from ...kube.cluster import Cluster, path, tolerating
 from ...model.catalog import Catalog
@@ -54,19 +54,19 @@ def routes_through_nodes(service: Json) -> bool:
     return has_node_port and (spec["type"] == "NodePort" or not to_pods)
 
 
-def _routes_through_any_node(site: Site) -> bool:
+def _routes_through_any_node(context: DrainContext) -> bool:
     def ask() -> bool:
-        listed = site.clients.cluster.each(path("services"), limit=20, **query) if query is not None else ()
+        listed = context.clients.cluster.each(path("services"), limit=20, **query) if query is not None else ()
         return any(routes_through_nodes(each) and not Service.if_local(each) for each in listed)
 
-    query = _routing_query(site)
-    return site.reader.once("routing through any node", ask)
+    query = _routing_query(context)
+    return context.reader.once("routing through any node", ask)
 
 
-def can_leave(site: Site, has_local_pods: bool) -> bool:
+def can_leave(context: DrainContext, has_local_pods: bool) -> bool:
     """Whether load balancers can route through the node, and have another. The last one should stay in them."""
-    cluster = site.clients.cluster
-    if not (has_local_pods or _routes_through_any_node(site)):
+    cluster = context.clients.cluster
+    if not (has_local_pods or _routes_through_any_node(context)):
         return False
 
     def two_others() -> list[str]:
@@ -74,28 +74,28 @@ def can_leave(site: Site, has_local_pods: bool) -> bool:
         candidates = nodes.scan(cluster, labelSelector=OTHER_NODES, limit=5)
         return list(islice((node.name for node in candidates if node.ready == "True"), 2))
 
-    return any(name != site.node.name for name in site.reader.once("other nodes", two_others, NODES_SECONDS))
+    return any(name != context.node.name for name in context.reader.once("other nodes", two_others, NODES_SECONDS))
 
 
-def local_services(site: Site, namespaces: set[str]) -> Catalog[Service]:
-    query = _routing_query(site)
+def local_services(context: DrainContext, namespaces: set[str]) -> Catalog[Service]:
+    query = _routing_query(context)
     if query is None:
         return Catalog()
-    return site.reader.catalog("services", Service.if_local, namespaces, False, **query)
+    return context.reader.catalog("services", Service.if_local, namespaces, False, **query)
 
 
-def _routing_query(site: Site) -> dict[str, str] | None:
+def _routing_query(context: DrainContext) -> dict[str, str] | None:
     """How to list the Services that can route through nodes. None if there is no such Service."""
 
     def any_routes(query: dict[str, str]) -> bool:
-        return any(map(routes_through_nodes, site.clients.cluster.each(path("services"), limit=20, **query)))
+        return any(map(routes_through_nodes, context.clients.cluster.each(path("services"), limit=20, **query)))
 
     def ask() -> dict[str, str] | None:
         with tolerating(400):  # Kubernetes before 1.31 cannot select Services by type.
             return WITH_NODE_PORTS if any_routes(WITH_NODE_PORTS) else None
         return {} if any_routes({}) else None
 
-    return site.reader.once("routing", ask)
+    return context.reader.once("routing", ask)
 
 
 class Elsewhere(Enum):
@@ -110,14 +110,16 @@ class Elsewhere(Enum):
 
 
 def elsewhere(
-    site: Site, service: Service, stands_in: Callable[[Pod, Node], bool], now: float, max_age: float
+    context: DrainContext, service: Service, stands_in: Callable[[Pod, Node], bool], now: float, max_age: float
 ) -> Elsewhere:
     """`stands_in` says whether the load balancer sends to another pod."""
-    read = partial(_peers, site.clients.cluster, service, stands_in)
-    peers = site.reader.once((service, site.node.turn), read, max_age)
-    others = [(pod, home) for pod, home in peers if pod.node != site.node.name]
+    read = partial(_peers, context.clients.cluster, service, stands_in)
+    peers = context.reader.once((service, context.node.drain_order), read, max_age)
+    others = [(pod, home) for pod, home in peers if pod.node != context.node.name]
     # A drain that is behind ours waits for us, so its pod is one to count on.
-    staying = [(pod, home) for pod, home in others if home and _takes_traffic(home) and not home.is_ahead_of(site.node)]
+    staying = [
+        (pod, home) for pod, home in others if home and _takes_traffic(home) and not home.is_ahead_of(context.node)
+    ]
     if staying:
         return Elsewhere.TARGET if any(stands_in(*each) for each in staying) else Elsewhere.UNHEALTHY
     return Elsewhere.SOON if any(_is_on_its_way(pod, home, now) for pod, home in others) else Elsewhere.NOTHING
@@ -140,22 +142,22 @@ def _peers(cluster: Cluster, service: Service, stands_in: Callable[[Pod, Node], 
     return found
 
 
-def is_half_out(site: Site, service: Service) -> bool:
+def is_half_out(context: DrainContext, service: Service) -> bool:
     """Whether drains have taken half of a Local Service's nodes out of load balancers, with its pods still on them."""
-    cluster = site.clients.cluster
+    cluster = context.clients.cluster
 
     def excluded() -> set[str]:
         """A drain that is behind ours may be waiting for our pod to move, so we must not wait for it."""
         listed = nodes.scan(cluster, labelSelector=f"{MARKED},{EXCLUDE}")
-        return {node.name for node in listed if node.is_ahead_of(site.node)}
+        return {node.name for node in listed if node.is_ahead_of(context.node)}
 
     def ask() -> bool:
-        out = site.reader.once("excluded nodes", excluded, NODES_SECONDS)
+        out = context.reader.once("excluded nodes", excluded, NODES_SECONDS)
         selected = pods.scan(cluster, service.namespace, labelSelector=service.selector.to_text()) if out else ()
         homes = {pod.node for pod in selected if pod.serving}
         return bool(homes & out) and 2 * len(homes & out) >= len(homes)
 
-    return site.reader.watches and site.reader.once(("half out", service), ask, NODES_SECONDS)
+    return context.reader.watches and context.reader.once(("half out", service), ask, NODES_SECONDS)
 
 
 def _takes_traffic(node: Node) -> bool:

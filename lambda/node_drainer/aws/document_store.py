@@ -13,7 +13,7 @@ from .table import Table
 D = TypeVar("D", bound=Document)
 
 
-class Shelf(Partition[D]):
+class DocumentStore(Partition[D]):
     def __init__(self, table: Table, partition: str, kind: type[D], version: int = FORMAT_VERSION) -> None:
         super().__init__(table.aws, table.name, partition, kind, version)
 

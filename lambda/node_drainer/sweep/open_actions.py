@@ -8,7 +8,7 @@ from ..action import rules, start
 from ..action.finish import close
 from ..action.kinds import KINDS
 from ..action.lease import Lease, Lost
-from ..action.rules import Tending
+from ..action.rules import SweepStep
 from ..action.run import Wiring, enforce
 from ..aws import groups
 from ..aws.clients import AWS_ERRORS
@@ -53,16 +53,16 @@ def urgency(action: Action) -> float:
     return action.record.deadline if action.record else float("inf")
 
 
-def tend(wiring: Wiring, action: Action) -> Result:
+def attend_to(wiring: Wiring, action: Action) -> Result:
     record = action.record
-    tending = rules.tend(record, action.waiting, wiring.clock.now())
+    step = rules.sweep_step(record, action.waiting, wiring.clock.now())
     try:
-        if record and tending is Tending.LEAVE:
+        if record and step is SweepStep.LEAVE:
             message = "It is in line." if record.in_line else "An invocation is working on it."
             return of_record(record, Outcome.IN_PROGRESS, message)
-        if record and tending is Tending.CLOSE:
+        if record and step is SweepStep.CLOSE:
             return close(wiring, record)
-        if record and tending is Tending.ENFORCE and not _has_later_action(wiring, record):
+        if record and step is SweepStep.ENFORCE and not _has_later_action(wiring, record):
             return enforce(wiring, Lease(wiring, record), PATIENCE_SECONDS)
     except Lost as lost:
         return lost.answer

@@ -20,7 +20,7 @@ _URGENT = (State.BLOCKED, State.DELETE, State.DELETED)
 
 
 @dataclass
-class Fate:
+class PodOutcome:
     # The last word on the pod. It is None until the first verdict.
     entry: PodEntry | None = None
     # Empty for a pod that only an earlier invocation has seen.
@@ -32,50 +32,52 @@ class Fate:
     seen_running: float = 0
 
 
-class Fates:
+class PodOutcomes:
     def __init__(self, record: Record) -> None:
         self._record = record
-        self._fates = {(entry["namespace"], entry["name"]): Fate(entry) for entry in record.pods}
+        self._pod_outcomes = {(entry["namespace"], entry["name"]): PodOutcome(entry) for entry in record.pods}
         self.drawn_on: set[str] = set()
 
-    def __getitem__(self, pod: Pod) -> Fate:
-        return self._fates[pod.namespace, pod.name]
+    def __getitem__(self, pod: Pod) -> PodOutcome:
+        return self._pod_outcomes[pod.namespace, pod.name]
 
     def entries(self) -> list[PodEntry]:
-        return [fate.entry for fate in self._fates.values() if fate.entry]
+        return [pod_outcome.entry for pod_outcome in self._pod_outcomes.values() if pod_outcome.entry]
 
     def attempts(self) -> dict[str, Attempt]:
-        return {fate.uid: fate.attempt for fate in self._fates.values() if fate.attempt}
+        return {
+            pod_outcome.uid: pod_outcome.attempt for pod_outcome in self._pod_outcomes.values() if pod_outcome.attempt
+        }
 
     def meet(self, pods: Sequence[Pod], now: float) -> list[Pod]:
         """Take in the pods that are on the node now, and return them."""
         present = {(pod.namespace, pod.name): pod for pod in pods}
-        for key, fate in self._fates.items():
-            if key not in present or fate.uid not in ("", present[key].uid):
-                self._write(fate, _departed(fate), now)
-                fate.attempt = None
+        for key, pod_outcome in self._pod_outcomes.items():
+            if key not in present or pod_outcome.uid not in ("", present[key].uid):
+                self._write(pod_outcome, _departed(pod_outcome), now)
+                pod_outcome.attempt = None
         for key, pod in present.items():
-            if key not in self._fates or self._fates[key].uid not in ("", pod.uid):
-                self._fates[key] = Fate()
-            fate = self._fates[key]
-            if not fate.uid:
-                fate.uid = pod.uid
-                self._recall(fate, pod, now)
+            if key not in self._pod_outcomes or self._pod_outcomes[key].uid not in ("", pod.uid):
+                self._pod_outcomes[key] = PodOutcome()
+            pod_outcome = self._pod_outcomes[key]
+            if not pod_outcome.uid:
+                pod_outcome.uid = pod.uid
+                self._recall(pod_outcome, pod, now)
             if pod.deleted_at is None:
-                fate.seen_running = now
-            elif pod.deleted_at + timing.SKEW < fate.seen_running + pod.stop_seconds:
+                pod_outcome.seen_running = now
+            elif pod.deleted_at + timing.SKEW < pod_outcome.seen_running + pod.stop_seconds:
                 # If our clock is ahead of the cluster's, that must not cut the pod's grace period short.
-                present[key] = replace(pod, deleted_at=fate.seen_running + pod.stop_seconds)
+                present[key] = replace(pod, deleted_at=pod_outcome.seen_running + pod.stop_seconds)
         return list(present.values())
 
-    def _recall(self, fate: Fate, pod: Pod, now: float) -> None:
+    def _recall(self, pod_outcome: PodOutcome, pod: Pod, now: float) -> None:
         """Take over an earlier invocation's refusal, so that retries stay rationed."""
         reason = self._record.refused.get(pod.short_uid)
         if reason in (Reason.WEBHOOK, Reason.FORBIDDEN, Reason.BUDGET):
-            message = fate.entry["message"] if fate.entry else "Its last eviction was refused."
+            message = pod_outcome.entry["message"] if pod_outcome.entry else "Its last eviction was refused."
             answer = Answer.NOT_YET if reason == Reason.BUDGET else Answer.REFUSED
-            fate.attempt = Attempt(Verdict(pod, State.BLOCKED, Reason(reason), message), answer)
-            fate.retry_at = now - random.random()
+            pod_outcome.attempt = Attempt(Verdict(pod, State.BLOCKED, Reason(reason), message), answer)
+            pod_outcome.retry_at = now - random.random()
 
     def refused(self, verdict: Verdict) -> None:
         known = self._record.refused | {verdict.pod.short_uid: verdict.reason.value}
@@ -87,13 +89,17 @@ class Fates:
         """Bring the record up to date, and return the pods that are newly blocked, or for a new reason."""
         newly_blocked = []
         for verdict in verdicts:
-            fate = self[verdict.pod]
-            entry = _next(fate, verdict)
-            if verdict.state is State.BLOCKED and entry != fate.entry:
+            pod_outcome = self[verdict.pod]
+            entry = _next(pod_outcome, verdict)
+            if verdict.state is State.BLOCKED and entry != pod_outcome.entry:
                 newly_blocked.append(verdict)
-            if verdict.state is State.BLOCKED and fate.attempt and fate.attempt.answer is Answer.REHEARSED:
-                fate.attempt = None  # That dry run is outdated.
-            self._write(fate, entry, now)
+            if (
+                verdict.state is State.BLOCKED
+                and pod_outcome.attempt
+                and pod_outcome.attempt.answer is Answer.DRY_RUN_PASSED
+            ):
+                pod_outcome.attempt = None  # That dry run is outdated.
+            self._write(pod_outcome, entry, now)
         record = self._record
         remaining = sum(verdict.state in PENDING for verdict in verdicts)
         if remaining != record.remaining:
@@ -105,45 +111,45 @@ class Fates:
             record.pods = fitting(notable[:MAX_PODS], POD_BYTES)
         return newly_blocked
 
-    def _write(self, fate: Fate, entry: PodEntry | None, now: float) -> None:
-        if entry and fate.entry and entry["state"] != fate.entry["state"]:
+    def _write(self, pod_outcome: PodOutcome, entry: PodEntry | None, now: float) -> None:
+        if entry and pod_outcome.entry and entry["state"] != pod_outcome.entry["state"]:
             self._record.evicted += entry["state"] == State.EVICTED
             self._record.restarted += entry["state"] == State.RESTARTED
             if entry["state"] in (State.TERMINATING, State.EVICTED):
                 self._record.moved = now
-        fate.entry = entry
+        pod_outcome.entry = entry
 
 
-def _our_removal(fate: Fate) -> PodEntry | None:
+def _our_removal(pod_outcome: PodOutcome) -> PodEntry | None:
     """What we said of the pod when we removed it, if we did."""
-    if fate.attempt and fate.attempt.answer in (Answer.ACCEPTED, Answer.IN_FLIGHT):
-        pod, request = fate.attempt.verdict.pod, fate.attempt.verdict.request
+    if pod_outcome.attempt and pod_outcome.attempt.answer in (Answer.ACCEPTED, Answer.IN_FLIGHT):
+        pod, request = pod_outcome.attempt.verdict.pod, pod_outcome.attempt.verdict.request
         if request is None:
-            return fate.attempt.verdict.entry()
+            return pod_outcome.attempt.verdict.entry()
         if request.method is not Method.DRY_RUN:
             return Verdict(pod, State.TERMINATING, *request.why).entry()
-    if fate.entry and fate.entry["reason"] == Reason.RESTARTING:
-        return {**fate.entry, "message": "We restarted its Deployment, which has replaced it."}
-    return fate.entry if fate.entry and fate.entry["reason"] in REMOVALS else None
+    if pod_outcome.entry and pod_outcome.entry["reason"] == Reason.RESTARTING:
+        return {**pod_outcome.entry, "message": "We restarted its Deployment, which has replaced it."}
+    return pod_outcome.entry if pod_outcome.entry and pod_outcome.entry["reason"] in REMOVALS else None
 
 
-def _departed(fate: Fate) -> PodEntry | None:
-    if fate.entry is None or (fate.entry["state"] not in PENDING and fate.attempt is None):
-        return fate.entry
-    removal = _our_removal(fate)
+def _departed(pod_outcome: PodOutcome) -> PodEntry | None:
+    if pod_outcome.entry is None or (pod_outcome.entry["state"] not in PENDING and pod_outcome.attempt is None):
+        return pod_outcome.entry
+    removal = _our_removal(pod_outcome)
     if removal:
         return {**removal, "state": _ENDS.get(removal["reason"], State.EVICTED).value}
     message = "It left by other means."
-    return {**fate.entry, "state": State.GONE.value, "reason": Reason.ALREADY_LEAVING.value, "message": message}
+    return {**pod_outcome.entry, "state": State.GONE.value, "reason": Reason.ALREADY_LEAVING.value, "message": message}
 
 
-def _next(fate: Fate, verdict: Verdict) -> PodEntry | None:
-    """A verdict sees only that a pod is being deleted, or has stopped. The fate knows whether we did that."""
+def _next(pod_outcome: PodOutcome, verdict: Verdict) -> PodEntry | None:
+    """A verdict sees only that a pod is being deleted, or has stopped. Its outcome knows whether we did that."""
     if verdict.pod.deleted_at is None:
         return verdict.entry()
-    removal = _our_removal(fate)
+    removal = _our_removal(pod_outcome)
     if removal and verdict.reason is Reason.ALREADY_LEAVING:
         return {**removal, "state": State.TERMINATING.value}
     if removal and (verdict.reason is Reason.FINISHED or removal["reason"] == Reason.FORCED):
-        return {**removal, "state": State.TERMINATING.value} if verdict.state in PENDING else _departed(fate)
+        return {**removal, "state": State.TERMINATING.value} if verdict.state in PENDING else _departed(pod_outcome)
     return verdict.entry()

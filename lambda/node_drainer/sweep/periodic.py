@@ -1,4 +1,4 @@
-"""The seam for upkeep that the sweep does after it has tended every action."""
+"""What the periodic tasks share. The sweep runs them after it has seen to every open action."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from ..model.result import Result
 
 
 @dataclass
-class Round:
+class SweepState:
     """What one sweep has read, and what it has to report."""
 
     groups: Described
@@ -23,10 +23,10 @@ class Round:
     problems: list[str] = field(default_factory=list)
 
 
-def in_turn(names: Collection[str], now: float, count: int) -> set[str]:
+def rotating_sample(names: Collection[str], now: float, count: int) -> set[str]:
     """That many of the names, and the next ones a minute later."""
     ordered, first = sorted(names), int(now // 60) * count
     return {ordered[(first + step) % len(ordered)] for step in range(count) if ordered}
 
 
-Chore = Callable[[Round], None]
+PeriodicTask = Callable[[SweepState], None]

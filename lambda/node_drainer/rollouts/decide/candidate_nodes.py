@@ -16,7 +16,7 @@ MOST_TRIED = 10
 _ZONE = "topology.kubernetes.io/zone"
 
 
-class Homes:
+class CandidateNodes:
     def __init__(self, draft: Draft, nodes: Iterable[Node], despite: Collection[str] = ()) -> None:
         """`despite` has the keys of taints that are about to come off."""
         self._lookups = draft.snapshot.lookups

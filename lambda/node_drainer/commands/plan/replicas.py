@@ -8,7 +8,7 @@ REPLICATED = ("ReplicaSet", "StatefulSet")
 
 
 @dataclass(slots=True)
-class Standing:
+class Replicas:
     pods: int = 0
     ready: int = 0
     # The first node that it was seen on, and whether it runs on another too.
