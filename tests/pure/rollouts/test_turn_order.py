@@ -1,5 +1,7 @@
 """The rule of turns, over any order of events."""
 
+from random import Random
+
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition
@@ -158,3 +160,20 @@ def test_a_node_that_shares_no_workload_with_those_under_way_goes_first():
     ]
     granted = order.next_turns(line, "1234", Pace(3, is_proven=True), {"0": "a"}, 10)
     assert [each.id for each in granted] == ["2", "4"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_twenty_nodes_that_share_workloads_go_in_the_fewest_rounds_with_no_budget_in_the_way(seed):
+    random, workloads = Random(seed), {f"i-{number}": [] for number in range(20)}
+    for app in range(20):
+        for key in sorted(workloads, key=lambda key: (len(workloads[key]), random.random()))[:3]:
+            workloads[key].append(f"app-{app}")
+    line = [Waiter(key, 1, 2, workloads=theirs) for key, theirs in workloads.items()]
+
+    for number in range(6):
+        granted = order.next_turns(line, workloads, Pace(4, is_proven=number > 0), {}, 0)
+        moving = [app for each in granted for app in each.workloads]
+        assert len(moving) == len(set(moving))
+        line = [each for each in line if each not in granted]
+
+    assert line == []

@@ -1,6 +1,6 @@
 """The order of a line: which replacement is whose, and which nodes get their turn."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 from math import ceil
@@ -105,16 +105,26 @@ def next_turns(
         is_paused = pace.is_frozen or (pace.is_troubled and not waiter.is_suspect)
         return (waiter.id in ready and not is_paused) or now >= waiter.pause_ends
 
+    def conflicts(waiter: Waiter) -> tuple[int, int]:
+        """A node that shares a workload with one under way would only wait for that workload's budget.
+
+        Of the other nodes, the one that shares most with the rest of the line goes first, or the last nodes would all
+        wait for each other. That does not apply to the node that tries a new image, which should risk no more pods.
+        """
+        in_common = sum(nodes_of[uid] for uid in waiter.workloads) if pace.limit > 1 else 0
+        return len(moving.intersection(waiter.workloads)), -in_common
+
+    nodes_of = Counter(uid for each in line for uid in each.workloads)
     granted = [each for each in line if now >= each.line_ends]
     busy = {*unsettled, *(each.id for each in granted)}
     moving = {uid for workloads in unsettled.values() for uid in workloads}
     candidates = [each for each in line if may_go(each) and now < each.line_ends]
     while allowed := [each for each in candidates if len(busy) - (each.id in busy) < pace.limit]:
-        # A node that shares a workload with one under way would only wait for that workload's budget.
         equals = takewhile(lambda each: _urgency(each, now) == _urgency(allowed[0], now), allowed)
-        waiter = min(equals, key=lambda each: len(moving.intersection(each.workloads)))
+        waiter = min(equals, key=conflicts)
         candidates.remove(waiter)
         granted.append(waiter)
         busy.add(waiter.id)
         moving.update(waiter.workloads)
+        nodes_of.subtract(waiter.workloads)
     return granted
