@@ -163,17 +163,20 @@ def test_a_node_that_shares_no_workload_with_those_under_way_goes_first():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_twenty_nodes_that_share_workloads_go_in_the_fewest_rounds_with_no_budget_in_the_way(seed):
-    random, workloads = Random(seed), {f"i-{number}": [] for number in range(20)}
+def test_twenty_nodes_whose_budgets_allow_one_pod_at_a_time_go_in_the_fewest_rounds(seed):
+    random, pods = Random(seed), {f"i-{number}": [] for number in range(20)}
     for app in range(20):
-        for key in sorted(workloads, key=lambda key: (len(workloads[key]), random.random()))[:3]:
-            workloads[key].append(f"app-{app}")
-    line = [Waiter(key, 1, 2, workloads=theirs) for key, theirs in workloads.items()]
+        for key in sorted(pods, key=lambda key: (len(pods[key]), random.random()))[:3]:
+            pods[key].append(f"app-{app}")
+    line, unsettled = [Waiter(key, 1, 2, workloads=theirs) for key, theirs in pods.items()], {}
 
     for number in range(6):
-        granted = order.next_turns(line, workloads, Pace(4, is_proven=number > 0), {}, 0)
-        moving = [app for each in granted for app in each.workloads]
-        assert len(moving) == len(set(moving))
+        granted = order.next_turns(line, pods, Pace(4, is_proven=number > 0), unsettled, 0)
         line = [each for each in line if each not in granted]
+        moving, blocked = set(), {}
+        for key, apps in (unsettled | {each.id: set(each.workloads) for each in granted}).items():
+            blocked[key] = apps & moving
+            moving |= apps
+        unsettled = {key: apps for key, apps in blocked.items() if apps}
 
-    assert line == []
+    assert (line, unsettled) == ([], {})
