@@ -62,6 +62,7 @@ class Judge:
         self._kept_until: dict[str, float] = {}
         self._began: dict[Instance, float] = {}
         self._most_on_a_node: Counter[Workload] = Counter()
+        self._peak: Counter[Group] = Counter()
         outside.on_evict = self._reconciler_evicts
         outside.on_cancel = self._refresh_is_cancelled
         outside.on_replace = self._instance_is_replaced
@@ -74,7 +75,7 @@ class Judge:
         return self._outside.network.last_fault < self._time.time - seconds
 
     def _max_hold(self, group: Group) -> float:
-        """In whole hours, and two at least."""
+        """Scenarios give it in whole hours."""
         written = group.plan.tags.get("node-drainer/max-hold") or self._scenario.settings.get("max_hold", "47h")
         return int(str(written).removesuffix("h")) * HOUR
 
@@ -159,6 +160,7 @@ class Judge:
         if after is None:
             return
         group, now = self._fleet.groups[after.group], self._time.time
+        self._peak[group] = max(self._peak[group], len(group.instances))
         read_at = now - (STALE_SECONDS if self._is_calm(60) else 300)
         if before and before.status.trouble and not after.status.trouble:
             self._kept_until.pop(group.name, None)
@@ -202,7 +204,7 @@ class Judge:
             self._has_a_replacement(instance)
         others = [each for each in self._evicting if each.group is group and self._is_evicting(each)]
         cap = str(self._scenario.settings.get("max_draining", "10%"))
-        limit = ceil(int(cap[:-1]) * len(group.instances) / 100) + 1 if cap.endswith("%") else int(cap)
+        limit = ceil(int(cap[:-1]) * self._peak[group] / 100) + 1 if cap.endswith("%") else int(cap)
         newest = max(group.staying, key=lambda each: each.launched, default=None)
         is_unproven = (
             newest is not None and newest.launched < now - 60 and (group.name, newest.version) not in self._proven

@@ -56,7 +56,9 @@ def _has_no_room_to_launch(view: GroupView) -> bool:
 def making_room(view: GroupView, waiters: Sequence[Waiter], short: float) -> dict[str, str]:
     """The nodes that need not wait. Of those that are owed a replacement, one goes once all before it have theirs."""
     ready = {each.id: "" for each in waiters if not each.needs_replacement}
-    held = sum(each.weight for each in view.members.values() if each.state == "Terminating:Wait")
+    # A replacement that never joined may be held too. The node before it then still has none.
+    joined = (each for each in view.members.values() if each.id in view.nodes)
+    held = sum(each.weight for each in joined if each.state == "Terminating:Wait")
     has_one_under_way = bool(view.line.turns) or any(each.is_over for each in view.all_drains)
     if short <= held and not has_one_under_way:
         ready[next(each.id for each in waiters if each.needs_replacement)] = ""
