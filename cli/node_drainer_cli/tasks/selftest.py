@@ -59,6 +59,7 @@ class SelfTest:
             group_settings.for_group(connection.installation, tags_of(before)), before, *chosen, began=time.time()
         )
         groups.replace_instance(connection.aws, chosen.instance_id)
+        self._described_at = float("-inf")
         cause = patiently(lambda: self._cause_of(chosen.instance_id))
         while not steps.is_over:
             for step in steps.news(patiently(lambda: self._look(chosen.instance_id, steps.began))):

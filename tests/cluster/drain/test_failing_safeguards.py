@@ -57,6 +57,7 @@ def test_a_drain_goes_on_without_a_load_balancer_label_that_admission_refuses(
     world.configure(drain_timeout="20m")
     instance, _ = world.node(), world.node()
     serve(world, "web", **LOCAL)
+    serve(world, "any-node", type="NodePort")
     if node != "empty":
         world.pod("web", instance)
     refuse_the_label(reason)

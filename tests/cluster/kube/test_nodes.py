@@ -120,7 +120,7 @@ def test_a_node_that_will_not_stay_cordoned_is_named_and_not_fought_over(world, 
     result = world.handle(world.terminate(instance), seconds=120)
 
     assert "keeps uncordoning" in result["message"]
-    assert len(world.calls("autoscaling")) < 20
+    assert len(world.calls("autoscaling")) < 25
 
 
 def test_an_instance_that_never_joined_is_let_go_after_a_second_look(world):

@@ -1,4 +1,4 @@
-"""An operator's own terms, and who gets paged. The rules themselves are in tests/pure/rollouts/test_policy.py."""
+"""An operator's own terms, and who gets paged. The rules themselves are tested in the simulation."""
 
 import pytest
 from rolling import gone, later, line, one_app_on_each, play, sweep, told

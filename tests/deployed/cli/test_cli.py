@@ -35,7 +35,7 @@ def test_plan_gates_a_pipeline(world, cli):
     assert cli("plan", blocked.id)[0] == cli("plan", "--group", world.fleet.groups["workers"].arn)[0] == 1
     code, out, _ = cli("plan")
     assert code == 1
-    assert out.splitlines()[-2].startswith(f"blocker PodDisruptionBudget {world.namespace}/stuck")
+    assert out.splitlines()[-3].startswith(f"blocker PodDisruptionBudget {world.namespace}/stuck")
 
 
 def test_plan_blocks_a_scale_in_for_which_there_is_no_room(world, cli):

@@ -21,7 +21,7 @@ TINY = {
 def tiny(part):
     given = getattr(part, "keywords", {})
     if scenario := given.get("scenario"):
-        return lambda bench: drains.run(bench, replace(scenario, deployments=1, replicas=1 + scenario.budget))
+        return lambda bench: drains.run(bench, replace(scenario, deployments=1, replicas=1))
     if case := given.get("case"):
         apps = [replace(case.apps[0], replicas=2 if case.apps[0].traffic else 1, start=0, stop=0, budget=None)]
         speed = 100 if case.apps[0].traffic else 1

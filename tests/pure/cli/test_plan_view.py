@@ -35,7 +35,7 @@ def test_routine_notes_are_counted_and_blockers_come_last():
     shown = lines(ANSWER)
     assert len(shown) <= 24
     assert "Routine: 32 with one replica. --all lists them." in shown
-    assert shown[-2:] == ["blocker PodDisruptionBudget shop/db (budget-never-allows)", "  Relax it."]
+    assert shown[-3:] == ["blocker PodDisruptionBudget shop/db (budget-never-allows)", "  Relax it.", "  Pods: shop/a"]
 
 
 def test_every_finding_is_listed_on_request():

@@ -57,7 +57,7 @@ def test_requests_add_up_as_the_scheduler_has_it(spec, cpu):
 
 
 @pytest.mark.parametrize(
-    ("other", "mover", "words"),
+    ("other", "evictable", "words"),
     [
         (host("other", demand("0"), pods=1), demand(), "short of pods"),
         (host("other"), demand(containers=[{"resources": {"requests": {"nvidia.com/gpu": "1"}}}]), "nvidia.com/gpu"),
@@ -75,7 +75,7 @@ def test_no_room_names_what_is_short(other, evictable, words):
 
 
 @pytest.mark.parametrize(
-    "movers",
+    "evictable_pods",
     [
         [demand(priority=9)],
         [demand(schedulerName="volcano")],

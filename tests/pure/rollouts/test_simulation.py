@@ -32,6 +32,6 @@ def test_the_judge_finds_a_fault_that_is_put_back(fault):
 
 
 def test_three_times_the_nodes_cost_less_than_three_times_the_calls_and_no_item_outgrows_its_limit():
-    few, many = (search.measure(large(nodes)) for nodes in (10, 30))
+    few, many = (search.measure(large(nodes, has_wide_budgets=True)) for nodes in (10, 30))
     assert (few.violations, many.violations, 50_000 < many.outcome.largest_item <= 100_000) == ([], [], True)
     assert all(many.outcome.calls[each] < 3 * few.outcome.calls[each] for each in ("aws", "cluster"))
