@@ -140,9 +140,11 @@ class Judge:
         if self._scenario.troubles or self._crashing.get(workload) != since or not self._is_calm(RETREAT_SECONDS + 60):
             return
         for name, group in self._fleet.groups.items():
-            has_old_nodes = any(each.state == HELD and each.image != NEW_IMAGE for each in group.instances.values())
+            held = [each for each in group.instances.values() if each.state == HELD]
+            has_old_nodes = any(each.image != NEW_IMAGE for each in held)
+            has_time = self._time.time < START + self._max_hold(group) - HOUR
             is_tied = workload.app.is_stateful or workload.app.has_budget
-            if has_old_nodes and not is_tied and workload in self._down(name, since) and since < START + 40 * HOUR:
+            if has_old_nodes and has_time and not is_tied and workload in self._down(name, since):
                 self.violation(f"{workload.title} is still down, and an old node has room for it")
 
     def person_excuses(self, group: str) -> None:

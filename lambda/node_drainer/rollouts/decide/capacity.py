@@ -160,6 +160,13 @@ class Capacity:
         trusted = (each for each in unused if not self._suspicion.distrusts(each.build))
         return [Spare(each.id, each.id not in self._unfit, each.zone, each.weight) for each in trusted]
 
+    def _early_arrivals(self, unpaired: Sequence[str], spares: Sequence[Spare]) -> dict[str, str]:
+        """Instances that came just before the line did are used up too, since we may yet learn that it began sooner."""
+        others = {each.id for each in spares}
+        arrivals = self._view.line.arrivals.items()
+        early = (key for key, arrival in arrivals if arrival is Arrival.EQUIPPED and key not in others)
+        return dict(zip(unpaired, early, strict=False))
+
     def replacements(self, waiters: Sequence[Waiter], is_timed: bool) -> Replacements:
         """Unless the wait `is_timed`, it counts toward no pause: the group has other trouble, or a read has failed."""
         view, line = self._view, self._view.line
@@ -175,6 +182,7 @@ class Capacity:
                 # cluster-autoscaler gives up on instances that never join, and lowers the capacity. That is no cure.
                 has_none = all(each.id in self._unfit for each in view.staying if self._is_recent(each))
                 ready = replacements(waiters, spares, float("inf") if self._is_late and has_none else short)
+                ready |= self._early_arrivals([key for key in owed if ready.get(key) == ""], spares)
             for key in owed:
                 has_no_new_node = _replaces_itself(view.members.get(key)) or (makes_room and not self._has_new_host())
                 is_judged = key in ready and not has_no_new_node

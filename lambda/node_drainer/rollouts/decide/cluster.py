@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...model.refresh import ROLLING, Refresh
 from ...settings import Settings
 from ..snapshot import Snapshot, Unknown
-from ..stored import Departure, Line, Phase
+from ..stored import Arrival, Departure, Line, Phase
 from . import messages, notifications, refresh, trials, watches
 from .decision import Decision, Progress, Publish
 from .group import GroupDecision, OtherGroups
@@ -138,11 +138,14 @@ def _stand_still(draft: Draft) -> Progress:
         line.seen[refresh.BLIND] = draft.now
     status = replace(line.status, waits_for=f"a read that fails: {why[:300]}")
     if draft.paused_by:
-        line.turns = {
-            key: turn
+        taken_back = {
+            key: turn.replacement
             for key, turn in line.turns.items()
-            if turn.phase is not Phase.GRANTED or turn.departure is Departure.SPOT
+            if turn.phase is Phase.GRANTED and turn.departure is not Departure.SPOT
         }
+        line.turns = {key: turn for key, turn in line.turns.items() if key not in taken_back}
+        # Such a node may have drained meanwhile, so its replacement must not count for another.
+        line.arrivals = line.arrivals | dict.fromkeys(filter(None, taken_back.values()), Arrival.USED)
     if not status.paused and (draft.paused_by or status.trouble) and notifications.OUT_OF_TIME not in line.announced:
         paused = messages.of_pause(draft, status.trouble, (), None, 0, None)
         status = replace(status, paused=paused, paused_by=draft.paused_by, pages=bool(status.trouble))
