@@ -331,7 +331,7 @@ class Drain:
         judged = [judge(each, *self._outside.evidence_of(each), now, timeout) for each in followed]
         for each in judged:
             self._listen_to(self._world.cluster.workloads[each.followed["known_as"].partition("/")[2]])
-            if each.status is WorkloadStatus.BACK:
+            if each.is_replaced:
                 each.followed["back"] = True
         record.note(Moved([each.followed for each in judged]))
         missing = [each for each in judged if each.status is WorkloadStatus.DOWN or not each.followed.get("back")]

@@ -42,6 +42,17 @@ class Judged(NamedTuple):
     failed: Sequence[Pod] = ()
 
     @property
+    def is_replaced(self) -> bool:
+        """The pods that this drain moved are back. The workload may still lack those that a later drain has moved."""
+        followed = self.followed
+        if self.status is not WorkloadStatus.STARTING or self.stuck or followed["label"] == POD_NAME:
+            return self.status is WorkloadStatus.BACK
+        made_by = followed.get("left_at", float("inf")) + timing.SKEW
+        later = [pod for pod in self.unsteady if pod.created > made_by and not pod.restarts]
+        has_moved = any(followed["youngest"] < pod.created <= made_by for pod in self.steady)
+        return has_moved and len(later) == len(self.unsteady) and len(self.steady) + len(later) >= followed["ready"]
+
+    @property
     def lacks_room(self) -> bool:
         return self.workload is not None and self.workload.get("no_room", False)
 

@@ -114,7 +114,7 @@ class Recovery(Safeguard):
         read = workloads.evidence(context.clients.cluster, context.reader, moved.followed)
         judged = [judge(*each, view.now, timeout) for each in read]
         for each in judged:
-            if each.status is WorkloadStatus.BACK:
+            if each.is_replaced:
                 each.followed["back"] = True
         record.note(replace(moved, followed=[each.followed for each in judged]))
         if record.last_round and (lost := list(filter(None, map(self._lost_with_the_node, judged)))):

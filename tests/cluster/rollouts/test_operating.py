@@ -1,5 +1,7 @@
 """An operator's own terms, and who gets paged. The rules themselves are tested in the simulation."""
 
+import json
+
 import pytest
 from rolling import gone, later, line, one_app_on_each, play, sweep, told
 
@@ -198,3 +200,16 @@ def test_a_composite_alarm_needs_the_wider_right_and_check_says_so(world_of, wat
     monkeypatch.setitem(world.deployed.function.role.policies, "wider", wider)
     replace_one(world)
     play(world, lambda: "errors to leave the state ALARM" in line(world).paused)
+
+
+def test_status_says_what_a_resting_node_waits_for_now(world, cli):
+    world.handle({"command": "pause", "group": world.group})
+    for instance in one_app_on_each(world, 2):
+        world.fleet.terminate(instance, replace=True)
+    play(world, lambda: len(line(world).waiting) == 2 and not world.is_running)
+    assert "0 of 2 replaced" in " ".join(cli("status")[1].split())
+
+    world.handle({"command": "unpause", "group": world.group})
+
+    rows = json.loads(cli("status", "-o", "json")[1])["results"]
+    assert ["waits for a replacement" in each["message"] for each in rows] == [True, True]

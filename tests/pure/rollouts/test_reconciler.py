@@ -247,3 +247,13 @@ def test_a_revert_ends_any_pause_with_no_command_of_ours(method, flaw):
         True,
     )
     assert not any(each.stage is Stage.BAD for each in world.line().trials)
+
+
+def test_an_empty_node_does_not_wait_for_a_pod_that_a_later_node_has_moved():
+    groups = [GroupPlan(f"group-{number}", 3, Method.TERMINATIONS, begins=100 * number) for number in range(2)]
+    for each in groups:
+        each.has_new_image = False
+    world = rollout(App("web", 6, start_seconds=200), groups=groups)
+    first = until(world, lambda: drained(world)).judge.outcome.drained[0]
+    assert len(drained(after(world, 190))) == 2
+    assert first not in after(world, 20).fleet.instances
