@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from itertools import pairwise
 from math import ceil
+from statistics import fmean
 
 from node_drainer.commands.stored import NO_REFRESH, QUEUED, Outage, Rollout
 from node_drainer.model import pages
@@ -16,6 +18,8 @@ from node_drainer.model.workload import Moved, title
 # An instance that never joined had no pod to lose.
 CLEAN = (Outcome.DRAINED, Outcome.ADMITTED, Outcome.NODE_NOT_FOUND)
 RECENT_TURNS = 30
+# A longer gap between two turns is taken for a pause.
+PAUSE_SECONDS = 3600
 
 
 def name(each: Json) -> str:
@@ -123,11 +127,11 @@ def _progress(rollout: Rollout, records: Sequence[Record], now: float) -> Json:
     drains = [each for each in records if each.cause == "termination" and not each.in_line]
     done = [each for each in drains if each.decided or each.empty]
     left = rollout.present.to_replace
-    # The latest turns say most about those to come. The first went alone, and a pause may lie between others.
+    # The latest turns say most about those to come. The first one went alone.
     latest = sorted((each for each in done if each.evicted), key=lambda each: each.began)[-RECENT_TURNS:]
-    seconds = None
-    if latest and left and not rollout.present.paused:
-        seconds = round(left * (now - latest[0].began) / len(latest))
+    gaps = [later - earlier for earlier, later in pairwise([*(each.began for each in latest), now])]
+    gaps = [each for each in gaps if each < PAUSE_SECONDS]
+    seconds = round(left * fmean(gaps)) if gaps and left and not rollout.present.paused else None
     return {"replaced": len(done), "total": len(done) + left, "seconds_left": seconds}
 
 

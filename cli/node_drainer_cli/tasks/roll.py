@@ -144,15 +144,11 @@ class RollTask:
 
     def _latest_without_a_refresh(self, group: str) -> Rollout | None:
         """Such as CloudFormation's rolling update, unless a refresh has begun since."""
-        latest = next((each for each in self._connection.stored.every_rollout() if each.group == group), None)
-        recent = refreshes.recent(self._connection.aws, group)
-        if (
-            latest is None
-            or latest.refresh_id
-            or latest.status == QUEUED
-            or not (latest.is_news or latest.present.to_replace)
-        ):
+        its = (each for each in self._connection.stored.every_rollout() if each.group == group and each.is_news)
+        latest = next(its, None)
+        if latest is None or latest.refresh_id or latest.status == QUEUED:
             return None
+        recent = refreshes.recent(self._connection.aws, group)
         return None if recent and Refresh.parse(recent[0]).started > latest.started else latest
 
     def _is_queued(self, group: str) -> bool:

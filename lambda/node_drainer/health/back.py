@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..model import timing
 from ..model.deployment import EXEMPT_IT
 from ..model.pod import START_SECONDS, Pod
-from ..model.workload import POD_NAME, Controller, Followed, NotRecovered, PodTrouble, Workload
+from ..model.workload import POD_NAME, TEMPLATE_HASH, Controller, Followed, NotRecovered, PodTrouble, Workload
 
 EXAMPLES = 3
 # Each pod has its own clock, so pods that are made again and again would never be late without this.
@@ -45,7 +45,8 @@ class Judged(NamedTuple):
     def is_replaced(self) -> bool:
         """The pods that this drain moved are back. The workload may still lack those that a later drain has moved."""
         followed = self.followed
-        if self.status is not WorkloadStatus.STARTING or self.stuck or followed["label"] == POD_NAME:
+        # Only a ReplicaSet makes each replacement at once, so that a pod's age tells which drain it stands for.
+        if self.status is not WorkloadStatus.STARTING or self.stuck or followed["label"] != TEMPLATE_HASH:
             return self.status is WorkloadStatus.BACK
         made_by = followed.get("left_at", float("inf")) + timing.SKEW
         later = [pod for pod in self.unsteady if pod.created > made_by and not pod.restarts]

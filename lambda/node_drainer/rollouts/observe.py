@@ -218,7 +218,7 @@ class Observer:
         lookups.launch_failures |= {
             each: attempt(partial(calls.launch_failure, each)) for each in wanted.launch_failures
         }
-        lookups.successors |= {each: attempt(partial(self._successor, each)) for each in wanted.successors}
+        lookups.successors |= {each: attempt(partial(self._successor, snapshot, each)) for each in wanted.successors}
         lookups.templates |= {each: attempt(partial(calls.template, each)) for each in wanted.templates}
         if wanted.other_nodes:
             found = attempt(partial(self._other_nodes, snapshot, wanted.other_nodes))
@@ -226,9 +226,10 @@ class Observer:
                 key: found if isinstance(found, Unknown) else found.get(key) for key in wanted.other_nodes
             }
 
-    def _successor(self, group: str) -> str:
-        calls = self._calls
-        earliest, ids = calls.clock.now() - calls.settings.replacement_wait, calls.instances_outside(group)
+    def _successor(self, snapshot: Snapshot, group: str) -> str:
+        calls, found = self._calls, snapshot.groups[group]
+        settings = calls.settings.overridden(found.overrides if isinstance(found, Group) else None)
+        earliest, ids = calls.clock.now() - settings.replacement_wait, calls.instances_outside(group)
         known = {each.instance_id: each for each in calls.machines(ids)} if ids else {}
         young = [known.get(key) or Machine(key) for key in ids if key not in known or known[key].launched > earliest]
         nodes = _in_the_cluster(partial(calls.nodes, young, {})) if young else {}

@@ -46,7 +46,12 @@ def preflight(clients: Clients, group: Json, skip_matching: bool) -> Preflight:
         "max_draining": settings.max_draining,
         "matching": sum(map(target.is_run_by, serving)) if target and not unclear else None,
         "warnings": list(_warnings(settings)),
-        "blockers": [*([no_skipping] if unclear and skip_matching else []), *_obstacles(group), *_left_down(clients)],
+        "blockers": [
+            *([no_skipping] if unclear and skip_matching else []),
+            *_obstacles(group),
+            *_frozen(clients, group["AutoScalingGroupName"]),
+            *_left_down(clients),
+        ],
     }
 
 
@@ -66,6 +71,12 @@ def _obstacles(group: Json) -> Iterator[str]:
     for process in sorted(groups.suspended(group) & NEEDED_PROCESSES):
         name = group["AutoScalingGroupName"]
         yield f"{name} has suspended {process}, which a refresh needs. See `aws autoscaling resume-processes`."
+
+
+def _frozen(clients: Clients, group: str) -> Iterator[str]:
+    freeze = Store(clients.table).freeze()
+    if freeze and freeze.covers(group, clients.clock.now()):
+        yield f"Every group is paused by {freeze.by}. `node-drainer unpause {group}` lets this one go on."
 
 
 def _left_down(clients: Clients) -> Iterator[str]:

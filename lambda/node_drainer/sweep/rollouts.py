@@ -37,7 +37,7 @@ def guard_rollouts(clients: Clients, sweep: SweepState) -> None:
             lines = dict(run.lines) if run else lines
     # Each sweep says so again, so that the alarm lasts as long as the pause.
     for line in (each for each in lines.values() if isinstance(each, Line) and each.status.pages):
-        log.warning("Paused", group=line.group, detail=line.status.paused)
+        log.warning("Paused", group=line.group, detail=line.status.paused or line.status.trouble)
         metrics(clients.installation.name, RolloutStopped=1)
 
 

@@ -213,3 +213,25 @@ def test_status_says_what_a_resting_node_waits_for_now(world, cli):
 
     rows = json.loads(cli("status", "-o", "json")[1])["results"]
     assert ["waits for a replacement" in each["message"] for each in rows] == [True, True]
+
+
+def test_a_max_hold_that_is_lowered_below_the_time_in_line_still_leaves_pods_their_grace(world, monkeypatch):
+    world.handle({"command": "pause", "group": world.group})
+    instance = replace_one(world)
+    play(world, lambda: line(world).waiting and not world.is_running)
+    later(world, 3 * HOUR)
+    world.budget("app-0", minAvailable=1)
+    world.kube.patch("Deployment", world.namespace, "app-0", {"spec": {"paused": True}})
+
+    tag(world, monkeypatch, max_hold="2h")
+    later(world, 61)
+
+    play(world, lambda: world.evictions() or gone([instance]))
+    assert (instance.state, instance.killed) == ("Terminating:Wait", [])
+
+
+def test_roll_does_not_start_during_a_freeze(world):
+    world.node()
+    world.handle({"command": "pause", "all": True, "caller": "ann"})
+    answer = world.handle({"command": "roll", "step": "preflight", "group": world.group})
+    assert "paused by ann" in str(answer["blockers"])

@@ -6,7 +6,7 @@ from node_drainer.model.clock import to_text
 from node_drainer.rollouts import steering
 from node_drainer.rollouts.store import CLUSTER
 from node_drainer.rollouts.stored import Freeze
-from node_drainer_dev.simulation.scenario import App, Flaw, GroupPlan, Method
+from node_drainer_dev.simulation.scenario import App, Flaw, GroupPlan, Method, Trouble
 from node_drainer_dev.simulation.timeline import START
 from simulated import GROUP, HOUR, after, age, at, drained, fail, held, paused, rollout, to_the_end, told, until
 
@@ -109,3 +109,21 @@ def test_a_slow_database_pauses_nothing_once_its_pods_say_how_long_it_takes(anno
     database = App("db", 3, is_stateful=True, has_budget=True, start_seconds=900, recovery_timeout=annotation)
     world = to_the_end(rollout(database, nodes=3))
     assert (bool(told(world)), len(drained(world))) == (pauses, 3)
+
+
+def test_a_refresh_is_suspended_while_an_alarm_does_not_exist():
+    world = rollout(WEB, nodes=10, method=Method.REFRESH, pause=120, settings=ALARMS)
+    until(world, lambda: len(drained(world)) == 2).outside.alarm_states.clear()
+    assert len(held(after(world, 3 * HOUR))) <= 2
+
+
+def test_a_pause_that_ends_in_time_by_itself_pages_nobody():
+    world = rollout(WEB, settings={"max_hold": "12h"})
+    world.outside.store.freezes.put(CLUSTER, Freeze("ann", START + 10 * HOUR))
+    assert (len(drained(to_the_end(world))), pages(world)) == (5, [])
+
+
+def test_maintenance_does_not_make_a_persons_pause_page():
+    world = rollout(WEB, troubles=[(Trouble.MAINTENANCE, 0, 0)], groups=[tagged(begins=10)])
+    world.command(GROUP, steering.pause)
+    assert (len(drained(at(world, 10 * HOUR))), pages(world)) == (1, [])

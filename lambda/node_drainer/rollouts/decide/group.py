@@ -18,7 +18,7 @@ from .decision import Effect, Progress, Publish, SetMarks, Steer, Wake
 from .order import Pace, Waiter, next_turns
 from .suspicion import Suspicion
 from .trials import Case
-from .view import WARNING_SECONDS, GroupView
+from .view import GroupView
 from .watches import Watched, worth_keeping
 
 # A node that was woken gets this long to start.
@@ -218,8 +218,7 @@ class GroupDecision:
         paused, first = "", self._next_to_go()
         if (trouble or self._draft.paused_by or self._alarms) and not view.is_out_of_time:
             paused = messages.of_pause(self._draft, trouble, self._alarms, home, len(self._waiters), first)
-        warning = min(WARNING_SECONDS, view.settings.max_hold / 4)
-        pages = bool(paused) and bool(trouble or (first and self._draft.has_come(first.pause_ends - warning)))
+        pages = bool(trouble) or (bool(paused) and notifications.nears_max_hold(view, self._waiters, self._alarms))
         self._draft.first_seen("paused", bool(trouble))
         if trouble or self._finding.is_proof:
             self._draft.first_seen("trouble", True)
@@ -257,7 +256,7 @@ class GroupDecision:
 
     def _steering(self) -> list[Steer]:
         view, line, current = self.view, self._line, self._refresh
-        is_paused = line.status.trouble or self._draft.paused_by or self._alarms
+        is_paused = line.status.trouble or self._draft.paused_by or self._alarms or alarms.unreadable(self._draft)
         has_reason = bool(is_paused or (self._has_pods_to_move() and not self._is_proven))
         if isinstance(self._followed, Unknown):
             return [] if has_reason else refresh.suspension(self._draft, view.group, "")

@@ -12,9 +12,11 @@ from . import messages
 from .decision import Publish
 from .order import Waiter
 from .refresh import FAILED, NOT_CANCELLED, NewInstances
-from .view import Draft
+from .view import Draft, GroupView, pause_ends
 
 REPEAT_SECONDS = 4 * 3600
+# A pause by a person or by an alarm pages this long before max_hold ends it.
+WARNING_SECONDS = 2 * 3600
 PAUSED, BY_A_PERSON, OUT_OF_TIME = "paused", "by a person", "out of time"
 BY_AN_ALARM = "by an alarm"
 
@@ -25,6 +27,18 @@ class PauseNotice(NamedTuple):
     news: str
     # When the first node in line goes on regardless. It is 0 if there is none.
     until: float
+
+
+def nears_max_hold(view: GroupView, waiters: Sequence[Waiter], alarms: Sequence[str]) -> bool:
+    """Whether max_hold will soon end a pause that would otherwise have lasted longer."""
+    if not waiters:
+        return False
+    draft, max_hold, never = view.draft, view.settings.max_hold, float("inf")
+    ends = pause_ends(min(view.drains[each.id].started for each in waiters), never, max_hold)
+    untils = [draft.line.paused_until] if draft.line.paused_by else []
+    untils += [draft.freeze.until] if draft.freeze else []
+    outlasts = bool(alarms) or any((each or never) > ends for each in untils)
+    return outlasts and draft.has_come(ends - min(WARNING_SECONDS, max_hold / 4))
 
 
 def pause_of(line: Line, first: Waiter | None) -> PauseNotice | None:

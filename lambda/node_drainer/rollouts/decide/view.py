@@ -14,8 +14,6 @@ from .decision import Decision
 
 # A pause ends this long before max_hold, so that the nodes can still take turns. For a short hold it is less.
 TURNS_SECONDS = 3600
-# A pause that is nobody's trouble pages this long before it ends.
-WARNING_SECONDS = 2 * 3600
 # A rolling update waits an hour at most between two batches.
 YOUNG_SECONDS = 3600 + 600
 
