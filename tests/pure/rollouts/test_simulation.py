@@ -14,7 +14,9 @@ def test_no_seed_has_a_violation(first):
     assert {each.seed: each.violations for each in results if each.violations} == {}
 
 
-@pytest.mark.parametrize("seed", [790, 2286, 2768, 4223, 5835, 8974, 13229, 18463, 1553, 21347, 23383, 35241, 44893])
+@pytest.mark.parametrize(
+    "seed", [790, 2286, 2768, 4223, 5835, 8974, 13229, 18463, 1553, 21347, 23383, 26835, 35241, 44893]
+)
 def test_a_seed_that_once_found_a_fault_has_no_violation(seed):
     assert search.play(seed).violations == []
 

@@ -90,13 +90,22 @@ def on_the_move(lines: Iterable[Line]) -> dict[str, int]:
     return {each["uid"]: each["ready"] for each in followed if not each.get("doubt", {}).get("down")}
 
 
+def usually_ready(lines: Iterable[Line]) -> dict[str, int]:
+    """By the UID of its controller, how many ready pods each workload had before a rollout first moved it."""
+    followed = (watch.followed for line in lines for watch in line.watches)
+    return {each["uid"]: each["usual"] for each in followed if "usual" in each}
+
+
 def judged(
-    view: GroupView, evidence: Mapping[WatchKey, Evidence], moving_elsewhere: Mapping[str, int]
+    view: GroupView,
+    evidence: Mapping[WatchKey, Evidence],
+    moving_elsewhere: Mapping[str, int],
+    usual_elsewhere: Mapping[str, int],
 ) -> list[Watched]:
     """The watches that still concern the rollout."""
     watches = gathered(view.line, view.all_drains, view.members)
     titles = {key: followed_title(each.followed) for key, each in watches.items()}
-    usual: dict[str, int] = {}
+    usual = dict(usual_elsewhere)
     took: dict[str, float] = {}
     for key, watch in watches.items():
         title = titles[key]
