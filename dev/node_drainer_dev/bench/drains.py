@@ -71,8 +71,9 @@ def _measure(bench: Bench, scenario: Scenario, drain: Callable[[Instance], Run])
 
 
 def run(bench: Bench, scenario: Scenario) -> None:
-    bench.console.print(f"Measuring {scenario.name}")
+    bench.console.print(f"Measuring {scenario.name}: kubectl drain")
     theirs, _ = _measure(bench, scenario, bench.kubectl)
+    bench.console.print(f"Measuring {scenario.name}: Ours")
     bench.fresh_process()
     ours, lag = _measure(bench, scenario, bench.ours)
     table = Table("Scenario", "kubectl", "Ours", "Ratio", "CPU s", "After the last pod", "Requests k/o", "Peak MB k/o")

@@ -34,8 +34,8 @@ def decide(snapshot: Snapshot, stored: Mapping[str, Line], settings: Settings, n
         view = views[draft.name] = GroupView(draft, group, drains.get(draft.name, ()), nodes)
         followed[view.name] = refresh.followed(draft, group)
         _note_the_start(view, followed[view.name])
-        others = [line for name, line in stored.items() if name != view.name]
-        watched[view.name] = watches.judged(view, evidence, watches.on_the_move(others), watches.usually_ready(others))
+        lines = [line for name, line in stored.items() if name != view.name]
+        watched[view.name] = watches.judged(view, evidence, watches.on_the_move(lines), watches.usually_ready(lines))
 
     cases = _try_the_builds(views, watched, [each.line for each in drafts])
     groups = [
