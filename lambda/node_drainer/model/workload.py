@@ -72,7 +72,7 @@ class Moved(Notes):
     """The workloads that a drain has moved."""
 
     key = "recovery"
-    # None until the first pass. With `partly`, there may be others that we know nothing of.
+    # None until the first pass. With `partly`, there may be others, or a pod has come back on a leaving node.
     followed: list[Followed] | None = None
     partly: bool = False
     # Each that was ever followed, by its title.

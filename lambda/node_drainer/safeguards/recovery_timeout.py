@@ -116,7 +116,9 @@ class Recovery(Safeguard):
         for each in judged:
             if each.is_replaced:
                 each.followed["back"] = True
-        record.note(replace(moved, followed=[each.followed for each in judged]))
+        # Such a pod may have gone again by the next pass, so what it leaves in doubt must be remembered.
+        partly = moved.partly or any(map(self._is_on_a_leaving_node, judged))
+        record.note(replace(moved, followed=[each.followed for each in judged], partly=partly))
         if record.last_round and (lost := list(filter(None, map(self._lost_with_the_node, judged)))):
             record.workloads, record.recovered = fitting(lost, WORKLOAD_BYTES), False
             return None  # No wait would give those pods another node.
@@ -125,7 +127,7 @@ class Recovery(Safeguard):
         missing.sort(key=lambda each: each.status is not WorkloadStatus.DOWN)
         awaited = [each for each in missing if each.status is not WorkloadStatus.UNKNOWN and not _waits_for_us(each)]
         record.workloads = fitting([each.workload for each in awaited if each.workload], WORKLOAD_BYTES)
-        unsure = missing or moved.partly or any(map(self._is_on_a_leaving_node, judged))
+        unsure = missing or partly
         # Something may cut the wait short. A pod that is only starting then is no cause for alarm.
         failed = any(each.status is WorkloadStatus.DOWN or each.stuck for each in awaited)
         record.recovered = False if failed else None if unsure else True

@@ -227,7 +227,9 @@ def test_a_soak_pauses_after_the_first_batch_and_cancel_ends_it_with_the_groups_
     code, out, _ = cli("roll", "workers", "batch", "--soak", "1h", "--yes")
 
     [refresh] = world.box.refreshes.all
-    assert (code, refresh.preferences["InstanceWarmup"], len(refresh.old), tainted(world)) == (1, 0, 1, set())
+    assert (code, refresh.preferences["InstanceWarmup"], len(refresh.old)) == (1, 0, 1)
+    # The command does not wait for a pass that another invocation is making.
+    world.wait(lambda: world.deployed.invoke({"command": "sweep"}) and not tainted(world), "the taints to come off")
     for fact in ("checkpoint delay", "cancelled by ann", "Not started: batch"):
         assert fact in out
     assert cli("roll", "workers", "--cancel")[0] == 1
