@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError, model_validator
 
+from .model import timing
 from .model.clock import span
 from .model.selector import Selector
 from .model.wire import some_of
@@ -25,7 +26,7 @@ COMPOSITE = "composite:"
 # The whole environment of a function is 4 KB, so nothing longer can be meant.
 MAX_TEXT = 4096
 # Auto Scaling holds an instance for 48 hours at most. The last hour is slack.
-MAX_DRAIN_TIMEOUT = 47 * 3600
+MAX_DRAIN_TIMEOUT = timing.KEPT
 
 _Model = TypeVar("_Model", bound=BaseModel)
 

@@ -69,10 +69,8 @@ class Coverage:
 
     def overrides(self, name: str) -> dict[str, Any]:
         """By setting, what the group's tags say. Raises one of AWS_ERRORS."""
-        tags = {
-            key: value for each in groups.without_instances(self._aws, name) for key, value in tags_of(each).items()
-        }
-        return group_settings.of_tags(self._settings, tags).values
+        group: Json = next(groups.without_instances(self._aws, name), {})
+        return group_settings.of_tags(self._settings, tags_of(group)).values
 
     def covers(self, name: str) -> bool:
         named = self._settings.auto_scaling_groups

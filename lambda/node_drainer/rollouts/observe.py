@@ -18,7 +18,7 @@ from .calls import Calls, Description
 from .decide.capacity import could_run
 from .decide.watches import gathered
 from .marks import IN_LINE, OUTGOING, ROLE
-from .snapshot import Evidence, Group, Member, OpenDrain, Snapshot, Unknown, Wanted
+from .snapshot import Evidence, Group, Member, OpenDrain, Snapshot, Unknown, Wanted, settings_of
 from .stored import Arrival, Departure, Line, WatchKey
 
 K = TypeVar("K")
@@ -182,7 +182,7 @@ class Observer:
         """Of the new nodes that have yet to be seen with the DaemonSets of the nodes in line."""
         if not any(each.queue.daemon_sets for each in drains if not each.is_over):
             return
-        earliest = self._calls.clock.now() - self._calls.settings.overridden(group.overrides).replacement_wait
+        earliest = self._calls.clock.now() - settings_of(group, self._calls.settings).replacement_wait
         arrivals = line.arrivals if line else {}
         claimed = {each.replacement for each in line.turns.values()} if line else set()
         young = [each for each in group.members.values() if each.launched > earliest and each.state == "InService"]
@@ -227,8 +227,8 @@ class Observer:
             }
 
     def _successor(self, snapshot: Snapshot, group: str) -> str:
-        calls, found = self._calls, snapshot.groups[group]
-        settings = calls.settings.overridden(found.overrides if isinstance(found, Group) else None)
+        calls = self._calls
+        settings = settings_of(snapshot.groups[group], calls.settings)
         earliest, ids = calls.clock.now() - settings.replacement_wait, calls.instances_outside(group)
         known = {each.instance_id: each for each in calls.machines(ids)} if ids else {}
         young = [known.get(key) or Machine(key) for key in ids if key not in known or known[key].launched > earliest]

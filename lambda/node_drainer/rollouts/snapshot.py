@@ -14,6 +14,7 @@ from ..model.pod import Pod
 from ..model.record import Record
 from ..model.refresh import Refresh
 from ..model.workload import Controller, Followed, Moved
+from ..settings import Settings
 from .queue_state import QueueState
 from .stored import Departure, Freeze, WatchKey
 
@@ -133,6 +134,11 @@ class Wanted:
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
+
+
+def settings_of(group: Group | Unknown, stack: Settings) -> Settings:
+    """The stack's hold for a group that cannot be read."""
+    return stack.overridden(group.overrides if isinstance(group, Group) else None)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from ...model import maintenance
 from ...model.build import Build
 from ...model.node import Node
 from ...settings import Settings
-from ..snapshot import Group, Member, OpenDrain, Snapshot, Unknown
+from ..snapshot import Group, Member, OpenDrain, Snapshot, Unknown, settings_of
 from ..stored import NO_REPLACEMENT, Departure, Freeze, Line
 from .decision import Decision
 
@@ -38,8 +38,7 @@ class Draft:
         line.announced = dict(stored.announced)
         self.snapshot = snapshot
         self.decision = decision
-        group = snapshot.groups[self.name]
-        self.settings = settings.overridden(group.overrides if isinstance(group, Group) else None)
+        self.settings = settings_of(snapshot.groups[self.name], settings)
         self.now = now
         if line.paused_until and self.has_come(line.paused_until):
             line.paused_by, line.paused_until = "", 0
