@@ -21,6 +21,7 @@ from node_drainer.rollouts.decide import view
 from node_drainer.rollouts.during_turn import BLOCKED_SECONDS, back_in_line, learn_from_watches
 from node_drainer.rollouts.gate import Asker, begin_turn
 from node_drainer.rollouts.marks import IN_LINE, ROLE
+from node_drainer.rollouts.needs import start_times
 from node_drainer.rollouts.queue_state import Activity, QueueState
 from node_drainer.rollouts.stored import Line, Phase, Turn
 
@@ -176,7 +177,7 @@ class Drain:
         needs = dict(list(needs.items())[:1]) | {
             each.pod.name: need_of(each.workload.app) for each in evictable_pods[:1]
         }
-        controllers = sorted({each.pod.owner.uid for each in evictable_pods if each.pod.owner})
+        controllers = start_times(each.pod for each in evictable_pods)
         self.record.note(QueueState(Activity.WAITING, pod_needs=needs, controllers=controllers, daemon_sets=[AGENT]))
         try:
             self._outside.save(self.record)
@@ -310,7 +311,7 @@ class Drain:
             ready=0 if is_member else sum(each.serving for each in theirs),
             youngest=pod.created if is_member else max(each.created for each in theirs),
             revision=pod.labels.get(REVISION, ""),
-            took=0 if pod.restarts else pod.since - pod.created,
+            took=pod.seconds_to_start,
             alone=not any(each.serving and each.node != pod.node for each in theirs),
         )
         followed = followed.copy()

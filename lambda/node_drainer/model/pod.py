@@ -178,6 +178,12 @@ class Pod:
         outlived = min(2 * (self.last_run or 0), HEALTHY_RUN_SECONDS) if self.has_just_crashed else 0
         return self.since + max(STEADY_SECONDS, outlived)
 
+    @property
+    def seconds_to_start(self) -> float:
+        """It is 0 if that is not known. A pod that turned ready long after its start had been unready in between."""
+        seconds = self.since - self.created
+        return seconds if self.ready and not self.restarts and seconds <= START_SECONDS else 0
+
     def is_stuck(self, now: float) -> bool:
         """It is unready, and not just starting. An autoscaler gets some time to make room for it."""
         waited = now - max(self.since, self.created)

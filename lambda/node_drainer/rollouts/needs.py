@@ -1,6 +1,6 @@
 """What a node's pods say about its place in line: what they need, and which go first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -54,11 +54,20 @@ def described(queue: QueueState, node: Node, contents: Contents) -> QueueState:
     return replace(
         queue,
         pod_needs={pod: need for need, pod in list(examples.items())[:MOST_NEEDS]},
-        controllers=sorted({each.pod.owner.uid[:13] for each in evictable_pods if each.pod.owner})[:MOST_CONTROLLERS],
+        controllers=start_times(each.pod for each in evictable_pods),
         daemon_sets=contents.daemon_sets,
         first=[each.pod.short_uid for each in large[:MOST_FIRST]],
         rank=max((each.cpu + 1 for each in evictable_pods if each.pod.claims), default=0),
     )
+
+
+def start_times(pods: Iterable[Pod]) -> dict[str, int]:
+    """By the short UID of its controller, how long each workload took to start. The slowest come first."""
+    times: dict[str, int] = {}
+    for pod in sorted(pods, key=lambda pod: (-pod.seconds_to_start, pod.name)):
+        if pod.owner and len(times) < MOST_CONTROLLERS:
+            times.setdefault(pod.owner.uid[:13], round(pod.seconds_to_start))
+    return times
 
 
 def _need_of(evictable: EvictablePod, node: Node) -> Need | None:

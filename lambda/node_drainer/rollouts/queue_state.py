@@ -28,8 +28,9 @@ class QueueState(Notes):
     reopened: bool = False
     # The distinct needs of its pods, each under the name of one pod. None until the drain has read them.
     pod_needs: dict[str, Need] | None = None
-    # The short UIDs of the controllers of its pods, and the DaemonSets that have a ready pod on its node.
-    controllers: list[str] = field(default_factory=list)
+    # By the short UID of each controller of its pods, the seconds that its slowest pod there took to start.
+    controllers: dict[str, int] = field(default_factory=dict)
+    # The DaemonSets that have a ready pod on its node.
     daemon_sets: list[str] = field(default_factory=list)
     # The short UIDs of the large pods that a volume ties down, and the CPU that the largest asks for.
     first: list[str] = field(default_factory=list)

@@ -13,7 +13,7 @@ from ..kube.reader import Reader
 from ..model.clock import from_text
 from ..model.explain import put_back
 from ..model.node import Node
-from ..model.pod import RECOVERY_TIMEOUT, START_SECONDS, Pod
+from ..model.pod import RECOVERY_TIMEOUT, Pod
 from ..model.verdict import Reason, Verdict
 from ..model.view import View, Wait
 from ..model.wire import fitting, some_of
@@ -189,8 +189,6 @@ def _following(known: dict[str, Followed], verdicts: Iterable[Verdict], node: No
             followed[owner.uid] = entry | {"restarted": restarted}
         if owner.uid in known and (label != POD_NAME or pod.labels[label] in followed[owner.uid]["values"]):
             continue
-        # A pod that turned ready long after its start had been unready in between.
-        took = pod.since - pod.created
         followed[owner.uid] = {
             "namespace": pod.namespace,
             "kind": owner.kind,
@@ -204,7 +202,7 @@ def _following(known: dict[str, Followed], verdicts: Iterable[Verdict], node: No
             "restarted": restarted,
             "foreign": not owner.built_in,
             "revision": pod.labels.get(REVISION, ""),
-            "took": took if took <= START_SECONDS and not pod.restarts else 0,
+            "took": pod.seconds_to_start,
         }
         if seconds := own_timeout(pod).seconds:
             followed[owner.uid]["timeout"] = seconds

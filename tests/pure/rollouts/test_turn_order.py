@@ -155,11 +155,22 @@ def test_a_spare_of_another_zone_that_lets_a_node_go_is_used_up():
 
 def test_a_node_that_shares_no_workload_with_those_under_way_goes_first():
     line = [
-        held_at(name, since, workloads=its)
+        held_at(name, since, workloads=dict.fromkeys(its, 10))
         for since, (name, its) in enumerate({"1": "ab", "2": "cd", "3": "de", "4": "f"}.items())
     ]
     granted = order.next_turns(line, "1234", Pace(3, is_proven=True), {"0": "a"}, 10)
     assert [each.id for each in granted] == ["2", "4"]
+
+
+def test_the_node_that_goes_alone_is_the_one_whose_pods_start_soonest():
+    line = [held_at("slow", 0, workloads={"a": 5, "b": 300}), held_at("quick", 1, workloads={"c": 20, "d": 20})]
+    assert [each.id for each in order.next_turns(line, {"slow", "quick"}, Pace(3), {}, 10)] == ["quick"]
+
+
+def test_it_is_better_to_share_two_quick_workloads_than_one_slow_one():
+    line = [held_at("slow", 0, workloads={"a": 300}), held_at("quick", 1, workloads={"b": 10, "c": 10})]
+    granted = order.next_turns(line, {"slow", "quick"}, Pace(2, is_proven=True), {"0": "abc"}, 10)
+    assert [each.id for each in granted] == ["quick"]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -168,7 +179,7 @@ def test_twenty_nodes_whose_budgets_allow_one_pod_at_a_time_go_in_the_fewest_rou
     for app in range(20):
         for key in sorted(pods, key=lambda key: (len(pods[key]), random.random()))[:3]:
             pods[key].append(f"app-{app}")
-    line, unsettled = [Waiter(key, 1, 2, workloads=theirs) for key, theirs in pods.items()], {}
+    line, unsettled = [Waiter(key, 1, 2, workloads=dict.fromkeys(theirs, 10)) for key, theirs in pods.items()], {}
 
     for number in range(6):
         granted = order.next_turns(line, pods, Pace(4, is_proven=number > 0), unsettled, 0)

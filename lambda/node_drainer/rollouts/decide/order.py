@@ -23,8 +23,8 @@ class Waiter(NamedTuple):
     weight: int = 1
     # When AWS will stop it for maintenance.
     event_at: float = float("inf")
-    # The short UIDs of the controllers of its pods.
-    workloads: Collection[str] = ()
+    # By the short UID of each controller of its pods, the seconds that such a pod takes to start.
+    workloads: Mapping[str, int] = {}
 
 
 class Spare(NamedTuple):
@@ -96,6 +96,38 @@ def replacements(line: Sequence[Waiter], spares: Sequence[Spare], short: float) 
     return ready
 
 
+def _seconds_to_settle(waiter: Waiter) -> int:
+    return max(waiter.workloads.values(), default=0)
+
+
+class _Spread:
+    """Spreads each workload's nodes evenly over the rounds that are left, so that its budget holds up no round."""
+
+    # A node that has to wait for a budget keeps another node from moving too.
+    _COST_OF_WAITING = 2
+
+    def __init__(self, line: Sequence[Waiter], unsettled: Collection[Collection[str]], limit: int) -> None:
+        rounds = ceil((len(line) + len(unsettled)) / limit)
+        self._moving = Counter(uid for workloads in unsettled for uid in workloads)
+        nodes = self._moving + Counter(uid for each in line for uid in each.workloads)
+        self._per_round = {uid: count / rounds for uid, count in nodes.items()}
+        self._costs = {uid: self._cost_of_one_more(uid) for uid in nodes}
+
+    def _cost_of_one_more(self, uid: str) -> float:
+        """It is negative while the workload lags behind its share of this round."""
+        share, moving = self._per_round[uid], self._moving[uid]
+        return self._COST_OF_WAITING if moving >= share else (moving - share) / ceil(share)
+
+    def cost(self, waiter: Waiter) -> float:
+        """The slower a workload starts, the more it counts."""
+        return sum(self._costs[uid] * max(seconds, 1) for uid, seconds in waiter.workloads.items())
+
+    def add(self, waiter: Waiter) -> None:
+        for uid in waiter.workloads:
+            self._moving[uid] += 1
+            self._costs[uid] = self._cost_of_one_more(uid)
+
+
 def next_turns(
     line: Sequence[Waiter], ready: Collection[str], pace: Pace, unsettled: Mapping[str, Collection[str]], now: float
 ) -> list[Waiter]:
@@ -105,26 +137,16 @@ def next_turns(
         is_paused = pace.is_frozen or (pace.is_troubled and not waiter.is_suspect)
         return (waiter.id in ready and not is_paused) or now >= waiter.pause_ends
 
-    def conflicts(waiter: Waiter) -> tuple[int, int]:
-        """A node that shares a workload with one under way would only wait for that workload's budget.
-
-        Of the other nodes, the one that shares most with the rest of the line goes first, or the last nodes would all
-        wait for each other. That does not apply to the node that tries a new image, which should risk no more pods.
-        """
-        in_common = sum(nodes_of[uid] for uid in waiter.workloads) if pace.limit > 1 else 0
-        return len(moving.intersection(waiter.workloads)), -in_common
-
-    nodes_of = Counter(uid for each in line for uid in each.workloads)
+    spread = _Spread(line, unsettled.values(), pace.limit)
     granted = [each for each in line if now >= each.line_ends]
     busy = {*unsettled, *(each.id for each in granted)}
-    moving = {uid for workloads in unsettled.values() for uid in workloads}
     candidates = [each for each in line if may_go(each) and now < each.line_ends]
     while allowed := [each for each in candidates if len(busy) - (each.id in busy) < pace.limit]:
         equals = takewhile(lambda each: _urgency(each, now) == _urgency(allowed[0], now), allowed)
-        waiter = min(equals, key=conflicts)
+        # Every node waits for the one that goes alone, so that is the quickest.
+        waiter = min(equals, key=spread.cost if pace.limit > 1 else _seconds_to_settle)
         candidates.remove(waiter)
         granted.append(waiter)
         busy.add(waiter.id)
-        moving.update(waiter.workloads)
-        nodes_of.subtract(waiter.workloads)
+        spread.add(waiter)
     return granted

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from ...health.back import Judged, WorkloadStatus, judge
 from ...model import timing
-from ...model.pod import START_SECONDS, STEADY_SECONDS, Pod
+from ...model.pod import STEADY_SECONDS, Pod
 from ...model.workload import POD_NAME, REVISION, TEMPLATE_HASH, Followed, followed_title
 from ..snapshot import Evidence, Member, OpenDrain
 from ..stored import Departure, Line, Stage, Watch, WatchKey
@@ -159,8 +159,7 @@ def _learn(view: GroupView, watch: Watch, verdict: Judged) -> None:
     if not followed.get("back"):
         followed["back"] = True
         # What one member took to start is allowed to the next.
-        starts = (pod.since - pod.created for pod in verdict.steady if not pod.restarts)
-        followed["took"] = max([followed["took"], *(each for each in starts if each <= START_SECONDS)])
+        followed["took"] = max([followed["took"], *(pod.seconds_to_start for pod in verdict.steady)])
     if followed.get("restarted") and not drain:
         # After our restart, the revision to follow is that of the new ReplicaSet.
         for pod in verdict.steady:
