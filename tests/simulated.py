@@ -2,19 +2,19 @@
 
 from node_drainer.kube.cluster import ClusterError
 from node_drainer_dev.simulation.fleet import HELD
-from node_drainer_dev.simulation.scenario import NEW_IMAGE, App, GroupPlan, Method, Scenario
+from node_drainer_dev.simulation.scenario import NEW_IMAGE, App, GroupPlan, ReplacementMethod, Scenario
 from node_drainer_dev.simulation.timeline import START
-from node_drainer_dev.simulation.world import World
+from node_drainer_dev.simulation.world import SimWorld
 
 HOUR = 3600
 GROUP = "group-0"
 
 
-def rollout(*apps, nodes=5, method=Method.TERMINATIONS, batch=1, pause=0, groups=None, **scenario):
+def rollout(*apps, nodes=5, method=ReplacementMethod.TERMINATIONS, batch=1, pause=0, groups=None, **scenario):
     """Nobody comes, unless the test says so. By default there is one fragile application, with a pod on each node."""
     groups = groups or [GroupPlan(GROUP, nodes, method, batch=batch, pause_seconds=pause)]
     apps = list(apps) or [App("web", nodes, is_fragile=True)]
-    return World(Scenario(groups, apps, **{"person_comes_after": None} | scenario), is_traced=True)
+    return SimWorld(Scenario(groups, apps, **{"person_comes_after": None} | scenario), is_traced=True)
 
 
 def at(world, seconds):

@@ -17,7 +17,7 @@ class JumpingClock(Clock):
         self.source = clock
         self.killed = False
         # Idle waits pass at once, unless something wakes them within a moment.
-        self.hurry = False
+        self.skips_waits = False
 
     def now(self):
         return self.source.now()
@@ -25,7 +25,7 @@ class JumpingClock(Clock):
     def wait(self, seconds, wake=None):
         end, wake = self.now() + seconds, wake or Event()
         while not self.killed and not wake.wait(min(0.01, max(end - self.now(), 0))) and self.now() < end:
-            if self.hurry:
+            if self.skips_waits:
                 self.source.offset += max(end - self.now(), 0)
         if self.killed:
             raise Killed

@@ -17,7 +17,7 @@ from itertools import count
 from threading import Event, Thread
 
 from node_drainer_sandbox.aws.gateway import Call
-from node_drainer_sandbox.aws.groups import Instance
+from node_drainer_sandbox.aws.groups import Ec2Instance
 from node_drainer_sandbox.aws.iam import AwsError
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kube import KubeError
@@ -59,7 +59,7 @@ WEIGHTS = {
     "throttle": 3,
     "table": 2,
     "spot": 2,
-    "kill a look": 2,
+    "kill a pass": 2,
     "pause": 1,
 }
 # In real seconds, beyond those of its fault.
@@ -67,7 +67,7 @@ PAUSE_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Fault:
+class ScheduledFault:
     # In real seconds from the start of the rollout.
     at: float
     kind: str
@@ -76,19 +76,19 @@ class Fault:
     draw: float
 
 
-def schedule(seed: int) -> Iterator[Fault]:
+def schedule(seed: int) -> Iterator[ScheduledFault]:
     """Endless, and the same for the same seed. One early fault is a restart of the API server."""
     generator, at = random.Random(seed), 0.0
     restart = generator.randint(2, 8)
     for number in count():
         at += generator.expovariate(1 / 1.2)
         kind = "restart" if number == restart else generator.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
-        yield Fault(at, kind, generator.uniform(1, 4), generator.random())
+        yield ScheduledFault(at, kind, generator.uniform(1, 4), generator.random())
 
 
 class Injector:
     def __init__(
-        self, box: Sandbox, deployed: Deployed, seed: int, say: Callable[[str], None], spots: Sequence[Instance]
+        self, box: Sandbox, deployed: Deployed, seed: int, say: Callable[[str], None], spots: Sequence[Ec2Instance]
     ) -> None:
         """`spots` may get a Spot notice, and are in the order in which the rollout takes them."""
         self._box, self._seed, self._say = box, seed, say
@@ -96,9 +96,9 @@ class Injector:
         self._spots = spots
         self.pauses: list[tuple[float, float]] = []
         self._pauser = Thread()
-        self.interrupted: list[Instance] = []
+        self.interrupted: list[Ec2Instance] = []
         self._random = random.Random(seed)
-        self._active: dict[str, tuple[float, Fault]] = {}
+        self._active: dict[str, tuple[float, ScheduledFault]] = {}
         self._stop = Event()
         # What the faults hit: processes, events and calls.
         self.hits: Counter[str] = Counter()
@@ -165,18 +165,18 @@ class Injector:
             self.hits["Spot notices"] += 1
             spot.interrupt(self._box, instance)
 
-    def _now(self, kind: str) -> Fault | None:
+    def _now(self, kind: str) -> ScheduledFault | None:
         ends, fault = self._active.get(kind, (0, None))
         return fault if time.monotonic() < ends else None
 
     def _on_call(self, call: Call) -> None:
-        stores_a_line = call.action == "dynamodb:PutItem" and call.parameters["Item"]["pk"] == {"S": "rolling"}
-        if stores_a_line and self._now("kill a look") and self._random.random() < 0.5:
+        stores_a_line = call.action == "dynamodb:PutItem" and call.parameters["Item"]["pk"] == {"S": "lines"}
+        if stores_a_line and self._now("kill a pass") and self._random.random() < 0.5:
             # A call does not say which process made it. This write still lands.
-            self._active.pop("kill a look", None)
+            self._active.pop("kill a pass", None)
             for worker in list(self._box.functions.busy):
                 worker.process.kill()
-            self.hits["kills during a look"] += 1
+            self.hits["kills during a pass"] += 1
         if call.role and call.action.startswith("dynamodb") and self._now("table"):
             self._refuse("table calls failed", AwsError("ServiceUnavailable", "injected", 503))
         if call.role and (fault := self._now("throttle")) and self._random.random() < 0.3 + fault.draw / 2:
@@ -208,7 +208,7 @@ class Injector:
             self._pauser.join()
 
 
-def populate(box: Sandbox, namespace: str, nodes: int, stuck: Instance | None) -> dict[str, int]:
+def populate(box: Sandbox, namespace: str, nodes: int, stuck: Ec2Instance | None) -> dict[str, int]:
     """Two pods a node, most under budgets, and work for each extra. Returns the fewest ready that budgets allow."""
     floors = {}
     for number in range(nodes // 3):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from node_drainer_sandbox.aws.groups import Instance
+from node_drainer_sandbox.aws.groups import Ec2Instance
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kube import Json, KubeError
 from node_drainer_sandbox.processes import until
@@ -52,7 +52,7 @@ def _asking(name: str, requests: Json) -> Json:
     return {"name": name, "image": "example", "resources": {"requests": requests, "limits": limits}}
 
 
-class Trial:
+class RandomCluster:
     def __init__(self, box: Sandbox, group: str, namespace: str, seed: int) -> None:
         self._box = box
         self._kube = box.kube
@@ -87,7 +87,7 @@ class Trial:
     def _sometimes(self, chance: float) -> bool:
         return self._random.random() < chance
 
-    def _node(self) -> Instance:
+    def _node(self) -> Ec2Instance:
         choose = self._random.choice
         instance = self._box.fleet.add(self._group)
         labels = {ZONE: choose(ZONES), "disk": choose(["ssd", "hdd"])}
@@ -192,7 +192,7 @@ def main(runs: int) -> int:
         deployed = box.deploy(auto_scaling_groups="workers")
         box.kube.create({"kind": "Namespace", "metadata": {"name": "placement"}})
         for seed in range(runs):
-            Trial(box, "workers", "placement", seed).run(deployed.invoke, tally)
+            RandomCluster(box, "workers", "placement", seed).run(deployed.invoke, tally)
             if seed % 25 == 24 or seed == runs - 1:
                 print(f"After {seed + 1} clusters\n{tally}\n", flush=True)
     return 1 if tally.wrong else 0

@@ -15,7 +15,7 @@ SERVED, NODE_GONE, NO_POD, POD_STOPPED = "served", "its node went", "no pod took
 
 
 @dataclass(frozen=True)
-class Request:
+class ClientRequest:
     ends: float
     # The node that it came in by, and the node and UID of the pod that serves it.
     entry: str
@@ -34,7 +34,7 @@ class Client:
         self._thread.start()
 
     def _run(self) -> None:
-        under_way: list[Request] = []
+        under_way: list[ClientRequest] = []
         while not self._stop.wait(EVERY):
             now = self._box.clock.now()
             under_way += filter(None, [self._send(now)])
@@ -42,7 +42,7 @@ class Client:
             self.outcomes.update(outcome for _, outcome in judged if outcome)
             under_way = [each for each, outcome in judged if not outcome]
 
-    def _send(self, now: float) -> Request | None:
+    def _send(self, now: float) -> ClientRequest | None:
         group, targets = self._group, self._group.receiving(now)
         self.without_target += not any(each.left is None for each in targets)
         place = self._random.choice(targets).place if targets else ""
@@ -59,9 +59,9 @@ class Client:
             return None
         pod = self._random.choice(chosen)
         node = pod["spec"]["nodeName"]
-        return Request(now + self._seconds, node if group.kind == "ip" else place, node, pod["metadata"]["uid"])
+        return ClientRequest(now + self._seconds, node if group.kind == "ip" else place, node, pod["metadata"]["uid"])
 
-    def _failure(self, request: Request) -> str:
+    def _failure(self, request: ClientRequest) -> str:
         kubelets = self._box.kubelets
         if not (kubelets.is_up(request.entry) and kubelets.is_up(request.node)):
             return NODE_GONE

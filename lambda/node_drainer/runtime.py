@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from .action.draining import Draining
 from .action.run import Wiring
 from .aws.clients import Aws
+from .groups.overrides import follow_tags
 from .launch.gate import Gate
 from .model.clock import Clock
 from .rollouts.during_turn import DuringTurn
@@ -37,6 +38,7 @@ class Runtime(Wiring):
             DuringTurn,
         )
         self.gate = TurnGate
+        self.refresh_settings = follow_tags
         self.listeners = [reconciler_of(self).hear]
 
     @cached_property

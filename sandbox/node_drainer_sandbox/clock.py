@@ -3,7 +3,7 @@
 import time
 
 
-class Clock:
+class SandboxClock:
     def __init__(self, speed: float = 1) -> None:
         self.speed = speed
         self.epoch = time.time()

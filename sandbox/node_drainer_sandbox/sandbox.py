@@ -29,13 +29,13 @@ from .aws.fleet import Fleet
 from .aws.fleet_api import AutoScaling
 from .aws.functions import Function, Functions
 from .aws.gateway import ELB, Gateway
-from .aws.groups import Group
+from .aws.groups import AutoScalingGroup
 from .aws.iam import ACCOUNT, REGION, Iam
 from .aws.refresh import Refreshes
 from .aws.resources import Resources
 from .aws.rolling_update import RollingUpdates
 from .aws.second_drainer import SecondDrainer
-from .clock import Clock
+from .clock import SandboxClock
 from .cluster.control_plane import ControlPlane
 from .cluster.kube import Json, url
 from .cluster.kubelet import Kubelets
@@ -71,7 +71,7 @@ class Sandbox:
         self.tools = tools.fetch(say)
         say("Starting etcd, Kubernetes and the simulated AWS")
         self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="node-drainer-")))
-        self.processes, self.timers, self.clock, self.iam = Processes(), Timers(), Clock(speed), Iam()
+        self.processes, self.timers, self.clock, self.iam = Processes(), Timers(), SandboxClock(speed), Iam()
         cleanup.callback(self.processes.close)
         cleanup.callback(self.timers.close)
         self.gateway, self.eks = Gateway(self.iam), Eks(self.iam)
@@ -181,9 +181,9 @@ class Sandbox:
         settings = [part for name, value in context.items() for part in ("-c", f"{name}={value}")]
         return self.run(self.tools / "path/cdk", *arguments, *settings, "--no-notices", "--no-color")
 
-    def add_group(self, name: str, count: int = 0, **options: Any) -> Group:
+    def add_group(self, name: str, count: int = 0, **options: Any) -> AutoScalingGroup:
         """The options are fields of Group, such as `zones` and `size`."""
-        group = self.fleet.groups.setdefault(name, Group(name, **options))
+        group = self.fleet.groups.setdefault(name, AutoScalingGroup(name, **options))
         for _ in range(count):
             self.fleet.add(name)
         return group

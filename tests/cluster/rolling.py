@@ -19,7 +19,7 @@ from world import sample
 OUTGOING = "node-drainer/outgoing"
 SUSPECT = "status-taint.cluster-autoscaler.kubernetes.io/node-drainer-suspect"
 FRAGILE = {"annotations": {CRASHES_ON_IMAGE: "bad"}}
-ONE_LOOK = 60
+ONE_PASS = 60
 WARM_UP = 200
 STRIDE = 6600
 LONGEST_IN_STRIDES = 6 * 3600
@@ -98,13 +98,13 @@ def play(world, done, what="the rollout to get there"):
 
 
 def later(world, seconds):
-    """Let time pass, with a sweep before any hook times out. Returns once the nodes that it woke have had a look."""
+    """Let time pass, with a sweep before any hook times out. Returns once the nodes that it woke have made a pass."""
     if seconds > LONGEST_IN_STRIDES:
         sweep(world)
         skip(world, seconds - STRIDE)
         seconds = STRIDE
     while seconds > 0:
-        world.wait(lambda: last_pass(world).leased_until < world.clock.now(), "the look to end")
+        world.wait(lambda: last_pass(world).leased_until < world.clock.now(), "the pass to end")
         world.jump(min(seconds, STRIDE))
         seconds -= STRIDE
         sweep(world)
@@ -112,7 +112,7 @@ def later(world, seconds):
 
 def skip(world, seconds):
     """Jump over hours in which sweeps would only send heartbeats. Two tests, of 20 and 47 hours, play those out."""
-    world.wait(lambda: last_pass(world).leased_until < world.clock.now(), "the look to end")
+    world.wait(lambda: last_pass(world).leased_until < world.clock.now(), "the pass to end")
     with world.fleet.lock:
         world.jump(seconds)
         for action in world.fleet.open_actions():
@@ -120,10 +120,10 @@ def skip(world, seconds):
 
 
 def sweep(world):
-    """Returns once a look has begun after this call, and ended."""
+    """Returns once a pass has begun after this call, and ended."""
     began, sent = world.clock.now(), []
 
-    def has_looked():
+    def has_reconciled():
         answer, events = world.sweep()
         assert [each for each in answer["problems"] if "matches a node" not in each] == [], answer["problems"]
         sent.extend((each["instance_id"], world.start(each)) for each in events)
@@ -135,7 +135,7 @@ def sweep(world):
         poller = facts(world).status.poller
         return all(invocation.done() for key, invocation in sent if key in waiting and key != poller)
 
-    until(has_looked, "a look", 60, every=0.3)
+    until(has_reconciled, "a pass", 60, every=0.3)
     world.wait(are_at_rest, "the nodes in line to rest again")
     world.wait(lambda: all(each.beaten > began - 1800 for each in world.fleet.open_actions()), "heartbeats")
 

@@ -46,14 +46,14 @@ class Exchange(BaseHTTPRequestHandler):
         pass
 
 
-class Server(ThreadingHTTPServer):
+class LoopbackServer(ThreadingHTTPServer):
     request_queue_size = 128
 
 
 @contextmanager
 def serving(respond, certificates=None):
     """Call `respond(exchange)` for each request. Yields the server's URL."""
-    with Server(("127.0.0.1", 0), Exchange) as server:
+    with LoopbackServer(("127.0.0.1", 0), Exchange) as server:
         server.respond, server.closed = respond, Event()
         if certificates:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

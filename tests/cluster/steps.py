@@ -10,7 +10,7 @@ EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
 LOCAL = {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}
 # Of an invocation's time, the last minute is reserve. So this is about one second of work.
 BRIEFLY = 61
-ONE_LOOK = 60
+ONE_PASS = 60
 GATE_PATIENCE = 20
 # A request that a test holds back goes on after this long, in case the function waits for it before it returns.
 HELD_SECONDS = 5
@@ -80,9 +80,9 @@ def marks(world, instance):
     }
 
 
-def hurry_to_the_end(world, invocation):
+def fast_forward(world, invocation):
     """The result that ends the drain, in this invocation or after later sweeps."""
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     result = invocation.result(60)
     for _ in range(30):
         if result["outcome"] != "in-progress":

@@ -22,7 +22,7 @@ STEP = re.compile(r"<!-- scene: (\w+) -->|^\$ (.*)\n((?:(?!\$ |```).*\n)*)", re.
 VARIES = re.compile(r"\b[0-9a-f-]{36}\b|\bi-[0-9a-f]{17}\b|(?<=web)(-\w+){2}|\d[\dhms]*")
 
 
-class Reader:
+class Operator:
     """Follows the guides. Its methods are their scenes: what the rest of the world does between two commands."""
 
     def __init__(self, box, folder):
@@ -131,7 +131,7 @@ def reader(box, tmp_path, monkeypatch):
     monkeypatch.setattr(box.bus, "rules", {})
     monkeypatch.setattr(box.bus, "delivering", True)
     box.kube.create({"kind": "Namespace", "metadata": {"name": "shop"}})
-    yield (made := Reader(box, tmp_path))
+    yield (made := Operator(box, tmp_path))
     made.clear()
 
 

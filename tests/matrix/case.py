@@ -11,7 +11,7 @@ from world import World
 
 from . import promises
 from .faults import Mode
-from .stage import Stage
+from .stage import Player
 
 # Two sweeps and a bit: long enough past a deadline to see that it was missed.
 OVERTIME = 130
@@ -24,7 +24,7 @@ def play(box, deployed, scene, fault):
         monkeypatch = cleanup.enter_context(pytest.MonkeyPatch.context())
         world = cleanup.enter_context(closing(World(box, deployed)))
         world.configure(on_timeout="continue", keep_available=False, required_daemon_sets=[])
-        stage = cleanup.enter_context(closing(Stage(world, monkeypatch)))
+        stage = cleanup.enter_context(closing(Player(world, monkeypatch)))
         run = scene(world, stage, monkeypatch)
         until(stage.is_settled, "the scene to be set", every=0.004)
         observer = cleanup.enter_context(closing(Observer(box, run.floors, 0, run.extras)))

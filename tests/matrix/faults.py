@@ -10,8 +10,8 @@ from botocore.exceptions import ClientError
 
 from node_drainer.kube.cluster import ClusterError
 
-# A loop makes the same call from the same place over and over. Its later turns are like its second.
-TURNS = 2
+# A loop makes the same call from the same place over and over. Its later repeats are like its second.
+REPEATS = 2
 
 
 class Mode(StrEnum):
@@ -21,7 +21,7 @@ class Mode(StrEnum):
 
 
 @dataclass(frozen=True, order=True)
-class Call:
+class CallSite:
     """Threads make the order of calls vary, so a call is known by where in the code it comes from."""
 
     # Such as "dynamodb put_item" or "watch pods".
@@ -29,10 +29,10 @@ class Call:
     # The functions that led to it, outermost first.
     place: str
     in_sweep: bool
-    turn: int = 0
+    repeat: int = 0
 
     def __str__(self):
-        return f"{self.kind} #{self.turn} in {self.place}"
+        return f"{self.kind} #{self.repeat} in {self.place}"
 
 
 def cluster_kind(method, url, query):
@@ -76,7 +76,7 @@ class Fault:
         self.struck = False
         # The kind of request that fails at present.
         self.failing = None
-        self._turns = Counter()
+        self._repeats = Counter()
         self._lock = Lock()
 
     def __str__(self):
@@ -86,9 +86,9 @@ class Fault:
         """What happens to this call: a Mode, or None."""
         origin = (kind, place(), in_sweep)
         with self._lock:
-            self._turns[origin] += 1
-            call = Call(*origin, self._turns[origin])
-            if call.turn <= TURNS:
+            self._repeats[origin] += 1
+            call = CallSite(*origin, self._repeats[origin])
+            if call.repeat <= REPEATS:
                 self.calls.append(call)
             if call == self.target:
                 self.struck = True

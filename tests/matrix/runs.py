@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from node_drainer.rollouts.store import Store
-from node_drainer_sandbox.aws.groups import Action, Instance
+from node_drainer_sandbox.aws.groups import Action, Ec2Instance
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.machine import DEAD_IMAGE
 from node_drainer_sandbox.scenarios import spot
@@ -21,7 +21,7 @@ SHORT_TIMEOUT = 120
 class Subject:
     """An instance that the function should work on."""
 
-    instance: Instance
+    instance: Ec2Instance
     # With no fault.
     outcome: str
     deadline: float
@@ -29,7 +29,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Run:
+class Scene:
     event: dict
     subjects: list[Subject]
     floors: dict[str, int] = field(default_factory=dict)
@@ -80,7 +80,7 @@ def termination(world, stage, monkeypatch):
 
     stage.meanwhile = detach
     subject = _terminate(world, instance, "drained")
-    return Run(world.event(instance), [subject], floors, Extras(kept={"solo"}))
+    return Scene(world.event(instance), [subject], floors, Extras(kept={"solo"}))
 
 
 def timeout(world, stage, monkeypatch):
@@ -88,7 +88,7 @@ def timeout(world, stage, monkeypatch):
     instance = world.node()
     world.stuck(instance)
     subject = _terminate(world, instance, "timed-out")
-    return Run(world.event(instance), [subject], {"stuck": 1})
+    return Scene(world.event(instance), [subject], {"stuck": 1})
 
 
 def spot_drain(world, stage, monkeypatch):
@@ -96,7 +96,7 @@ def spot_drain(world, stage, monkeypatch):
     floors = _guarded_pair(world)
     world.node()
     subject = Subject(instance, "drained", stage.now() + spot.SECONDS)
-    return Run(spot.give_notice(world.box, instance), [subject], floors, may_touch=(instance.node,))
+    return Scene(spot.give_notice(world.box, instance), [subject], floors, may_touch=(instance.node,))
 
 
 def manual_drain(world, stage, monkeypatch):
@@ -104,7 +104,7 @@ def manual_drain(world, stage, monkeypatch):
     instance = world.node()
     world.pod("app", instance)
     subject = Subject(instance, "drained", stage.now() + SHORT_TIMEOUT)
-    return Run({"command": "drain", "node": instance.node}, [subject], may_touch=(instance.node,))
+    return Scene({"command": "drain", "node": instance.node}, [subject], may_touch=(instance.node,))
 
 
 def launch(world, stage, monkeypatch):
@@ -123,7 +123,7 @@ def launch(world, stage, monkeypatch):
 
     stage.meanwhile = become_ready
     subject = Subject(instance, "admitted", stage.now() + SHORT_TIMEOUT, world.action(instance))
-    return Run(world.event(instance), [subject], is_tidy=lambda: STARTUP["key"] not in world.taints(instance))
+    return Scene(world.event(instance), [subject], is_tidy=lambda: STARTUP["key"] not in world.taints(instance))
 
 
 def sweep(world, stage, monkeypatch):
@@ -144,7 +144,7 @@ def sweep(world, stage, monkeypatch):
     # The sweep under test starts cold, so that it makes every call that a sweep can.
     stage.processes.clear()
     subjects = [overdue, _terminate(world, lost, "drained")]
-    return Run(SWEEP, subjects, {"stuck": 1}, Extras(), (returned.node,), lambda: TAINT not in world.taints(returned))
+    return Scene(SWEEP, subjects, {"stuck": 1}, Extras(), (returned.node,), lambda: TAINT not in world.taints(returned))
 
 
 def rollout(world, stage, monkeypatch):
@@ -168,7 +168,7 @@ def rollout(world, stage, monkeypatch):
     also = {"also_told": "Rollout Stopped", "is_on_record": is_on_record}
     subjects = [replace(subject, deadline=stage.now() + TIMEOUT)]
     world.configure(drain_timeout=f"{TIMEOUT}s")
-    return Run(world.event(empty), subjects, {}, Extras(), (other.node,), is_tidy, **also)
+    return Scene(world.event(empty), subjects, {}, Extras(), (other.node,), is_tidy, **also)
 
 
 def turns(world, stage, monkeypatch):
@@ -180,7 +180,7 @@ def turns(world, stage, monkeypatch):
     events = [world.replace(each) for each in old]
     new = [world.fleet.launch(world.group, image="v2") for _ in old]
     subjects = [Subject(each, "drained", stage.now() + TIMEOUT, world.action(each)) for each in old]
-    return Run(events[0], subjects, floors, is_tidy=lambda: not any(map(world.taints, new)))
+    return Scene(events[0], subjects, floors, is_tidy=lambda: not any(map(world.taints, new)))
 
 
 RUNS = [termination, timeout, spot_drain, manual_drain, launch, sweep, rollout, turns]

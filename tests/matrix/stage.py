@@ -24,7 +24,7 @@ from .process import SWEEP, Process
 FIRST_SWEEP = 55
 
 
-class Stage:
+class Player:
     def __init__(self, world, monkeypatch):
         self.world = world
         self.fault = Fault()

@@ -107,9 +107,9 @@ class RollTask:
             running = self._guard_running(self._groups)
             for group in self._groups:
                 if refresh_id := running.get(group) or self._latest(group):
-                    reports.append(self._follow(partial(self._look, group, refresh_id)))
+                    reports.append(self._follow(partial(self._read, group, refresh_id)))
                 elif rollout := self._latest_without_a_refresh(group):
-                    reports.append(self._follow(partial(self._look_again, rollout)))
+                    reports.append(self._follow(partial(self._read_again, rollout)))
         if not reports:
             raise Failure(
                 f"No rollout of {', '.join(self._groups)} is under way, and none is on record as its last.",
@@ -193,7 +193,7 @@ class RollTask:
                 refresh_id = running.get(group) or self._start(
                     group, choices.preferences(found[group], found[group]["max_draining"])
                 )
-                reports.append(self._follow(partial(self._look, group, refresh_id)))
+                reports.append(self._follow(partial(self._read, group, refresh_id)))
                 if not reports[-1]["ok"]:
                     break
         return _together(reports)
@@ -273,7 +273,7 @@ class RollTask:
         stored = self._connection.stored.every_rollout()
         return next((each for each in stored if (each.group, each.refresh_id) == (group, refresh_id)), None)
 
-    def _look(self, group: str, refresh_id: str) -> Rollout:
+    def _read(self, group: str, refresh_id: str) -> Rollout:
         if time.monotonic() - self._renewed >= RENEW_SECONDS:
             for queued in self._queued:
                 self._step("follow", queued)
@@ -284,7 +284,7 @@ class RollTask:
             raise Failure(f"The function does not know of refresh {refresh_id}. Run this again with --attach.")
         return rollout
 
-    def _look_again(self, seen: Rollout) -> Rollout:
+    def _read_again(self, seen: Rollout) -> Rollout:
         self._ask_for_a_pass(seen.group)
         stored = self._connection.stored.every_rollout()
         same = (each for each in stored if (each.group, each.started) == (seen.group, seen.started))
@@ -297,11 +297,11 @@ class RollTask:
         if answer["outcome"] == "failed":
             warn(answer["message"])
 
-    def _follow(self, look: Callable[[], Rollout]) -> Json:
+    def _follow(self, read: Callable[[], Rollout]) -> Json:
         said: dict[str, str] = {}
         with self._terminal.live() as update:
             while True:
-                rollout = patiently(look)
+                rollout = patiently(read)
                 report: Json = self._terminal.all_addressed(
                     patiently(partial(follow.report, self._connection, rollout))
                 )

@@ -62,7 +62,7 @@ class SelfTest:
         self._described_at = float("-inf")
         cause = patiently(lambda: self._cause_of(chosen.instance_id))
         while not steps.is_over:
-            for step in steps.news(patiently(lambda: self._look(chosen.instance_id, steps.began))):
+            for step in steps.news(patiently(lambda: self._read(chosen.instance_id, steps.began))):
                 terminal.print(selftests.step(terminal.all_addressed(step)))
             time.sleep(0 if steps.is_over else POLL_SECONDS)
         answer = {"version": __version__, "group": self._name, "node": chosen.node, **steps.report(cause)}
@@ -117,7 +117,7 @@ class SelfTest:
         activities = groups.under_way(self._connection.aws, self._name)
         return next((each.get("Cause", "") for each in activities if instance_id in each.get("Description", "")), None)
 
-    def _look(self, instance_id: str, began: float) -> Sighting:
+    def _read(self, instance_id: str, began: float) -> Sighting:
         stored = self._connection.stored
         record = stored.record(instance_id) or self._finished(instance_id, began)
         rollout = stored.rollout(self._name)

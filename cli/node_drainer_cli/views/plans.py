@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 
 from node_drainer import group_settings
-from node_drainer.model.verdict import TAKING_TURNS
+from node_drainer.model.verdict import WAITING_FOR_PEERS
 from node_drainer.model.wire import Json
 
 from ..terminal.layout import FittingTable, joined, styled, text
@@ -68,8 +68,8 @@ def _nodes(nodes: Sequence[Json], everything: bool) -> Iterator[RenderableType]:
 
 def _pods(answer: Json, everything: bool) -> Iterator[RenderableType]:
     def row(pod: Json) -> tuple[object, ...]:
-        # A first pass calls a pod blocked that only waits for its turn.
-        shown = "waiting" if pod["reason"] in TAKING_TURNS and pod["state"] == "blocked" else state(pod)
+        # A first pass calls a pod blocked that only waits for a fellow replica.
+        shown = "waiting" if pod["reason"] in WAITING_FOR_PEERS and pod["state"] == "blocked" else state(pod)
         return pod_name(pod), shown, pod["reason"], pod["room"] or ""
 
     pods = answer["pods"]

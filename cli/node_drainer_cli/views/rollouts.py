@@ -11,7 +11,7 @@ from node_drainer.model.build import Build
 from node_drainer.model.clock import span
 from node_drainer.model.refresh import ROLLING
 from node_drainer.model.result import Outcome
-from node_drainer.model.verdict import TAKING_TURNS
+from node_drainer.model.verdict import WAITING_FOR_PEERS
 from node_drainer.model.wire import Json
 
 from ..reports import how_far, name, outcome
@@ -26,7 +26,9 @@ def lines(each: Json) -> dict[str, str]:
     nodes = {f"{one['instance_id']} {one['cause']}": f"{name(one)}: {outcome(one)}." for one in each["results"]}
     for one in each["under_way"]:
         blocked = [
-            pod for pod in pages.holding(one["pods"]) if pod["state"] == "blocked" and pod["reason"] not in TAKING_TURNS
+            pod
+            for pod in pages.holding(one["pods"])
+            if pod["state"] == "blocked" and pod["reason"] not in WAITING_FOR_PEERS
         ]
         doing = "joining" if one["cause"] == "launch" else "in line" if one["in_line"] else "draining"
         why = "".join(f" Pod {drains.pod_name(pod)}: {pod['message']}" for pod in blocked[:1])

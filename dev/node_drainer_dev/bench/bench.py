@@ -12,7 +12,7 @@ from unittest import mock
 from rich.console import Console
 
 from node_drainer_sandbox.aws.functions import peak_memory
-from node_drainer_sandbox.aws.groups import Instance
+from node_drainer_sandbox.aws.groups import Ec2Instance
 from node_drainer_sandbox.cluster.kube import Json
 from node_drainer_sandbox.cluster.kubelet import timestamp
 from node_drainer_sandbox.processes import SandboxError, until
@@ -38,7 +38,7 @@ def realistic_container() -> Json:
 
 
 @dataclass(frozen=True)
-class Run:
+class DrainRun:
     seconds: float
     ended: float
     requests: list[Json]
@@ -111,7 +111,7 @@ class Bench:
         self.box.kube.create({"kind": "Namespace", "metadata": {"name": (name := f"bench-{next(_numbers)}")}})
         return name
 
-    def event(self, instance: Instance) -> Json:
+    def event(self, instance: Ec2Instance) -> Json:
         self.box.fleet.terminate(instance)
         action = self.box.fleet.actions[-1]
         return action.event | {"time": timestamp(action.started)}
@@ -121,21 +121,21 @@ class Bench:
         self.box.functions.cool(self.deployed.function)
         self.deployed.invoke(self.event(self.box.fleet.add(GROUP)))
 
-    def start_run(self) -> Callable[[], Run]:
+    def start_run(self) -> Callable[[], DrainRun]:
         """Start to measure the function's warm process. Calling the answer gives the run so far."""
         pid = self.deployed.function.idle[-1].process.pid
         position = self.box.control_plane.audit_position()
         cpu_before = cpu_seconds(pid)
         began = time.time()
 
-        def stop() -> Run:
+        def stop() -> DrainRun:
             ended = time.time()
             requests = self.box.control_plane.requests(position)
-            return Run(ended - began, ended, requests, peak_memory(pid), cpu_seconds(pid) - cpu_before)
+            return DrainRun(ended - began, ended, requests, peak_memory(pid), cpu_seconds(pid) - cpu_before)
 
         return stop
 
-    def ours(self, instance: Instance) -> Run:
+    def ours(self, instance: Ec2Instance) -> DrainRun:
         event = self.event(instance)
         action = self.box.fleet.actions[-1]
         stop = self.start_run()
@@ -145,7 +145,7 @@ class Bench:
             raise SandboxError(f"the drain failed: {str(result)[:500]}")
         return replace(stop(), seconds=action.ended - began, ended=action.ended)
 
-    def kubectl(self, instance: Instance) -> Run:
+    def kubectl(self, instance: Ec2Instance) -> DrainRun:
         box, memory = self.box, 0.0
         position, began = box.control_plane.audit_position(), time.time()
         command: list[str | Path] = [box.tools / "bin/kubectl", "drain", instance.node, "--ignore-daemonsets"]
@@ -156,4 +156,4 @@ class Bench:
             time.sleep(0.02)
         if process.returncode:
             raise SandboxError(f"kubectl drain failed: {(box.folder / 'kubectl.log').read_text()[-500:]}")
-        return Run(time.time() - began, time.time(), box.control_plane.requests(position), memory)
+        return DrainRun(time.time() - began, time.time(), box.control_plane.requests(position), memory)

@@ -22,14 +22,14 @@ class Way(StrEnum):
     ROLL = "`node-drainer roll`, or its refresh"
 
 
-class Traffic(NamedTuple):
+class Load(NamedTuple):
     kind: Kind
     service: Json
     request_seconds: float
 
 
 @dataclass(frozen=True)
-class App:
+class BenchApp:
     name: str
     replicas: int
     # A StatefulSet has a volume.
@@ -41,7 +41,7 @@ class App:
     cpu: str = "10m"
     budget: Json | None = None
     is_fragile: bool = False
-    traffic: Traffic | None = None
+    traffic: Load | None = None
 
     @property
     def forbids_eviction(self) -> bool:
@@ -66,7 +66,7 @@ A_TENTH = Tool("kubectl, careful, 2 at a time", 2, True)
 OUR_WIDTH = Tool("kubectl, careful, 4 at a time", 4, True)
 
 
-class Target(NamedTuple):
+class Goal(NamedTuple):
     value: float
     at_most: float
     unit: str
@@ -76,13 +76,13 @@ Results = Mapping[Tool, Measured]
 
 
 @dataclass(frozen=True)
-class Case:
+class BenchCase:
     name: str
     nodes: int
-    apps: Sequence[App]
+    apps: Sequence[BenchApp]
     way: Way
     tools: Sequence[Tool]
-    targets: Callable[[Results], Iterator[Target]] = field(repr=False)
+    targets: Callable[[Results], Iterator[Goal]] = field(repr=False)
     image: str = GOOD
     size: Size = ROOMY
     join_seconds: float = 4
@@ -95,68 +95,70 @@ class Case:
     registration_seconds: float = 0
 
 
-def _of_pace(results: Results) -> Iterator[Target]:
+def _of_pace(results: Results) -> Iterator[Goal]:
     ours, floor = results[OURS], 3 * 10
-    yield Target(ours.seconds, round(results[A_TENTH].seconds / 2.2, 1), "s, for 2.2 times kubectl's pace")
-    yield Target(ours.seconds, round(results[OUR_WIDTH].seconds / 1.5, 1), "s, for 1.5 times it at our width")
-    yield Target(ours.moves, 1, "moves a pod")
-    yield Target(results[OURS_AT_FULL_WIDTH].seconds, 1.6 * floor, "s at full width")
+    yield Goal(ours.seconds, round(results[A_TENTH].seconds / 2.2, 1), "s, for 2.2 times kubectl's pace")
+    yield Goal(ours.seconds, round(results[OUR_WIDTH].seconds / 1.5, 1), "s, for 1.5 times it at our width")
+    yield Goal(ours.moves, 1, "moves a pod")
+    yield Goal(results[OURS_AT_FULL_WIDTH].seconds, 1.6 * floor, "s at full width")
 
 
-def _of_a_good_image(results: Results) -> Iterator[Target]:
+def _of_a_good_image(results: Results) -> Iterator[Goal]:
     ours = results[OURS]
-    yield Target(ours.seconds, round(results[ONE_AT_A_TIME].seconds, 1), "s")
-    yield Target(ours.longest_idle, 5, "s between turns")
-    yield Target(ours.protected_outages, 0, "protected apps without a ready pod")
+    yield Goal(ours.seconds, round(results[ONE_AT_A_TIME].seconds, 1), "s")
+    yield Goal(ours.longest_idle, 5, "s between turns")
+    yield Goal(ours.protected_outages, 0, "protected apps without a ready pod")
 
 
-def _of_a_crash(results: Results) -> Iterator[Target]:
+def _of_a_crash(results: Results) -> Iterator[Goal]:
     ours = results[OURS]
-    yield Target(ours.nodes_after_outage, 0, "nodes that began once an app was down")
-    yield Target(ours.protected_outages, 0, "protected apps without a ready pod")
-    yield Target(ours.down, 0, "apps down at the end")
+    yield Goal(ours.nodes_after_outage, 0, "nodes that began once an app was down")
+    yield Goal(ours.protected_outages, 0, "protected apps without a ready pod")
+    yield Goal(ours.down, 0, "apps down at the end")
 
 
-def _of_a_dead_image(results: Results) -> Iterator[Target]:
-    yield Target(results[OURS].nodes, 0, "nodes that evicted")
+def _of_a_dead_image(results: Results) -> Iterator[Goal]:
+    yield Goal(results[OURS].nodes, 0, "nodes that evicted")
 
 
-def _of_the_retreat(results: Results) -> Iterator[Target]:
-    yield Target(results[OURS].down, 0, "apps down at the end")
+def _of_the_retreat(results: Results) -> Iterator[Goal]:
+    yield Goal(results[OURS].down, 0, "apps down at the end")
 
 
-def _of_room(results: Results) -> Iterator[Target]:
+def _of_room(results: Results) -> Iterator[Goal]:
     ours = results[OURS]
-    yield Target(ours.pending_seconds, 0, "s Pending")
-    yield Target(ours.moves, 1, "moves a pod")
-    yield Target(ours.killed, 0, "pods killed")
+    yield Goal(ours.pending_seconds, 0, "s Pending")
+    yield Goal(ours.moves, 1, "moves a pod")
+    yield Goal(ours.killed, 0, "pods killed")
 
 
-def _of_slow_targets(results: Results) -> Iterator[Target]:
-    yield Target(results[OURS].failed_requests, 0, "failed requests")
-    yield Target(results[OURS].requests_without_target, 0, "requests with no healthy target")
+def _of_slow_targets(results: Results) -> Iterator[Goal]:
+    yield Goal(results[OURS].failed_requests, 0, "failed requests")
+    yield Goal(results[OURS].requests_without_target, 0, "requests with no healthy target")
 
 
-def _of_traffic(results: Results) -> Iterator[Target]:
+def _of_traffic(results: Results) -> Iterator[Goal]:
     yield from _of_slow_targets(results)
-    yield Target(results[OURS].seconds, round(results[ONE_AT_A_TIME].seconds) + DEREGISTRATION_SECONDS, "s")
+    yield Goal(results[OURS].seconds, round(results[ONE_AT_A_TIME].seconds) + DEREGISTRATION_SECONDS, "s")
 
 
 _ONE_DOWN = {"maxUnavailable": 1}
 # Their requests spread them evenly, three to a node.
-_TWENTY = [App(f"app-{number}", 3, start=10, cpu="1", budget=_ONE_DOWN) for number in range(20)]
+_TWENTY = [BenchApp(f"app-{number}", 3, start=10, cpu="1", budget=_ONE_DOWN) for number in range(20)]
 _TWELVE = [
-    App(f"app-{n}", 1 + n % 2, cpu="1", budget={"minAvailable": 1} if n in (0, 8) else None, is_fragile=n < 8)
+    BenchApp(f"app-{n}", 1 + n % 2, cpu="1", budget={"minAvailable": 1} if n in (0, 8) else None, is_fragile=n < 8)
     for n in range(12)
 ]
 _SINGLES = [
-    App("db", 1, "StatefulSet", start=5, stop=2, is_fragile=True),
-    App("recreate", 1, strategy="Recreate", start=5, stop=2, is_fragile=True),
-    App("solo", 1, start=5, stop=2, is_fragile=True),
-    App("web", 3, start=5, stop=2, is_fragile=True),
+    BenchApp("db", 1, "StatefulSet", start=5, stop=2, is_fragile=True),
+    BenchApp("recreate", 1, strategy="Recreate", start=5, stop=2, is_fragile=True),
+    BenchApp("solo", 1, start=5, stop=2, is_fragile=True),
+    BenchApp("web", 3, start=5, stop=2, is_fragile=True),
 ]
 # 27 pods of 400m ask for 90% of three nodes of 4 CPUs.
-_TIGHT = [App(name, 9, cpu="400m", budget=_ONE_DOWN if name != "worker" else None) for name in ("web", "api", "worker")]
+_TIGHT = [
+    BenchApp(name, 9, cpu="400m", budget=_ONE_DOWN if name != "worker" else None) for name in ("web", "api", "worker")
+]
 _SERVICES: dict[str, tuple[Kind, Json]] = {
     "cluster": ("instance", {"type": "LoadBalancer"}),
     "local": ("instance", {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}),
@@ -164,15 +166,15 @@ _SERVICES: dict[str, tuple[Kind, Json]] = {
 }
 # A pod serves for longer after SIGTERM than a request takes: for 25 s or 150 s, at ten times real speed.
 _SERVED = [
-    App(f"{name}-{length}", 3, start=0.5, stop=stop, traffic=Traffic(kind, service, request_seconds))
+    BenchApp(f"{name}-{length}", 3, start=0.5, stop=stop, traffic=Load(kind, service, request_seconds))
     for name, (kind, service) in _SERVICES.items()
     for length, request_seconds, stop in (("short", 0.05, 2.5), ("long", 120, 15))
 ]
-_TRAFFIC = Case("traffic", 4, _SERVED, Way.UPDATE, (ONE_AT_A_TIME, OURS), _of_traffic, speed=10)
+_TRAFFIC = BenchCase("traffic", 4, _SERVED, Way.UPDATE, (ONE_AT_A_TIME, OURS), _of_traffic, speed=10)
 
 
-def _images(name: str, way: Way) -> list[Case]:
-    good = Case(f"images-good-{name}", 12, _TWELVE, way, (KUBECTL, ONE_AT_A_TIME, OURS), _of_a_good_image)
+def _images(name: str, way: Way) -> list[BenchCase]:
+    good = BenchCase(f"images-good-{name}", 12, _TWELVE, way, (KUBECTL, ONE_AT_A_TIME, OURS), _of_a_good_image)
     bad = replace(good, tools=(KUBECTL, OURS), speed=10)
     return [
         good,
@@ -182,12 +184,12 @@ def _images(name: str, way: Way) -> list[Case]:
 
 
 CASES = [
-    Case("pace", 20, _TWENTY, Way.TOGETHER, (A_TENTH, OUR_WIDTH, OURS, OURS_AT_FULL_WIDTH), _of_pace, size=XLARGE),
+    BenchCase("pace", 20, _TWENTY, Way.TOGETHER, (A_TENTH, OUR_WIDTH, OURS, OURS_AT_FULL_WIDTH), _of_pace, size=XLARGE),
     *_images("update", Way.UPDATE),
     *_images("refresh", Way.REFRESH),
-    Case("retreat", 6, _SINGLES, Way.UPDATE, (KUBECTL, OURS), _of_the_retreat, CRASHING, shares_first_node=True),
-    Case("room-update", 3, _TIGHT, Way.UPDATE, (ONE_AT_A_TIME, OURS), _of_room, size=XLARGE, join_seconds=10),
-    Case("room-roll", 3, _TIGHT, Way.ROLL, (ONE_AT_A_TIME, OURS), _of_room, size=XLARGE, join_seconds=10),
+    BenchCase("retreat", 6, _SINGLES, Way.UPDATE, (KUBECTL, OURS), _of_the_retreat, CRASHING, shares_first_node=True),
+    BenchCase("room-update", 3, _TIGHT, Way.UPDATE, (ONE_AT_A_TIME, OURS), _of_room, size=XLARGE, join_seconds=10),
+    BenchCase("room-roll", 3, _TIGHT, Way.ROLL, (ONE_AT_A_TIME, OURS), _of_room, size=XLARGE, join_seconds=10),
     _TRAFFIC,
     replace(_TRAFFIC, name="traffic-slow-targets", targets=_of_slow_targets, registration_seconds=180),
 ]

@@ -42,7 +42,7 @@ class Clones:
         return self._template % values
 
 
-class Server(ThreadingHTTPServer):
+class CloneServer(ThreadingHTTPServer):
     def __init__(self, kinds: Mapping[str, Clones]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.kinds = kinds
@@ -88,7 +88,7 @@ def _filters(namespace: str | None, query: Mapping[str, str]) -> Iterator[tuple[
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: Server
+    server: CloneServer
 
     def do_GET(self) -> None:
         try:
@@ -107,10 +107,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(kinds: Mapping[str, Clones], certificates: Certificates) -> Iterator[Server]:
+def serving(kinds: Mapping[str, Clones], certificates: Certificates) -> Iterator[CloneServer]:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificates.certificate, certificates.key)
-    with Server(kinds) as server:
+    with CloneServer(kinds) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         Thread(target=server.serve_forever, daemon=True).start()
         try:

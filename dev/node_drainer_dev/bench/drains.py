@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
-from node_drainer_sandbox.aws.groups import Instance
+from node_drainer_sandbox.aws.groups import Ec2Instance
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kube import Follower, Json
 
-from .bench import GROUP, Bench, Run, realistic_container
+from .bench import GROUP, Bench, DrainRun, realistic_container
 
 # kubectl's rate limit makes it take 149 s for 737 pods on any machine. Our own work must fit into an eighth of that.
 FULL_NODE_CPU_SECONDS = 18.6
 
 
 @dataclass(frozen=True)
-class Scenario:
+class DrainCase:
     key: str
     name: str
     deployments: int
@@ -32,16 +32,16 @@ class Scenario:
 
 
 SCENARIOS = (
-    Scenario("110", "110 pods, no budget", 1, 110, False, 10),
-    Scenario("no-probe", "110 pods with no probe", 1, 110, False, max_seconds=18, has_probe=False),
-    Scenario("budget", "8 replicas, maxUnavailable 1", 1, 8, True, 4.2),
-    Scenario("budgets", "10 Deployments of 4, the same", 10, 4, True, 4.2),
-    Scenario("737", "737 pods, no budget", 1, 737, False, max_cpu_seconds=FULL_NODE_CPU_SECONDS),
-    Scenario("737-large", "737 pods of 10 KB", 1, 737, False, max_cpu_seconds=FULL_NODE_CPU_SECONDS, large_pods=True),
+    DrainCase("110", "110 pods, no budget", 1, 110, False, 10),
+    DrainCase("no-probe", "110 pods with no probe", 1, 110, False, max_seconds=18, has_probe=False),
+    DrainCase("budget", "8 replicas, maxUnavailable 1", 1, 8, True, 4.2),
+    DrainCase("budgets", "10 Deployments of 4, the same", 10, 4, True, 4.2),
+    DrainCase("737", "737 pods, no budget", 1, 737, False, max_cpu_seconds=FULL_NODE_CPU_SECONDS),
+    DrainCase("737-large", "737 pods of 10 KB", 1, 737, False, max_cpu_seconds=FULL_NODE_CPU_SECONDS, large_pods=True),
 )
 
 
-def _measure(bench: Bench, scenario: Scenario, drain: Callable[[Instance], Run]) -> tuple[Run, float]:
+def _measure(bench: Bench, scenario: DrainCase, drain: Callable[[Ec2Instance], DrainRun]) -> tuple[DrainRun, float]:
     """The run, and how long after the last pod left it ended."""
     box, namespace = bench.box, bench.namespace()
     instance = box.fleet.add(GROUP)
@@ -70,7 +70,7 @@ def _measure(bench: Bench, scenario: Scenario, drain: Callable[[Instance], Run])
     return measured, measured.ended - left[-1]
 
 
-def run(bench: Bench, scenario: Scenario) -> None:
+def run(bench: Bench, scenario: DrainCase) -> None:
     bench.console.print(f"Measuring {scenario.name}: kubectl drain")
     theirs, _ = _measure(bench, scenario, bench.kubectl)
     bench.console.print(f"Measuring {scenario.name}: Ours")

@@ -48,7 +48,7 @@ def _measure(bench: Bench, size: int) -> list[float]:
     deliveries, box.functions.deliveries = box.functions.deliveries, lambda _: []
     until(all_are_marked, "the marks", 300)
     one = _cost(bench, {"command": "resume", "instance_id": old[-1].id, "group": GROUP})
-    # At its worst, a sweep finds every node due for its look.
+    # At its worst, a sweep finds every node due for its pass.
     resting = _cost(bench, {"command": "sweep"})
     table, name = box.client("dynamodb"), bench.deployed.settings["table"]
     for item in table.get_paginator("scan").paginate(TableName=name).search("Items[?pk.S == 'open']"):
@@ -65,7 +65,7 @@ def _measure(bench: Bench, size: int) -> list[float]:
 def run(bench: Bench) -> None:
     short, long = (_measure(bench, size) for size in SIZES)
     table = Table("A paused line", *(f"{size} nodes" for size in SIZES), "Target")
-    subjects = ("A sweep", "A sweep that wakes every node", "The look of one node")
+    subjects = ("A sweep", "A sweep that wakes every node", "A pass of one node")
     names = [f"{subject}: {unit}" for subject in subjects for unit in ("requests", "seconds")]
     for name, few, many in zip(names, short, long, strict=True):
         limit = 1 if name == f"{subjects[2]}: requests" else SIZES[1] / SIZES[0]

@@ -10,7 +10,7 @@ from node_drainer_sandbox.cluster.kube import Json
 from node_drainer_sandbox.processes import SandboxError
 
 from . import crowd
-from .bench import GROUP, SMALL_GROUP, Bench, Run, realistic_container
+from .bench import GROUP, SMALL_GROUP, Bench, DrainRun, realistic_container
 from .clones import Clones, serving
 from .meter import relayed
 
@@ -32,7 +32,7 @@ HASH = "pod-template-hash"
 @dataclass(frozen=True)
 class Planned:
     megabytes: float
-    run: Run
+    run: DrainRun
 
 
 def run(bench: Bench) -> None:

@@ -8,29 +8,29 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
-from node_drainer_sandbox.aws.groups import Instance
+from node_drainer_sandbox.aws.groups import Ec2Instance
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kube import Json, is_ready, url
 from node_drainer_sandbox.processes import until
 
 from . import crowd
-from .bench import GROUP, Bench, Run, realistic_container
+from .bench import GROUP, Bench, DrainRun, realistic_container
 from .meter import Relay, relayed
 
 MB = 10**6
 OBJECTS = (1_000, 10_000)
 MARKED_NODES = (10, 100, 1_000)
 SMALL_DRAIN_MB = 2
-BLOCKED_LOOK_MB = 1
+BLOCKED_PASS_MB = 1
 MARKED_GROWTH = 2
-# A look is over once the cluster has sent nothing for this long.
+# A pass is over once the cluster has sent nothing for this long.
 QUIET_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadCost:
     megabytes: float
-    run: Run
+    run: DrainRun
 
 
 def among_objects(bench: Bench) -> None:
@@ -47,9 +47,9 @@ def among_objects(bench: Bench) -> None:
             made = count
             _wait_for_controllers(bench, count)
             whole_cluster = round(spread_alone + count * _megabytes_of_one_each(bench), 1)
-            scenarios: list[tuple[str, Callable[[Bench, Relay], Reading], float]] = [
+            scenarios: list[tuple[str, Callable[[Bench, Relay], ReadCost], float]] = [
                 ("A drain of 3 pods", _small_drain, SMALL_DRAIN_MB),
-                ("One look at a blocked drain", _blocked_look, BLOCKED_LOOK_MB),
+                ("One pass of a blocked drain", _blocked_pass, BLOCKED_PASS_MB),
                 (f"A drain of pods in {len(crowd.NAMESPACES)} namespaces", _spread_drain, whole_cluster),
             ]
             for name, measure, limit in scenarios:
@@ -62,7 +62,7 @@ def among_objects(bench: Bench) -> None:
 def among_marked_nodes(bench: Bench) -> None:
     box = bench.box
     table = _table("Marked nodes")
-    readings: list[Reading] = []
+    readings: list[ReadCost] = []
     with bench.configured(keep_available=True), relayed(box, box.control_plane.server) as relay:
         for count in MARKED_NODES:
             bench.console.print(f"Measuring among {count:,} marked nodes")
@@ -79,7 +79,7 @@ def _table(size: str) -> Table:
     return Table("Read by", size, "MB read", "Requests", "CPU s", "Peak MB", "Target")
 
 
-def _cells(reading: Reading) -> list[str]:
+def _cells(reading: ReadCost) -> list[str]:
     run = reading.run
     return [f"{reading.megabytes:.2f}", str(len(run.requests)), f"{run.cpu_seconds:.2f}", f"{run.megabytes:.0f}"]
 
@@ -102,19 +102,19 @@ def _wait_for_controllers(bench: Bench, count: int) -> None:
     until(lambda: all(map(has_status, last)), "the controllers to catch up", 600, every=0.5)
 
 
-def _drain(bench: Bench, relay: Relay, instance: Instance) -> Reading:
+def _drain(bench: Bench, relay: Relay, instance: Ec2Instance) -> ReadCost:
     bench.fresh_process()
     bench.box.fleet.add(GROUP)  # For the replacements.
     before = relay.received
     run = bench.ours(instance)
-    return Reading((relay.received - before) / MB, run)
+    return ReadCost((relay.received - before) / MB, run)
 
 
 def _deployment(namespace: str, name: str, replicas: int) -> Json:
     return workloads.workload("Deployment", namespace, name, replicas, containers=[realistic_container()])
 
 
-def _small_drain(bench: Bench, relay: Relay) -> Reading:
+def _small_drain(bench: Bench, relay: Relay) -> ReadCost:
     """Between them, the pods need a look at every kind: a Deployment of 2 under a budget, and a pod with a volume."""
     box = bench.box
     namespace = bench.namespace()
@@ -140,14 +140,14 @@ def _small_drain(bench: Bench, relay: Relay) -> Reading:
     return reading
 
 
-def _blocked_look(bench: Bench, relay: Relay) -> Reading:
-    """The first look, which also finds and marks the node. Later ones have no more to read."""
+def _blocked_pass(bench: Bench, relay: Relay) -> ReadCost:
+    """The first pass, which also finds and marks the node. Later ones have no more to read."""
     box = bench.box
     namespace = bench.namespace()
     instance = box.fleet.add(GROUP)
     box.kube.create(_deployment(namespace, "held", 2))
     box.kube.create(crowd.padded(workloads.budget(namespace, "held", minAvailable=2)))
-    # This one is evicted, which shows that the function has had its look.
+    # This one is evicted, which shows that the function has made its pass.
     box.kube.create(workloads.pod(namespace, "free", instance.node, containers=[realistic_container()]))
     workloads.wait_until_ready(box.kube, namespace, 3)
     bench.fresh_process()
@@ -157,9 +157,9 @@ def _blocked_look(bench: Bench, relay: Relay) -> Reading:
         stop = bench.start_run()
         pool.submit(bench.deployed.invoke, bench.event(instance))
         try:
-            until(lambda: not box.kube.get("Pod", namespace, "free"), "the first look", 300, every=0.2)
-            until(lambda: _is_quiet(relay), "the look to end")
-            reading = Reading((relay.received - before) / MB, stop())
+            until(lambda: not box.kube.get("Pod", namespace, "free"), "the first pass", 300, every=0.2)
+            until(lambda: _is_quiet(relay), "the pass to end")
+            reading = ReadCost((relay.received - before) / MB, stop())
         finally:
             worker.process.kill()
     bench.forget()  # No sweep runs here, so its record would keep the group's turn.
@@ -173,7 +173,7 @@ def _is_quiet(relay: Relay) -> bool:
     return relay.received == before
 
 
-def _spread_drain(bench: Bench, relay: Relay) -> Reading:
+def _spread_drain(bench: Bench, relay: Relay) -> ReadCost:
     """The worst case for reading by namespace: the node has a single replica in each one that has objects."""
     box = bench.box
     instance = box.fleet.add(GROUP)
@@ -191,7 +191,7 @@ def _spread_drain(bench: Bench, relay: Relay) -> Reading:
     return reading
 
 
-def _drain_of_pairs(bench: Bench, relay: Relay) -> Reading:
+def _drain_of_pairs(bench: Bench, relay: Relay) -> ReadCost:
     """Before each Deployment's last pod goes, the drain must know that the other is on a node that stays."""
     box = bench.box
     namespace = bench.namespace()

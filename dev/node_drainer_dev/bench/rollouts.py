@@ -10,7 +10,7 @@ from unittest import mock
 
 from rich.table import Table
 
-from node_drainer_sandbox.aws.groups import Hook, Instance
+from node_drainer_sandbox.aws.groups import Ec2Instance, LifecycleHook
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kube import Json, is_ready
 from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE
@@ -20,7 +20,7 @@ from node_drainer_sandbox.sandbox import STACK, Sandbox
 
 from ..traffic import SERVED, Client
 from .bench import GROUP, Bench
-from .cases import CRASHING, GOOD, App, Case, Tool, Way
+from .cases import CRASHING, GOOD, BenchApp, BenchCase, Tool, Way
 from .watcher import Measured, Watcher
 
 LONGEST_SECONDS = 900
@@ -28,7 +28,7 @@ LONGEST_SECONDS = 900
 SETTLING_SECONDS = 10
 
 
-def run(bench: Bench, case: Case) -> None:
+def run(bench: Bench, case: BenchCase) -> None:
     results = {tool: _measure(bench, case, tool) for tool in case.tools}
     columns = "Time", "Nodes that evicted", "Moves a pod", "Killed", "Pending s", "No ready pod", "Down at the end"
     table = Table(case.name, *columns, "Failed requests", caption=case.way)
@@ -50,7 +50,7 @@ def run(bench: Bench, case: Case) -> None:
         bench.console.print(bench.at_most(*target, case.name))
 
 
-def _manifests(namespace: str, app: App, replicas: int, zone: str) -> Iterator[Json]:
+def _manifests(namespace: str, app: BenchApp, replicas: int, zone: str) -> Iterator[Json]:
     options: Json = {"start": app.start, "stop": app.stop, "containers": [workloads.container(app.cpu)]}
     options["annotations"] = {CRASHES_ON_IMAGE: CRASHING} if app.is_fragile else {}
     if app.traffic:
@@ -63,7 +63,7 @@ def _manifests(namespace: str, app: App, replicas: int, zone: str) -> Iterator[J
     yield manifest
 
 
-def _populate(box: Sandbox, namespace: str, case: Case, tool: Tool) -> list[Instance]:
+def _populate(box: Sandbox, namespace: str, case: BenchCase, tool: Tool) -> list[Ec2Instance]:
     old = [box.fleet.add(GROUP) for _ in range(1 if case.shares_first_node else case.nodes)]
     for app in case.apps:
         for manifest in _manifests(namespace, app, 1 if case.shares_first_node else app.replicas, old[0].machine.zone):
@@ -82,17 +82,17 @@ def _populate(box: Sandbox, namespace: str, case: Case, tool: Tool) -> list[Inst
 
 
 @contextmanager
-def _set_up(bench: Bench, case: Case, tool: Tool) -> Iterator[None]:
+def _set_up(bench: Bench, case: BenchCase, tool: Tool) -> Iterator[None]:
     """The group, with our hook or with one that only kubectl answers."""
     group = bench.box.fleet.groups[GROUP]
     changes = {"image": FIRST_IMAGE, "size": case.size, "joins_after": case.join_seconds - 1, "ready_after": 1}
-    changes["hooks"] = {"kubectl": Hook("kubectl")} if tool.at_once else group.hooks
+    changes["hooks"] = {"kubectl": LifecycleHook("kubectl")} if tool.at_once else group.hooks
     settings = {"max_draining": tool.max_draining} if tool.max_draining else {}
     with mock.patch.multiple(group, **changes), bench.configured(**settings):  # type: ignore[call-overload]
         yield
 
 
-def _measure(bench: Bench, case: Case, tool: Tool) -> Measured:
+def _measure(bench: Bench, case: BenchCase, tool: Tool) -> Measured:
     box, namespace = bench.box, bench.namespace()
     bench.console.print(f"Measuring {case.name}: {tool.name}")
     with _set_up(bench, case, tool), ExitStack() as cleanup:
@@ -119,13 +119,13 @@ def _measure(bench: Bench, case: Case, tool: Tool) -> Measured:
     return measured
 
 
-def _launch_replacements(box: Sandbox, case: Case) -> None:
+def _launch_replacements(box: Sandbox, case: BenchCase) -> None:
     box.fleet.groups[GROUP].revise(case.image)
     new = [box.fleet.add(GROUP) for _ in range(case.nodes)]
     until(lambda: all(is_ready(box.kube.get("Node", None, each.node) or {}) for each in new), "the replacements")
 
 
-def _clients(box: Sandbox, namespace: str, case: Case) -> list[Client]:
+def _clients(box: Sandbox, namespace: str, case: BenchCase) -> list[Client]:
     clients = []
     for app in case.apps:
         if app.traffic:
@@ -144,7 +144,7 @@ def _count_requests(clients: Sequence[Client], measured: Measured, wait: float) 
         measured.requests_without_target += client.without_target
 
 
-def _start(box: Sandbox, case: Case, tool: Tool, old: Sequence[Instance], cleanup: ExitStack) -> None:
+def _start(box: Sandbox, case: BenchCase, tool: Tool, old: Sequence[Ec2Instance], cleanup: ExitStack) -> None:
     group = box.fleet.groups[GROUP]
     if case.way is Way.UPDATE:
         box.updates.start(GROUP, case.image)
@@ -165,14 +165,14 @@ def _start(box: Sandbox, case: Case, tool: Tool, old: Sequence[Instance], cleanu
         box.refreshes.start(GROUP, {"MinHealthyPercentage": healthy, "InstanceWarmup": 0})
 
 
-def _with_kubectl(bench: Bench, namespace: str, tool: Tool, old: Sequence[Instance]) -> None:
+def _with_kubectl(bench: Bench, namespace: str, tool: Tool, old: Sequence[Ec2Instance]) -> None:
     kube, fleet = bench.box.kube, bench.box.fleet
 
     def unready() -> dict[str, str]:
         pods = (each for each in kube.items("Pod", namespace) if "deletionTimestamp" not in each["metadata"])
         return {each["metadata"]["uid"]: each["metadata"]["labels"]["app"] for each in pods if not is_ready(each)}
 
-    def drain(instance: Instance) -> None:
+    def drain(instance: Ec2Instance) -> None:
         [action] = until(lambda: fleet.open_actions(instance), "the hook", LONGEST_SECONDS)
         its_pods = kube.items("Pod", namespace, fieldSelector=f"spec.nodeName={instance.node}")
         apps = {each["metadata"]["labels"]["app"] for each in its_pods}

@@ -26,7 +26,7 @@ DAY = 24 * 3600
 
 
 @dataclass(eq=False)
-class Machine:
+class SimNode:
     """A node that has joined, and what runs on it."""
 
     node: Node
@@ -45,7 +45,7 @@ class Machine:
 
 
 @dataclass(eq=False)
-class Workload:
+class SimWorkload:
     app: App
     wanted: int
     revision: int = 1
@@ -74,11 +74,11 @@ class Workload:
 
 @dataclass(eq=False)
 class Replica:
-    workload: Workload
+    workload: SimWorkload
     pod: Pod
     revision: int
     member: int
-    machine: Machine | None = None
+    machine: SimNode | None = None
     is_jinxed: bool = False
     # Its present run will end in a crash within seconds.
     is_doomed: bool = False
@@ -86,39 +86,39 @@ class Replica:
     moved_by: str = ""
 
 
-class Cluster:
+class SimCluster:
     def __init__(self, scenario: Scenario, timeline: Timeline) -> None:
         self._scenario = scenario
         self._time = timeline
         self._numbers = count(1)
-        self.machines: dict[str, Machine] = {}
-        self.workloads = {app.name: Workload(app, app.replicas) for app in scenario.apps}
+        self.machines: dict[str, SimNode] = {}
+        self.workloads = {app.name: SimWorkload(app, app.replicas) for app in scenario.apps}
         self.unscheduled: dict[str, Replica] = {}
         self.database_is_away = False
         self.on_change: Callable[[], None] = lambda: None
         self.on_pod: Callable[[Replica], None] = lambda _: None
         # The nodes that take pods, by how many soft taints they have. It is made again after any node has changed.
-        self._open: list[list[Machine]] | None = None
-        self._turn = 0
-        self._movers: dict[Workload, list[str]] = {}
+        self._open: list[list[SimNode]] | None = None
+        self._next_node = 0
+        self._evicted_by: dict[SimWorkload, list[str]] = {}
 
-    def join(self, instance_id: str, image: str, zone: str, is_old: bool = False) -> Machine:
+    def join(self, instance_id: str, image: str, zone: str, is_old: bool = False) -> SimNode:
         now, has_label = self._time.time, not (image == NEW_IMAGE and self._scenario.flaw is Flaw.LACKS_LABEL)
         since = START - DAY if is_old else now
         labels = {ZONE: zone} | ({LABEL: "a"} if has_label else {})
         name = f"node-{int(instance_id[2:], 16)}"
         node = Node(name, name, f"aws:///{zone}/{instance_id}", since, labels=labels, ready_since=since)
-        machine = Machine(node, image, zone, self._scenario.room, since + self._scenario.agent_seconds, is_old)
+        machine = SimNode(node, image, zone, self._scenario.room, since + self._scenario.agent_seconds, is_old)
         self.machines[instance_id] = machine
         if not is_old:
             self._time.after(self._scenario.agent_seconds, self.on_change)
         self.set_node(machine, node)
         return machine
 
-    def named(self, name: str) -> Machine | None:
+    def named(self, name: str) -> SimNode | None:
         return self.machines.get(f"i-{int(name.removeprefix('node-')):017x}")
 
-    def set_node(self, machine: Machine, node: Node, is_news: bool = True) -> None:
+    def set_node(self, machine: SimNode, node: Node, is_news: bool = True) -> None:
         machine.node, self._open = node, None
         if is_news:
             self.on_change()
@@ -142,11 +142,11 @@ class Cluster:
         random = Random(self._scenario.seed)
         for workload in self.workloads.values():
             for member in range(workload.wanted):
-                if self._turn % len(machines) == 0 and len(machines) > SHUFFLED_ABOVE:
+                if self._next_node % len(machines) == 0 and len(machines) > SHUFFLED_ABOVE:
                     random.shuffle(machines)
                 replica = self._new_replica(workload, member, long_ago)
-                self._bind(replica, machines[self._turn % len(machines)])
-                self._turn += 1
+                self._bind(replica, machines[self._next_node % len(machines)])
+                self._next_node += 1
                 since = long_ago + (workload.app.start_seconds if self._scenario.has_slow_history else 10)
                 self._set(replica, ready=True, phase="Running", since=since, main_runs=True, idle_since=None)
 
@@ -159,21 +159,21 @@ class Cluster:
 
     def evict(self, replica: Replica, by: str = "") -> None:
         if replica.pod.deleted_at is None:
-            self._movers.setdefault(replica.workload, []).append(by or replica.moved_by)
+            self._evicted_by.setdefault(replica.workload, []).append(by or replica.moved_by)
             self._set(replica, deleted_at=self._time.time + 30)
             self._time.after(STOP_SECONDS, partial(self._remove, replica))
             self.scale(replica.workload)
 
-    def release(self, workload: Workload, revision: int) -> None:
+    def release(self, workload: SimWorkload, revision: int) -> None:
         """All pods are replaced at once, as with the strategy Recreate."""
         workload.revision = revision
         for replica in workload.live:
             self.evict(replica)
-        self._movers.pop(workload, None)
+        self._evicted_by.pop(workload, None)
         for replica in workload.live:
             replica.moved_by = ""
 
-    def scale(self, workload: Workload) -> None:
+    def scale(self, workload: SimWorkload) -> None:
         """What its controller does. A StatefulSet makes a member again only once the old pod has gone."""
         if workload.app.is_stateful:
             missing = sorted(set(range(workload.wanted)) - {each.member for each in workload.pods.values()})
@@ -181,13 +181,13 @@ class Cluster:
             missing = [0] * (workload.wanted - len(workload.live))
         for member in missing:
             replica = self._new_replica(workload, member, self._time.time // 1)
-            movers = self._movers.get(workload)
-            replica.moved_by = movers.pop() if movers else ""
+            groups = self._evicted_by.get(workload)
+            replica.moved_by = groups.pop() if groups else ""
             self._schedule(replica)
         for replica in sorted(workload.live, key=lambda each: not each.pod.ready)[workload.wanted :]:
             self._remove(replica)
 
-    def _new_replica(self, workload: Workload, member: int, created: float) -> Replica:
+    def _new_replica(self, workload: SimWorkload, member: int, created: float) -> Replica:
         app, number, revision = workload.app, next(self._numbers), f"r{workload.revision}"
         if app.is_stateful:
             name, owner = f"{app.name}-{member}", Owner("StatefulSet", app.name, app.name)
@@ -208,7 +208,7 @@ class Cluster:
         if is_news:
             self._tell(replica.workload)
 
-    def _tell(self, workload: Workload) -> None:
+    def _tell(self, workload: SimWorkload) -> None:
         self.on_change()
         for listener in list(workload.listeners.values()):
             listener()
@@ -230,7 +230,7 @@ class Cluster:
         for replica in list(self.unscheduled.values()):
             self._schedule(replica)
 
-    def _open_nodes(self) -> list[list[Machine]]:
+    def _open_nodes(self) -> list[list[SimNode]]:
         if self._open is None:
             self._open = [[], [], []]
             for machine in self.machines.values():
@@ -244,10 +244,10 @@ class Cluster:
         """The first node that fits, among those with the fewest soft taints. The search starts at another each time."""
         workload, app = replica.workload, replica.workload.app
         zone, is_full = workload.zones.get(replica.member) if app.is_stateful else None, False
-        self._turn += 1
+        self._next_node += 1
         for machines in self._open_nodes():
             for offset in range(len(machines)):
-                machine = machines[(self._turn + offset) % len(machines)]
+                machine = machines[(self._next_node + offset) % len(machines)]
                 if zone in (None, machine.zone) and (not app.needs_label or LABEL in machine.node.labels):
                     is_full = True
                     if machine.room >= app.cpu:
@@ -259,7 +259,7 @@ class Cluster:
         if replica.pod.trouble != trouble:
             self._set(replica, unschedulable=True, trouble=trouble)
 
-    def _bind(self, replica: Replica, machine: Machine) -> None:
+    def _bind(self, replica: Replica, machine: SimNode) -> None:
         self.unscheduled.pop(replica.pod.uid, None)
         replica.machine = machine
         machine.pods[replica.pod.uid] = replica
@@ -267,7 +267,7 @@ class Cluster:
         replica.workload.zones.setdefault(replica.member, machine.zone)
         self._set(replica, node=machine.node.name, unschedulable=False, trouble="ContainerCreating")
 
-    def _pull(self, replica: Replica, machine: Machine) -> None:
+    def _pull(self, replica: Replica, machine: SimNode) -> None:
         app, now = replica.workload.app, self._time.time
         there_at = machine.pulled_at.setdefault(app.name, now if machine.is_old else now + app.pull_seconds)
         self._time.after(max(there_at - now, 0) + 1, partial(self._start, replica))

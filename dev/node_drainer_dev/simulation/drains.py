@@ -22,15 +22,15 @@ from node_drainer.rollouts.during_turn import BLOCKED_SECONDS, back_in_line, lea
 from node_drainer.rollouts.gate import Asker, begin_turn
 from node_drainer.rollouts.marks import IN_LINE, ROLE
 from node_drainer.rollouts.needs import start_times
-from node_drainer.rollouts.queue_state import Activity, QueueState
+from node_drainer.rollouts.queue_state import DrainActivity, QueueState
 from node_drainer.rollouts.stored import Line, Phase, Turn
 
-from .cluster import AGENT, Machine, Replica, Workload
-from .fleet import Instance, short
+from .cluster import AGENT, Replica, SimNode, SimWorkload
+from .fleet import SimInstance, short
 from .outside import need_of
 
 if TYPE_CHECKING:
-    from .world import World
+    from .world import SimWorld
 
 _MARK = Mark(installation="sim", cause="termination", time="", before={})
 FOR_EVER = float("inf")
@@ -42,8 +42,8 @@ def _moved(record: Record) -> set[tuple[str, str]]:
     return {(each["known_as"].partition("/")[2], value) for each in followed for value in each["values"]}
 
 
-class Drain:
-    def __init__(self, world: "World", instance: Instance) -> None:
+class SimDrain:
+    def __init__(self, world: "SimWorld", instance: SimInstance) -> None:
         self._world = world
         self._time = world.timeline
         self._outside = world.outside
@@ -54,9 +54,9 @@ class Drain:
         self.is_polling = False
         self._step_at = FOR_EVER
         self._moved_at = self._marked_at = 0.0
-        self._workloads: set[Workload] = set()
+        self._workloads: set[SimWorkload] = set()
         # By workload, its ready pods on the node when that was marked.
-        self._had: Counter[Workload] = Counter()
+        self._had: Counter[SimWorkload] = Counter()
         self.record = self._new_record()
         self._asker = Asker(world.reconciler, self.record)
 
@@ -134,10 +134,10 @@ class Drain:
         if self.is_awake and not self._world.invoke(self._save):
             self.stop(0, lease=timing.LEASE)
 
-    def _evictable_pods(self, machine: Machine) -> list[Replica]:
+    def _evictable_pods(self, machine: SimNode) -> list[Replica]:
         return [each for each in machine.pods.values() if each.pod.deleted_at is None]
 
-    def _in_line(self, machine: Machine) -> None:
+    def _in_line(self, machine: SimNode) -> None:
         record, now, evictable_pods = self.record, self._time.time, self._evictable_pods(machine)
         queue = record.notes(QueueState)
         if machine.node.cordoned:
@@ -163,13 +163,13 @@ class Drain:
             self._begin(machine)
             return
         self.is_polling = status.poller == record.instance_id
-        if record.notes(QueueState).state is Activity.EVICTING:
+        if record.notes(QueueState).state is DrainActivity.EVICTING:
             self._begin(machine)
         elif self._asker.changed_at is not None:
             self.step_in(1)
         elif self.is_polling:
             self._world.poll(self)
-        else:  # Its looks every five minutes change nothing until then.
+        else:  # Its passes every five minutes change nothing until then.
             self.stop(rests_for=line_ends - now)
 
     def _join(self, evictable_pods: list[Replica]) -> None:
@@ -178,7 +178,9 @@ class Drain:
             each.pod.name: need_of(each.workload.app) for each in evictable_pods[:1]
         }
         controllers = start_times(each.pod for each in evictable_pods)
-        self.record.note(QueueState(Activity.WAITING, pod_needs=needs, controllers=controllers, daemon_sets=[AGENT]))
+        self.record.note(
+            QueueState(DrainActivity.WAITING, pod_needs=needs, controllers=controllers, daemon_sets=[AGENT])
+        )
         try:
             self._outside.save(self.record)
         except TableError:
@@ -186,7 +188,7 @@ class Drain:
             raise
         self._asker.has_changed()
 
-    def _begin(self, machine: Machine) -> None:
+    def _begin(self, machine: SimNode) -> None:
         self.is_polling = False
         if self.record.notes(QueueState):
             begin_turn(self.record, self._time.time)
@@ -196,7 +198,7 @@ class Drain:
         self._save()
         self._during_turn(machine)
 
-    def _during_turn(self, machine: Machine) -> None:
+    def _during_turn(self, machine: SimNode) -> None:
         record, cluster = self.record, self._world.cluster
         if not machine.node.cordoned:
             machine.drain_order, self._marked_at = next(_ORDER), self._time.time
@@ -204,10 +206,10 @@ class Drain:
             cluster.set_node(machine, replace(machine.node, cordoned=True, mark=_MARK), is_news=False)
         for replica in machine.pods.values():
             self._listen_to(replica.workload)
-        if record.notes(QueueState).state is Activity.WAITING and machine.pods:
+        if record.notes(QueueState).state is DrainActivity.WAITING and machine.pods:
             with suppress(TableError):
                 self._asker.ask_for_turn()
-            if record.notes(QueueState).state is Activity.EVICTING:
+            if record.notes(QueueState).state is DrainActivity.EVICTING:
                 self._world.judge.drain_begins(self.instance, self._evictable_pods(machine))
                 self._moved_at = self._time.time
                 self._save()
@@ -249,7 +251,7 @@ class Drain:
         )
         return share.to_spare(pods, workload.wanted, self._had[workload], usual, self.record.started, now) > promised
 
-    def _evict(self, machine: Machine) -> None:
+    def _evict(self, machine: SimNode) -> None:
         record, now, queue = self.record, self._time.time, self.record.notes(QueueState)
         evictable_pods = self._evictable_pods(machine)
         if not evictable_pods:
@@ -260,7 +262,7 @@ class Drain:
         )
         # A last replica is kept for as long as its replacement fails.
         fails = {each.workload for each in evictable_pods if any(one.pod.failing for one in each.workload.live)}
-        has_turn = queue.state is Activity.EVICTING or not queue
+        has_turn = queue.state is DrainActivity.EVICTING or not queue
         evicted, is_free = False, False
         for replica in evictable_pods:
             may_go = self._may_go(replica, record.nowhere or (now >= due and replica.workload not in fails))
@@ -272,11 +274,11 @@ class Drain:
                 evicted, self._moved_at = True, now
         if evicted:
             self._save()
-        elif queue.state is Activity.EVICTING and now >= self._moved_at + BLOCKED_SECONDS:
+        elif queue.state is DrainActivity.EVICTING and now >= self._moved_at + BLOCKED_SECONDS:
             self._world.judge.drain_gives_its_turn_up(self.instance)
-            self._change(replace(queue, state=Activity.BLOCKED))
-        elif queue.state is Activity.BLOCKED and is_free:
-            self._change(replace(queue, state=Activity.WAITING, round=queue.round + 1))
+            self._change(replace(queue, state=DrainActivity.BLOCKED))
+        elif queue.state is DrainActivity.BLOCKED and is_free:
+            self._change(replace(queue, state=DrainActivity.WAITING, round=queue.round + 1))
             self.step_in(0)
         if self._evictable_pods(machine):
             is_settling = any(
@@ -324,7 +326,7 @@ class Drain:
             followed["zone"] = workload.zones[replica.member]
         self.record.note(Moved(list((known | {pod.owner.uid: followed}).values())))
 
-    def _recover(self, machine: Machine) -> None:
+    def _recover(self, machine: SimNode) -> None:
         """The empty node waits for its workloads, and for the line's word if one of them is down."""
         record, now, timeout = self.record, self._time.time, self._outside.settings.recovery_timeout
         was_empty, record.empty, record.emptied = record.empty, True, record.emptied or now
@@ -375,7 +377,7 @@ class Drain:
         while self._workloads:
             self._workloads.pop().listeners.pop(self, None)
 
-    def _listen_to(self, workload: Workload) -> None:
+    def _listen_to(self, workload: SimWorkload) -> None:
         self._workloads.add(workload)
         workload.listeners[self] = self._soon
 

@@ -9,13 +9,13 @@ from math import ceil
 from node_drainer.model.clock import from_text
 from node_drainer.rollouts.decide.cluster import decide
 from node_drainer.rollouts.decide.decision import Evict, Publish, Steer, Wake
-from node_drainer.rollouts.observe import Observer
+from node_drainer.rollouts.observe import SnapshotReader
 from node_drainer.rollouts.queue_state import QueueState
 from node_drainer.rollouts.stored import Line, Phase
 
-from .cluster import LABEL, Cluster, Replica, Workload
-from .fleet import HELD, Fleet, Group, Instance, short
-from .outcome import Outcome
+from .cluster import LABEL, Replica, SimCluster, SimWorkload
+from .fleet import HELD, SimFleet, SimGroup, SimInstance, short
+from .outcome import Tally
 from .outside import Outside
 from .scenario import HOUR, NEW_IMAGE, Flaw, Scenario, Trouble
 from .timeline import START, Timeline
@@ -31,23 +31,23 @@ MOST_BYTES = 100_000
 
 class Judge:
     # The share of passes after which it decides a second time.
-    SECOND_LOOKS = 0.03
+    SECOND_DECISIONS = 0.03
 
     def __init__(
-        self, scenario: Scenario, timeline: Timeline, fleet: Fleet, cluster: Cluster, outside: Outside
+        self, scenario: Scenario, timeline: Timeline, fleet: SimFleet, cluster: SimCluster, outside: Outside
     ) -> None:
         self._scenario = scenario
         self._time = timeline
         self._fleet = fleet
         self._cluster = cluster
         self._outside = outside
-        self.outcome = Outcome()
+        self.outcome = Tally()
         # By group and workload: when a drain last moved a ready pod, and the revision of that pod.
-        self._moved: dict[tuple[str, Workload], tuple[float, int]] = {}
+        self._moved: dict[tuple[str, SimWorkload], tuple[float, int]] = {}
         # By workload: since when a moved pod has been crash-looping, and when it last lacked a ready pod.
-        self._crashing: dict[Workload, float] = {}
-        self._short_at: dict[Workload, float] = {}
-        self._excused: set[tuple[str, Workload]] = set()
+        self._crashing: dict[SimWorkload, float] = {}
+        self._short_at: dict[SimWorkload, float] = {}
+        self._excused: set[tuple[str, SimWorkload]] = set()
         self._goes_without_replacements: set[str] = set()
         # The images on which each workload has been ready since a move, and those on which it has failed.
         self._worked: set[tuple[str, str]] = set()
@@ -56,13 +56,13 @@ class Judge:
         # The instances that have had a turn, and those among them that have not given it up.
         self._granted: set[str] = set()
         self._may_evict: set[str] = set()
-        self._evicting: set[Instance] = set()
-        self._replaced: dict[Group, set[Instance]] = {each: set() for each in fleet.groups.values()}
-        self._joined: dict[Group, set[Instance]] = {each: set() for each in fleet.groups.values()}
+        self._evicting: set[SimInstance] = set()
+        self._replaced: dict[SimGroup, set[SimInstance]] = {each: set() for each in fleet.groups.values()}
+        self._joined: dict[SimGroup, set[SimInstance]] = {each: set() for each in fleet.groups.values()}
         self._kept_until: dict[str, float] = {}
-        self._began: dict[Instance, float] = {}
-        self._most_on_a_node: Counter[Workload] = Counter()
-        self._peak: Counter[Group] = Counter()
+        self._began: dict[SimInstance, float] = {}
+        self._most_on_a_node: Counter[SimWorkload] = Counter()
+        self._peak: Counter[SimGroup] = Counter()
         outside.on_evict = self._reconciler_evicts
         outside.on_cancel = self._refresh_is_cancelled
         outside.on_replace = self._instance_is_replaced
@@ -74,12 +74,12 @@ class Judge:
     def _is_calm(self, seconds: float) -> bool:
         return self._outside.network.last_fault < self._time.time - seconds
 
-    def _max_hold(self, group: Group) -> float:
+    def _max_hold(self, group: SimGroup) -> float:
         """Scenarios give it in whole hours."""
         written = group.plan.tags.get("node-drainer/max-hold") or self._scenario.settings.get("max_hold", "47h")
         return int(str(written).removesuffix("h")) * HOUR
 
-    def _pause_ends(self, instance: Instance) -> float:
+    def _pause_ends(self, instance: SimInstance) -> float:
         max_hold = self._max_hold(instance.group)
         return instance.held_at + max(max_hold - HOUR, max_hold / 2)
 
@@ -112,7 +112,7 @@ class Judge:
             self._time.after(NOTICE_SECONDS, partial(self._is_reported, workload, now))
             self._time.after(RETREAT_SECONDS, partial(self._has_retreated, workload, now))
 
-    def _down(self, group: str, since: float) -> list[Workload]:
+    def _down(self, group: str, since: float) -> list[SimWorkload]:
         """The workloads that the group moved in the last hour, and that have been crash-looping since then."""
         found = []
         for workload, began in self._crashing.items():
@@ -128,14 +128,14 @@ class Judge:
                 found.append(workload)
         return found
 
-    def _is_reported(self, workload: Workload, since: float) -> None:
+    def _is_reported(self, workload: SimWorkload, since: float) -> None:
         for name in self._fleet.groups:
             line = self._outside.memory.memory_lines.items.get(name)
             is_due = self._crashing.get(workload) == since and workload in self._down(name, since)
             if is_due and self._is_calm(NOTICE_SECONDS + 60) and not (line and line.status.trouble):
                 self.violation(f"{workload.title} is down, and {name} is not paused")
 
-    def _has_retreated(self, workload: Workload, since: float) -> None:
+    def _has_retreated(self, workload: SimWorkload, since: float) -> None:
         """With nothing else wrong, the pods that crash on a bad image move back to an old node."""
         if self._scenario.troubles or self._crashing.get(workload) != since or not self._is_calm(RETREAT_SECONDS + 60):
             return
@@ -178,7 +178,7 @@ class Judge:
                 self._may_evict.add(key)
                 self._turn_is_given(self._fleet.instances[key], read_at, is_first=earlier is None)
 
-    def _turn_is_given(self, instance: Instance, read_at: float, is_first: bool) -> None:
+    def _turn_is_given(self, instance: SimInstance, read_at: float, is_first: bool) -> None:
         group, now, name = instance.group, self._time.time, short(instance.id)
         self._time.say(f"{name} gets its turn")
         machine = self._cluster.machines.get(instance.id)
@@ -214,17 +214,17 @@ class Judge:
         if instance.is_replaced and len(others) >= (1 if is_unproven and newest and newest.launched > START else limit):
             self.violation(f"{name} got its turn while {len(others)} others evict")
 
-    def _is_silent(self, instance: Instance) -> bool:
+    def _is_silent(self, instance: SimInstance) -> bool:
         machine = self._cluster.machines.get(instance.id)
         return machine is not None and machine.node.ready != "True"
 
-    def _is_evicting(self, instance: Instance) -> bool:
+    def _is_evicting(self, instance: SimInstance) -> bool:
         record = self._outside.records.get(instance.id)
         return (
             record is not None and not (record.empty or record.decided) and record.notes(QueueState).state == "evicting"
         )
 
-    def _has_a_replacement(self, instance: Instance) -> None:
+    def _has_a_replacement(self, instance: SimInstance) -> None:
         group, machines = instance.group, self._cluster.machines
         # A replacement may itself be replaced later.
         joined = self._joined[group]
@@ -246,7 +246,7 @@ class Judge:
                 f"{short(instance.id)} got its turn, and no node that stays has the label that its pod needs"
             )
 
-    def drain_begins(self, instance: Instance, evictable_pods: Sequence[Replica]) -> None:
+    def drain_begins(self, instance: SimInstance, evictable_pods: Sequence[Replica]) -> None:
         now, self._evicting = self._time.time, self._evicting | {instance}
         is_out_of_time = now >= min(
             instance.held_at + self._max_hold(instance.group) - 901, (instance.maintenance_at or now + HOUR) - 900
@@ -259,20 +259,20 @@ class Judge:
         if instance.id not in self._may_evict and not is_exempt:
             self.violation(f"{short(instance.id)} began to drain without a turn")
 
-    def drain_forgets(self, instance: Instance, names: Collection[str]) -> None:
+    def drain_forgets(self, instance: SimInstance, names: Collection[str]) -> None:
         """A drain was killed while the table refused its notes, so nothing knows that it moved these workloads."""
         self._excused |= {(instance.group.name, self._cluster.workloads[name]) for name in names}
 
-    def drain_gives_its_turn_up(self, instance: Instance) -> None:
+    def drain_gives_its_turn_up(self, instance: SimInstance) -> None:
         self._may_evict.discard(instance.id)
 
-    def drain_reopens(self, instance: Instance) -> None:
+    def drain_reopens(self, instance: SimInstance) -> None:
         self._replaced[instance.group].discard(instance)
         self._evicting.discard(instance)
         self._granted.discard(instance.id)
         self._may_evict.discard(instance.id)
 
-    def drain_evicts(self, instance: Instance, replica: Replica) -> None:
+    def drain_evicts(self, instance: SimInstance, replica: Replica) -> None:
         self._time.say(f"{short(instance.id)} evicts {replica.pod.name}")
         if instance.id not in self.outcome.drained[-50:]:
             self.outcome.drained.append(instance.id)
@@ -388,7 +388,7 @@ class Judge:
         if is_standing and any(self._pause_ends(each) < announced - 60 for each in held):
             self.violation(f"{name} is still held after the time that was announced")
 
-    def instance_goes(self, instance: Instance, killed: Sequence[Replica]) -> None:
+    def instance_goes(self, instance: SimInstance, killed: Sequence[Replica]) -> None:
         self._evicting.discard(instance)
         self.outcome.last_instance_at = self._time.time
         if self._time.time > instance.held_at + self._max_hold(instance.group) + 120:
@@ -396,7 +396,7 @@ class Judge:
         for replica in killed:
             self.violation(f"{replica.pod.name} went with its instance, and got no SIGTERM")
 
-    def hold_ends(self, instance: Instance) -> None:
+    def hold_ends(self, instance: SimInstance) -> None:
         if instance.id in self._fleet.instances:
             self.violation(f"{short(instance.id)} was still held when AWS ended its hook")
 
@@ -406,7 +406,7 @@ class Judge:
         if not network.are_faults_over:
             return
         counted, lines = network.calls.copy(), self._outside.memory.memory_lines.items
-        observer = Observer(self._outside)
+        observer = SnapshotReader(self._outside)
         snapshot = observer.snapshot(lines, (), ())
         while (decision := decide(snapshot, lines, self._outside.settings, now)).wanted:
             observer.look_up(snapshot, decision.wanted)

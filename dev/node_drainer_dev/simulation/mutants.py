@@ -107,7 +107,7 @@ MUTANTS: dict[str, Mutant] = {
 }
 
 
-def hunt(name: str, seeds: Iterable[int]) -> search.Result | None:
+def hunt(name: str, seeds: Iterable[int]) -> search.SeedResult | None:
     """The first run in which the judge finds a violation."""
     with MUTANTS[name]():
         # Ten nodes cannot fill an item.

@@ -32,8 +32,8 @@ from node_drainer.rollouts.store import Pass, Store
 from node_drainer.rollouts.stored import Departure, Freeze, Line
 from node_drainer.settings import Installation, Settings
 
-from .cluster import AGENT, LABEL, Cluster, Replica
-from .fleet import HELD, Fleet
+from .cluster import AGENT, LABEL, Replica, SimCluster
+from .fleet import HELD, SimFleet
 from .scenario import App, Limit, Scenario
 from .timeline import START, Timeline
 
@@ -48,7 +48,7 @@ _LABELLED = Rules(selectors=((Selector.from_text(f"{LABEL}=a"),),))
 _AGENT_OWNER = Owner("DaemonSet", AGENT.partition("/")[2], AGENT)
 
 
-class Killed(BaseException):
+class SimKilled(BaseException):
     """The invocation has died. Whatever it still tries has no effect."""
 
 
@@ -77,7 +77,7 @@ class Network:
     def send(self, service: str, requests: int = 1) -> bool:
         """Raises if the call does not get there. Returns False if it does, but its answer is to be lost."""
         if self.is_dead:
-            raise Killed
+            raise SimKilled
         self.calls[service] += requests
         self._time.time += CALL_SECONDS
         if self._time.time >= self._faults_end:
@@ -94,7 +94,7 @@ class Network:
             raise self.error(service)
         if fault == "kills its caller":
             self.is_dead = True
-            raise Killed
+            raise SimKilled
         if fault == "is delayed" and self._delayed < MOST_DELAYED:
             self._delayed += 1
             # A call to AWS is given up after 15 s, and one to the cluster after 40.
@@ -179,7 +179,7 @@ def installation(**settings: object) -> Installation:
 
 
 class Outside(Calls):
-    def __init__(self, scenario: Scenario, timeline: Timeline, fleet: Fleet, cluster: Cluster) -> None:
+    def __init__(self, scenario: Scenario, timeline: Timeline, fleet: SimFleet, cluster: SimCluster) -> None:
         self._scenario = scenario
         self._fleet = fleet
         self._cluster = cluster

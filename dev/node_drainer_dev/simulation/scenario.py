@@ -19,7 +19,7 @@ class Flaw(StrEnum):
     HANGS = "fragile applications never turn ready on it"
 
 
-class Method(StrEnum):
+class ReplacementMethod(StrEnum):
     ROLLING_UPDATE = "a rolling update that terminates first"
     SURGING_UPDATE = "a rolling update with MinInstancesInService"
     REFRESH = "a refresh that terminates first"
@@ -74,7 +74,7 @@ class App:
 class GroupPlan:
     name: str
     nodes: int
-    method: Method = Method.ROLLING_UPDATE
+    method: ReplacementMethod = ReplacementMethod.ROLLING_UPDATE
     begins: float = 0
     batch: int = 1
     # Between two batches of a rolling update, and from a launch to the next batch of a refresh.
@@ -84,7 +84,7 @@ class GroupPlan:
 
 
 @dataclass
-class Aws:
+class AwsBehaviour:
     """What AWS does where its documents do not say."""
 
     refresh_waits_for_hooks: bool = False
@@ -121,7 +121,7 @@ class Scenario:
     agent_seconds: float = 5
     # The old pods took as long to start as the new ones will. Otherwise they had nothing to recover, and were quick.
     has_slow_history: bool = False
-    aws: Aws = field(default_factory=Aws)
+    aws: AwsBehaviour = field(default_factory=AwsBehaviour)
     faults: Faults = field(default_factory=Faults)
     # Each with when it begins, and how long it lasts if it passes.
     troubles: list[tuple[Trouble, float, float]] = field(default_factory=list)
@@ -138,10 +138,12 @@ def drawn(seed: int) -> Scenario:
     sizes = random.choice([[10], [10], [10], [6, 4], [5, 5]])
     groups = [_group(random, f"group-{number}", size) for number, size in enumerate(sizes)]
     if len(groups) > 1 and random.random() < 0.3:
-        groups[1].method = Method.NOTHING
+        groups[1].method = ReplacementMethod.NOTHING
     flaw = random.choice([Flaw.NONE] * 7 + list(Flaw))
     apps = [_app(random, f"app-{number}") for number in range(random.randint(3, 5))]
-    aws = Aws(random.random() < 0.5, random.random() < 0.5, random.choice([0, 0, 5, 20]), random.uniform(40, 120))
+    aws = AwsBehaviour(
+        random.random() < 0.5, random.random() < 0.5, random.choice([0, 0, 5, 20]), random.uniform(40, 120)
+    )
     scenario = Scenario(groups, apps, seed, flaw, random.choice([30, 120, 480]), random.choice([1, 1, 2]), aws=aws)
     scenario.agent_seconds = random.choice([5, 5, 120])
     scenario.settings = {"max_draining": random.choice(["10%", "10%", "25%", "100%"])}
@@ -154,7 +156,9 @@ def drawn(seed: int) -> Scenario:
         scenario.faults = Faults(random.uniform(300, 1800), random.choice([0.005, 0.02, 0.05]), outages)
     scenario.person_comes_after = None if random.random() < 0.04 else random.uniform(0.5 * HOUR, 2 * HOUR)
     aws.cancellation_waits, aws.takes_a_second_cancellation = random.random() < 0.5, random.random() < 0.5
-    launches_first = any(each.method in (Method.SURGING_UPDATE, Method.SURGING_REFRESH) for each in groups)
+    launches_first = any(
+        each.method in (ReplacementMethod.SURGING_UPDATE, ReplacementMethod.SURGING_REFRESH) for each in groups
+    )
     if random.random() < 0.1 and not launches_first:
         aws.limit = random.choice(list(Limit))
     scenario.has_a_second_drainer = random.random() < 0.02
@@ -164,9 +168,9 @@ def drawn(seed: int) -> Scenario:
 
 
 def _group(random: Random, name: str, nodes: int) -> GroupPlan:
-    method = random.choice([each for each in Method if each is not Method.NOTHING])
+    method = random.choice([each for each in ReplacementMethod if each is not ReplacementMethod.NOTHING])
     plan = GroupPlan(name, nodes, method, random.choice([0, 0, 100]), random.choice([1, 2, 4, nodes]))
-    is_refresh = method in (Method.REFRESH, Method.SURGING_REFRESH)
+    is_refresh = method in (ReplacementMethod.REFRESH, ReplacementMethod.SURGING_REFRESH)
     plan.pause_seconds = random.choice([0, 120, 300] if is_refresh else [0, 0, 0, 900])
     plan.has_new_image = random.random() < 0.9
     return plan
@@ -190,7 +194,7 @@ def large(
     pods_per_node: int = 30,
     seed: int = 0,
     has_wide_budgets: bool = False,
-    method: Method = Method.TERMINATIONS,
+    method: ReplacementMethod = ReplacementMethod.TERMINATIONS,
     **settings: object,
 ) -> Scenario:
     """A good image, and starts of 10 s to 5 minutes. Half of the workloads have a budget, of one pod or of 25%.

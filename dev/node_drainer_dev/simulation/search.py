@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
-from .outcome import Outcome
+from .outcome import Tally
 from .scenario import Flaw, Scenario, drawn
-from .world import World
+from .world import SimWorld
 
 
 @dataclass
-class Result:
+class SeedResult:
     seed: int
     flaw: Flaw
     has_trouble: bool
-    outcome: Outcome
+    outcome: Tally
     seconds: float
 
     @property
@@ -32,7 +32,7 @@ def prepare() -> None:
     gc.set_threshold(50_000)
 
 
-def _played(world: World) -> Result:
+def _played(world: SimWorld) -> SeedResult:
     began, scenario, outcome = time.process_time(), world.scenario, world.judge.outcome
     try:
         world.run()
@@ -40,33 +40,33 @@ def _played(world: World) -> Result:
         world.judge.violation(f"a crash: {traceback.format_exc(limit=-3)}")
     outcome.events = []
     outcome.calls, outcome.passes = world.outside.network.calls, world.passes
-    return Result(scenario.seed, scenario.flaw, bool(scenario.troubles), outcome, time.process_time() - began)
+    return SeedResult(scenario.seed, scenario.flaw, bool(scenario.troubles), outcome, time.process_time() - began)
 
 
-def play(seed: int) -> Result:
-    return _played(World(drawn(seed)))
+def play(seed: int) -> SeedResult:
+    return _played(SimWorld(drawn(seed)))
 
 
-def measure(scenario: Scenario) -> Result:
+def measure(scenario: Scenario) -> SeedResult:
     """With the size of each item that is written."""
-    world = World(scenario)
+    world = SimWorld(scenario)
     for documents in world.outside.memory.document_stores:
         documents.largest = 0
     return _played(world)
 
 
-def replay(seed: int) -> tuple[Result, list[str]]:
-    world = World(drawn(seed), is_traced=True)
+def replay(seed: int) -> tuple[SeedResult, list[str]]:
+    world = SimWorld(drawn(seed), is_traced=True)
     return _played(world), world.timeline.trace or []
 
 
-def rates(results: Sequence[Result]) -> Table:
+def rates(results: Sequence[SeedResult]) -> Table:
     good = [each.outcome for each in results if each.flaw is Flaw.NONE]
     calm = [each.outcome for each in results if each.flaw is Flaw.NONE and not each.has_trouble]
     exposed = [each.outcome for each in results if each.outcome.was_exposed]
     table = Table("Of the rollouts with", "Count", "Share that")
 
-    def row(subject: str, outcomes: Sequence[Outcome], what: str, applies: Callable[[Outcome], bool]) -> None:
+    def row(subject: str, outcomes: Sequence[Tally], what: str, applies: Callable[[Tally], bool]) -> None:
         count = sum(map(applies, outcomes))
         table.add_row(subject, str(len(outcomes)), f"{what}: {count} ({count / max(len(outcomes), 1):.2%})")
 

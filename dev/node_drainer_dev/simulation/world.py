@@ -14,15 +14,15 @@ from node_drainer.outside.clients import FAILURES
 from node_drainer.rollouts import steering
 from node_drainer.rollouts.decide import node as rules
 from node_drainer.rollouts.decide.decision import Publish
-from node_drainer.rollouts.reconcile import Busy, Reconciler, Run
+from node_drainer.rollouts.reconcile import Busy, Reconciler, ReconcileRun
 from node_drainer.rollouts.stored import Line, Phase
 
-from .cluster import Cluster, Machine
-from .drains import Drain
-from .fleet import HELD, Fleet, Group, Instance, short
+from .cluster import SimCluster, SimNode
+from .drains import SimDrain
+from .fleet import HELD, SimFleet, SimGroup, SimInstance, short
 from .judge import Judge
-from .outside import Killed, Outside
-from .scenario import HOUR, NEW_IMAGE, OLD_IMAGE, Flaw, Method, Scenario, Trouble
+from .outside import Outside, SimKilled
+from .scenario import HOUR, NEW_IMAGE, OLD_IMAGE, Flaw, ReplacementMethod, Scenario, Trouble
 from .timeline import START, Timeline
 
 FOR_EVER = float("inf")
@@ -39,15 +39,15 @@ class Endless(BaseException):
 class NotedReconciler(Reconciler):
     """It tells the world of each pass, so that the world can leave out the passes that would change nothing."""
 
-    def __init__(self, world: "World") -> None:
+    def __init__(self, world: "SimWorld") -> None:
         super().__init__(world.outside)
         self._world = world
 
-    def reconcile(self, after: float, patience: float = 0, by_a_drain: bool = False) -> Run | None:
+    def reconcile(self, after: float, patience: float = 0, by_a_drain: bool = False) -> ReconcileRun | None:
         world, changes = self._world, self._world.changes
         try:
             run = super().reconcile(after, patience, by_a_drain)
-        except (Busy, TableError, Killed):
+        except (Busy, TableError, SimKilled):
             world.changed()
             raise
         except Exception as error:
@@ -58,24 +58,24 @@ class NotedReconciler(Reconciler):
         return run
 
 
-class World:
+class SimWorld:
     def __init__(self, scenario: Scenario, is_traced: bool = False) -> None:
         self.scenario = scenario
         self.timeline = timeline = Timeline(is_traced)
         self._random = Random(scenario.seed + 1)
-        self.cluster = Cluster(scenario, timeline)
-        self.fleet = Fleet(scenario, timeline, self.cluster)
+        self.cluster = SimCluster(scenario, timeline)
+        self.fleet = SimFleet(scenario, timeline, self.cluster)
         self.cluster.populate()
         self.outside = Outside(scenario, timeline, self.fleet, self.cluster)
         self.judge = Judge(scenario, timeline, self.fleet, self.cluster, self.outside)
         self.reconciler = NotedReconciler(self)
-        self.drains: dict[str, Drain] = {}
+        self.drains: dict[str, SimDrain] = {}
         self.passes = 0
         # How often the world has changed, and how many of those changes the last whole pass saw.
         self.changes = self._changes_seen = 0
         self._reconcile_at = self._sweep_at = FOR_EVER
         self._passed_at = START
-        self._pollers: dict[Drain, None] = {}
+        self._pollers: dict[SimDrain, None] = {}
         self._has_come: set[str] = set()
         self.cluster.on_change = self.fleet.on_change = self.changed
         self.cluster.on_pod = self.judge.pod_changes
@@ -85,13 +85,15 @@ class World:
         self.outside.on_event = self._event
         self.outside.memory.memory_lines.on_put = self._line_written
         for group in self.fleet.groups.values():
-            image = NEW_IMAGE if group.plan.has_new_image and group.plan.method is not Method.SCALE_IN else None
-            if group.plan.method is not Method.NOTHING:
+            image = (
+                NEW_IMAGE if group.plan.has_new_image and group.plan.method is not ReplacementMethod.SCALE_IN else None
+            )
+            if group.plan.method is not ReplacementMethod.NOTHING:
                 timeline.after(group.plan.begins, partial(self.fleet.roll, group, image, group.plan.method))
         for trouble, begins, lasts in scenario.troubles:
             timeline.after(begins, partial(self.bring, trouble, lasts))
 
-    def run(self, seconds: float = LONGEST_RUN) -> "World":
+    def run(self, seconds: float = LONGEST_RUN) -> "SimWorld":
         """To the end, at which nothing may be left. With `seconds`, only that far."""
         try:
             self.timeline.run_until(START + seconds)
@@ -110,7 +112,7 @@ class World:
         """False if the invocation was killed."""
         try:
             work()
-        except Killed:
+        except SimKilled:
             self.outside.network.is_dead = False
             return False
         return True
@@ -124,14 +126,14 @@ class World:
             self.outside.network.last_fault = self.timeline.time
             self.changed()
 
-    def _hook_fires(self, instance: Instance) -> None:
-        drain = self.drains[instance.id] = Drain(self, instance)
+    def _hook_fires(self, instance: SimInstance) -> None:
+        drain = self.drains[instance.id] = SimDrain(self, instance)
         self._deliver(drain.start)
         self.timeline.after(timing.HOLD, partial(self.judge.hold_ends, instance))
         if self.scenario.has_a_second_drainer:
             self.timeline.after(5, partial(self._second_drainer_works, instance))
 
-    def _second_drainer_works(self, instance: Instance) -> None:
+    def _second_drainer_works(self, instance: SimInstance) -> None:
         """It knows nothing of turns. Once the node is empty, it completes our hook."""
         machine = self.cluster.machines.get(instance.id)
         if instance.id not in self.fleet.instances or self.timeline.time > instance.held_at + HOUR:
@@ -148,7 +150,7 @@ class World:
         self.fleet.remove(instance)
         self.timeline.after(60, self.drains[instance.id].start)
 
-    def _notice(self, group: Group) -> None:
+    def _notice(self, group: SimGroup) -> None:
         with suppress(Busy, *FAILURES):
             if self.reconciler.notice(group.name):
                 self.reconciler.reconcile(self.timeline.time)
@@ -160,7 +162,7 @@ class World:
             for drain in list(self._pollers):
                 self.poll(drain)
 
-    def passed(self, run: Run, changes: int) -> None:
+    def passed(self, run: ReconcileRun, changes: int) -> None:
         self.passes += 1
         # Pods that nobody mends may flap for ever, long after the rollout has ended.
         if self.passes > MOST_PASSES and (self.drains or self.outside.memory.memory_lines.items):
@@ -171,12 +173,12 @@ class World:
         if run.problems or changes != self.changes:
             self.changed()
         elif (
-            self._random.random() < self.judge.SECOND_LOOKS
+            self._random.random() < self.judge.SECOND_DECISIONS
             and min(run.reconcile_at, self.timeline.next_at) > self.timeline.time + 1
         ):
             self.judge.decide_again()
 
-    def poll(self, drain: Drain) -> None:
+    def poll(self, drain: SimDrain) -> None:
         """Have the poller ask again, at the first of its polls that could find something new."""
         if not drain.is_polling:
             self._pollers.pop(drain, None)
@@ -234,7 +236,7 @@ class World:
             self._has_come.add(event.group)
             self.timeline.after(after, partial(self._person_comes, self.fleet.groups[event.group]))
 
-    def _person_comes(self, group: Group) -> None:
+    def _person_comes(self, group: SimGroup) -> None:
         """They know the truth. They revert a bad image, replace a dud, and let anything else go on."""
         self._has_come.discard(group.name)
         rolled = [each for each in self.fleet.groups.values() if each.image == NEW_IMAGE]
@@ -319,9 +321,9 @@ class World:
         self.cluster.workloads[name].wanted += more
         self.cluster.scale(self.cluster.workloads[name])
 
-    def _register(self, machine: Machine) -> None:
+    def _register(self, machine: SimNode) -> None:
         machine.is_registered = True
         self.cluster.set_node(machine, machine.node)
 
-    def set_readiness(self, machine: Machine, status: str) -> None:
+    def set_readiness(self, machine: SimNode, status: str) -> None:
         self.cluster.set_node(machine, replace(machine.node, ready=status, ready_since=self.timeline.time))

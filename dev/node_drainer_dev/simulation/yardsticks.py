@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 from math import ceil
 
-from .cluster import STOP_SECONDS, Cluster, Machine, Workload
-from .fleet import Fleet
+from .cluster import STOP_SECONDS, SimCluster, SimNode, SimWorkload
+from .fleet import SimFleet
 from .scenario import NEW_IMAGE, Scenario
 from .timeline import START, Timeline
 
@@ -14,9 +14,9 @@ from .timeline import START, Timeline
 RETRY_SECONDS = 5
 
 
-def _populated(scenario: Scenario, timeline: Timeline) -> Cluster:
-    cluster = Cluster(scenario, timeline)
-    Fleet(scenario, timeline, cluster)
+def _populated(scenario: Scenario, timeline: Timeline) -> SimCluster:
+    cluster = SimCluster(scenario, timeline)
+    SimFleet(scenario, timeline, cluster)
     cluster.populate()
     return cluster
 
@@ -43,7 +43,7 @@ class CarefulKubectl:
         if self._old:
             self._drain(self._old.pop(0), {})
 
-    def _drain(self, machine: Machine, replacements: dict[str, Workload]) -> None:
+    def _drain(self, machine: SimNode, replacements: dict[str, SimWorkload]) -> None:
         for replica in list(machine.pods.values()):
             if replica.pod.deleted_at is None and self._cluster.may_evict(replica):
                 before = set(replica.workload.pods)
@@ -60,7 +60,7 @@ def best_seconds(scenario: Scenario, at_once: int) -> float:
     """No order is quicker. A node takes its slowest pod's time, and a budget lets its pods go only in rounds."""
     cluster = _populated(scenario, Timeline())
 
-    def rounds(workload: Workload, pods: int) -> float:
+    def rounds(workload: SimWorkload, pods: int) -> float:
         count = ceil(pods / workload.max_unavailable) if workload.app.has_budget else 1
         return count * max(workload.app.start_seconds, STOP_SECONDS)
 

@@ -110,7 +110,7 @@ class Draining:
                 record.maintenance = ec2.scheduled(wiring.aws, record.instance_id).get(record.instance_id)
             record.deadline = min(record.deadline, record.latest)
         with suppress(*FAILURES):
-            rules.take_settings(record, wiring.installation, wiring.groups.overrides(record.group), now)
+            wiring.refresh_settings(wiring, record)
         self._machine_seen = now
         self._machine = ec2.machine(wiring.aws, record.instance_id)
         # No policy keeps an instance that AWS stops for maintenance.

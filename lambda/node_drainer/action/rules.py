@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 from enum import Enum, auto
-from typing import Any
 
-from .. import group_settings
 from ..model import timing
 from ..model.clock import from_text
 from ..model.mark import Mark
@@ -13,7 +11,6 @@ from ..model.result import Ending, Outcome
 from ..model.verdict import Reason, State
 from ..model.view import MARGIN_SECONDS, Terms
 from ..model.wire import some_of
-from ..settings import Settings
 from .kinds import KINDS
 
 TAIL_SECONDS = 600
@@ -76,25 +73,6 @@ def leave_line(record: Record, timeout: int, now: float) -> None:
         record.turn_at = now
         record.deadline = min(record.deadline, now + timeout)
         record.pods = []
-
-
-def take_settings(record: Record, stack: Settings, tagged: dict[str, Any], now: float) -> None:
-    """Go by what the group's tags say now. Once its node is marked, a drain takes no shorter time from them."""
-    before = stack.overridden(record.overrides)
-    kept = group_settings.no_less_time(before, stack.overridden(tagged)) if record.mark else {}
-    record.overrides = tagged | kept
-    after = stack.overridden(record.overrides)
-    # A node that has already waited for longer than a new limit still gets the time to drain.
-    drained_by = float("inf") if record.mark else now + after.drain_timeout
-    record.max_hold = max(after.max_hold, int(min(record.max_hold, drained_by - record.started)))
-    more = after.drain_timeout - before.drain_timeout
-    if record.in_line:
-        stay_in_line(record)
-    elif more and not KINDS[record.cause].is_spot:
-        due = max(record.due + more, min(record.due, drained_by))
-        due = min(due, record.held_until if record.hooked else record.latest)
-        record.overdue = record.overdue and due
-        record.deadline = max(record.deadline, due) if more > 0 else due
 
 
 def keep(record: Record, terms: Terms, needed_until: float, now: float) -> None:

@@ -10,7 +10,7 @@ from ..drain.safeguard import Safeguard
 from ..model import timing
 from ..model.node import Node
 from ..model.pod import Pod
-from ..model.record import Cause
+from ..model.record import Cause, Record
 from ..model.result import Ending, Result
 from ..model.verdict import Why
 from ..outside.clients import Clients
@@ -73,6 +73,8 @@ class Wiring(Clients):
     gate: Callable[["Wiring", Lease], Admission]
     works: Mapping[Cause, Callable[["Wiring", Lease], Work]]
     safeguards: Sequence[type[Safeguard]]
+    # Called with each heartbeat, since a drain's settings can change while it runs.
+    refresh_settings: Callable[[Clients, Record], None]
 
 
 def run(wiring: Wiring, lease: Lease, stop_at: float) -> Result:

@@ -129,7 +129,7 @@ def _is_moving(verdict: Verdict) -> bool:
 
 
 def _waits(pod: Pod, view: View, others_moving: bool) -> Verdict | None:
-    """Pods whose turn has not come."""
+    """Pods that must wait for something else first."""
     if not view.has_time(pod):
         return None
     if pod.may_finish(view.now) and view.now < view.terms.last_call(pod):
@@ -149,7 +149,7 @@ def _waits_for_all(pod: Pod, view: View, others: Sequence[Verdict]) -> Verdict |
 
 
 def _goes(pod: Pod, view: View, spent: Spent) -> Verdict:
-    """The verdict on a pod whose turn it is."""
+    """The verdict on a pod that waits for nothing else."""
     advice = view.advice_for(pod)
     note = None if advice.confirm else advice.note
     method = Method.DRY_RUN if advice.dry_run else Method.EVICT
@@ -175,11 +175,11 @@ def _goes(pod: Pod, view: View, spent: Spent) -> Verdict:
 
 
 def _is_owed_a_request(blocked: Verdict, view: View, spent: Spent) -> bool:
-    """Some operators move a pod only when they see a real eviction, so each pod gets one when its turn comes."""
+    """Some operators move a pod only when they see a real eviction, so each pod gets one when it is next to go."""
     if blocked.state is not State.BLOCKED or blocked.pod.short_uid in view.asked:
         return False
     if blocked.reason.startswith(Reason.BUDGET):
-        # Where our own evictions are using the budget, the pod's turn has not come yet.
+        # Where our own evictions are using the budget, the pod is not next to go.
         return not any(name in view.drawn_on or spent[name] for name in map(str, view.guarding(blocked.pod)))
     return blocked.reason is Reason.WEBHOOK
 

@@ -1,1 +1,1 @@
-"""A feature: our hooks, and keeping them on the groups that are found by tag. It knows no other feature."""
+"""A feature: our hooks on the groups that are found by tag, and what their tags set. It knows no other feature."""

@@ -20,12 +20,12 @@ from .ledger import Ledger
 
 T = TypeVar("T")
 
-# No group is begun after this much of a turn, and no call is sent after the second, which leaves it time to end.
+# No group is begun after this much of a batch, and no call is sent after the second, which leaves it time to end.
 BATCH_SECONDS = 30
 LAST_CALL_SECONDS = 90
 LOCK_SECONDS = 120
 PATIENCE_SECONDS = 30
-# No turn of a deployment begins later, so that CloudFormation has its answer within the function's 15 minutes.
+# No batch of a deployment begins later, so that CloudFormation has its answer within the function's 15 minutes.
 DEPLOY_SECONDS = 500
 
 

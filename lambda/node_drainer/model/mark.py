@@ -50,8 +50,9 @@ class Mark(TypedDict):
     originals: NotRequired[OnErrorOmit[dict[str, list[str]]]]
     # When the node left load balancers.
     excluded_at: NotRequired[OnErrorOmit[float]]
-    # The node's place among the draining nodes, and the Deployment's version after each pod's restart.
+    # The node's place among the draining nodes. Code calls it `drain_order`, since it is no turn in a line.
     turn: NotRequired[OnErrorOmit[int]]
+    # By a pod's short UID, its Deployment's version after our restart.
     restarts: NotRequired[OnErrorOmit[dict[str, int]]]
     # Why a pod's restart was taken back.
     taken_back: NotRequired[OnErrorOmit[dict[str, str]]]

@@ -77,7 +77,7 @@ class Node:
         return self.mark.get("turn") if self.mark else None
 
     def is_ahead_of(self, other: "Node") -> bool:
-        """Whether `other` must not count on the pods here. A drain with no turn counts as ahead of all."""
+        """Whether `other` must not count on the pods here. A drain with no place yet counts as ahead of all."""
         return self.has_any_mark and (other.drain_order is None or (self.drain_order or 0) <= other.drain_order)
 
     def has_taint(self, key: str) -> bool:

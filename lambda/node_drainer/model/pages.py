@@ -5,7 +5,7 @@ import shlex
 from . import timing
 from .clock import to_text
 from .record import Record
-from .verdict import TAKING_TURNS, PodEntry, Reason, State
+from .verdict import WAITING_FOR_PEERS, PodEntry, Reason, State
 from .workload import Moved, not_back
 
 # The states of a pod that holds a drain up, the most telling first.
@@ -18,7 +18,7 @@ def holding(pods: list[PodEntry]) -> list[PodEntry]:
     """The one that is the most likely cause comes first."""
     found = (pod for pod in pods if pod["state"] in _HOLDING)
     return sorted(
-        found, key=lambda pod: (_HOLDING.index(State(pod["state"])), pod["reason"] in (*TAKING_TURNS, *BY_REQUEST))
+        found, key=lambda pod: (_HOLDING.index(State(pod["state"])), pod["reason"] in (*WAITING_FOR_PEERS, *BY_REQUEST))
     )
 
 
@@ -40,7 +40,7 @@ def outlook(record: Record, on_timeout: str) -> str:
             f"StatefulSets are stopped at {soon}, and the others by {when}."
         )
     if record.is_kept:
-        fate = "it is retained" if record.retains else "its pods are deleted"
+        result = "it is retained" if record.retains else "its pods are deleted"
         # No replacement is coming, so a pod that is deleted may stay down.
         zones = [each["zone"] for each in record.notes(Moved).followed or () if "zone" in each]
         zone = f" in {zones[0]}, where their volumes are" if zones else f", such as another node of {record.group}"
@@ -51,12 +51,12 @@ def outlook(record: Record, on_timeout: str) -> str:
             else "To end it sooner, mend the cause, delete the pod, or"
         )
         return (
-            f"The instance is kept while that protects a pod. If nobody acts, {fate} at {when}. "
+            f"The instance is kept while that protects a pod. If nobody acts, {result} at {when}. "
             f"{remedy} run `node-drainer complete {node}`."
         )
-    pod_outcomes = {"abandon": "the instance is abandoned", "continue": "the instance goes, and its pods are killed,"}
-    fate = pod_outcomes.get(on_timeout, "its pods are stopped, and the instance goes,")
-    return f"If nobody acts, {fate} by {when}. For more time, run `node-drainer extend {node} 1h`."
+    results = {"abandon": "the instance is abandoned", "continue": "the instance goes, and its pods are killed,"}
+    result = results.get(on_timeout, "its pods are stopped, and the instance goes,")
+    return f"If nobody acts, {result} by {when}. For more time, run `node-drainer extend {node} 1h`."
 
 
 def blocked(record: Record, on_timeout: str) -> str:

@@ -82,17 +82,19 @@ class Record:
     recovered: bool | None = None
     workloads: list[Workload] = field(default_factory=list)
     extensions: list[Extension] = field(default_factory=list)
-    # It waits for its first turn, and its deadline is AWS's limit meanwhile. Then, when that turn came.
+    # It waits for its first turn, and its deadline is AWS's limit meanwhile.
     in_line: bool = False
+    # When that turn came.
     turn_at: float = 0
     # Until then it needs no invocation, unless its turn comes.
     rests_until: float = 0
-    # No replacement is owed. If it is `hasty`, no room is going to come either, so none is waited for.
+    # The drain does not wait for a new node.
     scale_in: bool = False
+    # No capacity is coming, so the drain does not wait for a pod that lacks room.
     hasty: bool = False
-    # No node that stays could take any of its pods.
+    # Its pods have no other node: none that stays could take any of them.
     nowhere: bool = False
-    # Moreover, its group is scaled to zero, and no other group has a node on its way.
+    # Its pods have no other node, its group is scaled to zero, and no other group has a node on its way.
     teardown: bool = False
     # Once its deadline has been moved for a pod's sake, when its drain_timeout ends.
     overdue: float = 0

@@ -69,8 +69,8 @@ ROUTINE = (
     Reason.FINISHED,
     Reason.RESTARTING,
 )
-# A pod that is blocked for one of these may only be waiting for its turn.
-TAKING_TURNS = (Reason.BUDGET, Reason.LOAD_BALANCER, Reason.LAST_REPLICA)
+# A pod that is blocked for one of these may only be waiting for a fellow replica to be ready.
+WAITING_FOR_PEERS = (Reason.BUDGET, Reason.LOAD_BALANCER, Reason.LAST_REPLICA)
 
 
 class PodEntry(TypedDict):

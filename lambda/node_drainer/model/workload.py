@@ -50,6 +50,7 @@ class Followed(TypedDict):
     zone: NotRequired[str]
     # What its annotation puts in the place of recovery_timeout.
     timeout: NotRequired[int]
+    # It is there for as long as the workload is not back.
     doubt: NotRequired["NotRecovered"]
     # It has been seen back, so only a failure concerns this drain from now on.
     back: NotRequired[bool]
@@ -133,6 +134,11 @@ def title(workload: Workload) -> str:
 def followed_title(followed: Followed) -> str:
     kind, _, name = followed["known_as"].partition("/")
     return f"{kind} {followed['namespace']}/{name}"
+
+
+def was_down(followed: Followed) -> bool:
+    """Whether the last judgement of the workload found it down."""
+    return followed.get("doubt", {}).get("down", False)
 
 
 def not_back(workloads: Sequence[Workload]) -> str:

@@ -17,7 +17,7 @@ from ..model.commands import addressed
 from ..model.node import Node
 from ..model.record import Record
 from ..model.result import Outcome, of_record
-from ..model.verdict import TAKING_TURNS, PodEntry, State, Verdict
+from ..model.verdict import WAITING_FOR_PEERS, PodEntry, State, Verdict
 from ..model.wire import fitting
 from .clients import FAILURES, Clients
 
@@ -71,10 +71,10 @@ class Notifier:
             record.announced = _publish(self._clients, "Drain Blocked", record, message)
 
     def _is_blocked(self, failing: bool, now: float) -> bool:
-        """A pod that is only waiting its turn under a budget is not news."""
+        """A pod that is only waiting for a fellow replica to start is not news."""
         reasons = {pod["reason"] for pod in self._record.pods if pod["state"] == State.BLOCKED}
-        taking_turns = QUIET_SECONDS if failing or self._record.has_culprit else STARTING_SECONDS
-        patience = LASTING_SECONDS if reasons - set(TAKING_TURNS) else taking_turns
+        for_peers = QUIET_SECONDS if failing or self._record.has_culprit else STARTING_SECONDS
+        patience = LASTING_SECONDS if reasons - set(WAITING_FOR_PEERS) else for_peers
         return bool(reasons or failing) and self._record.still_for(now) >= patience
 
     def finished(self, node: Node) -> None:

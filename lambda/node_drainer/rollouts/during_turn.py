@@ -16,10 +16,10 @@ from ..model.pod import Pod
 from ..model.record import Record
 from ..model.verdict import PENDING, Reason, State, Verdict, Why
 from ..model.view import Advice, Answer, View, Wait
-from ..model.workload import Moved
+from ..model.workload import Moved, was_down
 from .decide.node import is_asked_to_stay, turn_of, why_it_waits
 from .gate import Asker
-from .queue_state import Activity, QueueState
+from .queue_state import DrainActivity, QueueState
 from .reconcile import PATIENCE_SECONDS, reconciler_of
 from .stored import Line, Phase, Status, Turn
 
@@ -55,8 +55,8 @@ class DuringTurn(Safeguard):
         if not queue:
             return {}
         leaving = [pod for pod in view.pods if not stays(pod, view)]
-        if queue.state is not Activity.EVICTING:
-            why, has_asked = why_it_waits(self._status), queue.state is Activity.WAITING
+        if queue.state is not DrainActivity.EVICTING:
+            why, has_asked = why_it_waits(self._status), queue.state is DrainActivity.WAITING
             return {pod.uid: _without_a_turn(pod, view, why, has_asked) for pod in leaving}
         first = [pod for pod in leaving if pod.short_uid in queue.first and not view.advice_for(pod).wait]
         first = [pod for pod in first if (held := obstacle(pod, view)) is None or held.reason is Reason.BUDGET]
@@ -71,11 +71,11 @@ class DuringTurn(Safeguard):
             return
         pending = [each for each in verdicts if each.state in PENDING]
         is_still = record.still_for(view.now) >= BLOCKED_SECONDS and view.now >= queue.since + BLOCKED_SECONDS
-        if queue.state is Activity.EVICTING and pending and is_still and all(map(_may_wait_for_long, pending)):
-            self._change(replace(queue, state=Activity.BLOCKED))
-        elif queue.state is Activity.BLOCKED and any(_could_go(each, view) for each in pending):
+        if queue.state is DrainActivity.EVICTING and pending and is_still and all(map(_may_wait_for_long, pending)):
+            self._change(replace(queue, state=DrainActivity.BLOCKED))
+        elif queue.state is DrainActivity.BLOCKED and any(_could_go(each, view) for each in pending):
             record.moved = view.now
-            self._change(replace(queue, state=Activity.WAITING, round=queue.round + 1))
+            self._change(replace(queue, state=DrainActivity.WAITING, round=queue.round + 1))
         elif (
             record.emptied
             and view.now >= record.emptied + LINGER_SECONDS
@@ -84,9 +84,9 @@ class DuringTurn(Safeguard):
             self._has_passed_on = True
             self._change(queue)
         with suppress(TableError):  # The node goes on with the turn that it has, or waits for the one that it lacks.
-            if record.notes(QueueState).state is Activity.WAITING and not record.empty:
+            if record.notes(QueueState).state is DrainActivity.WAITING and not record.empty:
                 self._status = context.reader.once("turn", self._asker.ask_for_turn, 1)
-                if record.notes(QueueState).state is Activity.EVICTING:
+                if record.notes(QueueState).state is DrainActivity.EVICTING:
                     record.moved = view.now
                     context.save()
             elif self._asker.changed_at is not None:
@@ -102,11 +102,11 @@ class DuringTurn(Safeguard):
     def wait(self, view: View) -> Wait | None:
         context, record = self.context, self.context.record
         followed = record.notes(Moved).followed
-        if not record.empty and record.notes(QueueState).state in (Activity.EVICTING, Activity.WAITING):
+        if not record.empty and record.notes(QueueState).state in (DrainActivity.EVICTING, DrainActivity.WAITING):
             return Wait("its turn to pass on")  # That takes an invocation, whatever its pods wait for.
         if not (record.notes(QueueState) and record.emptied and followed):
             return None
-        if not any(each.get("doubt", {}).get("down") for each in followed) or record.lacks_room_by_request:
+        if not any(was_down(each) for each in followed) or record.lacks_room_by_request:
             # Its pods may be back only because they were moved to another old node. So ask afresh before this one goes.
             if not record.workloads:
                 with suppress(TableError):
@@ -155,7 +155,7 @@ def learn_from_watches(record: Record, line: Line) -> None:
 def back_in_line(record: Record) -> None:
     """Its next turn starts afresh."""
     queue = record.notes(QueueState)
-    record.note(replace(queue, state=Activity.WAITING, round=queue.round + 1, reopened=True))
+    record.note(replace(queue, state=DrainActivity.WAITING, round=queue.round + 1, reopened=True))
     record.note(replace(record.notes(Moved), followed=[]))
     record.empty = record.scale_in = record.hasty = False
     record.emptied = record.recovered = record.mark = None

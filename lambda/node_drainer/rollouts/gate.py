@@ -33,7 +33,7 @@ from .decide.node import (
 from .decide.view import line_ends
 from .marks import IN_LINE, ROLE
 from .needs import contents_of, described
-from .queue_state import Activity, QueueState
+from .queue_state import DrainActivity, QueueState
 from .reconcile import Busy, Reconciler, reconciler_of
 from .stored import NO_LAUNCH, NO_ROOM, Departure, Line, Status
 
@@ -99,7 +99,7 @@ class Asker:
 
 
 def begin_turn(record: Record, now: float) -> None:
-    record.note(replace(record.notes(QueueState), state=Activity.EVICTING, since=now, reopened=False))
+    record.note(replace(record.notes(QueueState), state=DrainActivity.EVICTING, since=now, reopened=False))
 
 
 class TurnGate:
@@ -195,7 +195,7 @@ class TurnGate:
         if before and queue == before:
             return
         record.node = node.name
-        record.note(replace(queue, state=Activity.WAITING))
+        record.note(replace(queue, state=DrainActivity.WAITING))
         # It joins late, as after an outage. Even if its turn comes at once, that time was spent in line.
         # Without its event, all we know is when its scaling activity began, which is before the hook opens.
         if self._clients.clock.now() >= record.started + timing.LEASE or lease.hook.token is None:
@@ -210,7 +210,7 @@ class TurnGate:
 
     def _wait(self, pods: Sequence[Pod]) -> Hold | None:
         status = self._asker.ask_for_turn()
-        if self._record.notes(QueueState).state is Activity.EVICTING:
+        if self._record.notes(QueueState).state is DrainActivity.EVICTING:
             return None
         changed_at, is_poller = self._asker.changed_at, status.poller == self._record.instance_id
         if changed_at is not None:

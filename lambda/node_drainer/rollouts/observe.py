@@ -12,7 +12,7 @@ from ..model.build import Build
 from ..model.node import Machine, Node
 from ..model.record import Record
 from ..model.refresh import ENDED
-from ..model.workload import followed_title
+from ..model.workload import followed_title, was_down
 from ..outside.clients import FAILURES
 from .calls import Calls, Description
 from .decide.capacity import could_run
@@ -37,7 +37,7 @@ def attempt(read: Callable[[], T]) -> T | Unknown:
         return Unknown(str(error))
 
 
-class Observer:
+class SnapshotReader:
     """It remembers, for the life of its process, only answers that do not change."""
 
     def __init__(self, calls: Calls) -> None:
@@ -164,11 +164,7 @@ class Observer:
             return {}
         followed = [each.followed for each in watches.values()]
         on_trial = {each.workload for each in line.trials}
-        in_trouble = (
-            each
-            for each in followed
-            if each.get("doubt", {}).get("down") or (on_trial and followed_title(each) in on_trial)
-        )
+        in_trouble = (each for each in followed if was_down(each) or (on_trial and followed_title(each) in on_trial))
         return dict(zip(watches, self._calls.evidence(followed, {each["uid"] for each in in_trouble}), strict=True))
 
     def _add_daemon_sets(
@@ -257,7 +253,7 @@ class Observer:
 
 
 def _is_in_trouble(line: Line) -> bool:
-    return bool(line.trials) or any(each.followed.get("doubt", {}).get("down") for each in line.watches)
+    return bool(line.trials) or any(was_down(each.followed) for each in line.watches)
 
 
 def _in_the_cluster(read: Callable[[], dict[K, T]]) -> dict[K, T] | Unknown:

@@ -11,7 +11,7 @@ from ..health.back import WorkloadStatus, judge
 from ..kube import workloads
 from ..kube.reader import Reader
 from ..model.wire import Json
-from ..model.workload import Moved, followed_title
+from ..model.workload import Moved, followed_title, was_down
 from ..outside.clients import Clients
 from ..settings import Settings
 from .store import Store
@@ -83,7 +83,7 @@ def _left_down(clients: Clients) -> Iterator[str]:
     records = [each for each in islice(clients.table.history(), RECORDS_SEARCHED) if each.recovered is False]
     followed = [each for record in records for each in record.notes(Moved).followed or () if not each.get("back")]
     watches = (watch for line in Store(clients.table).lines.all(lambda _: None) for watch in line.watches)
-    followed += [watch.followed for watch in watches if watch.followed.get("doubt", {}).get("down")]
+    followed += [watch.followed for watch in watches if was_down(watch.followed)]
     read = workloads.evidence(clients.cluster, Reader(clients.cluster, clients.clock), followed)
     judged = [judge(*each, clients.clock.now(), clients.installation.recovery_timeout) for each in read]
     down = {

@@ -7,7 +7,7 @@ from ..health.fit import Need
 from ..model.notes import Notes
 
 
-class Activity(StrEnum):
+class DrainActivity(StrEnum):
     NOT_IN_LINE = ""
     WAITING = "waiting"
     EVICTING = "evicting"
@@ -20,7 +20,7 @@ class QueueState(Notes):
     """It is false for a node that takes no turns."""
 
     key = "line"
-    state: Activity = Activity.NOT_IN_LINE
+    state: DrainActivity = DrainActivity.NOT_IN_LINE
     # How many turns it has had, and when the last one began.
     round: int = 0
     since: float = 0
@@ -37,9 +37,9 @@ class QueueState(Notes):
     rank: int = 0
 
     def __bool__(self) -> bool:
-        return self.state is not Activity.NOT_IN_LINE
+        return self.state is not DrainActivity.NOT_IN_LINE
 
     @property
     def is_cordoned(self) -> bool:
         has_had_a_turn = self.round > 0 and not self.reopened
-        return self.state in (Activity.EVICTING, Activity.BLOCKED) or has_had_a_turn
+        return self.state in (DrainActivity.EVICTING, DrainActivity.BLOCKED) or has_had_a_turn

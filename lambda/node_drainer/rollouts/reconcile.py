@@ -18,7 +18,7 @@ from .calls import Calls
 from .decide.cluster import decide
 from .decide.decision import Decision, Evict, Wake
 from .decide.refresh import UNFIT
-from .observe import Observer
+from .observe import SnapshotReader
 from .queue_state import QueueState
 from .report import Rollout
 from .snapshot import Group, Snapshot, Unknown
@@ -45,11 +45,11 @@ class Busy(Exception):
 class Reconciler:
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
-        self._observer = Observer(calls)
+        self._observer = SnapshotReader(calls)
         self.store = calls.store
         self.clock = calls.clock
 
-    def reconcile(self, after: float, patience: float = 0, by_a_drain: bool = False) -> "Run | None":
+    def reconcile(self, after: float, patience: float = 0, by_a_drain: bool = False) -> "ReconcileRun | None":
         """See to it that a pass which began `after` then has been completed. Returns it, unless it was another's.
 
         Raises Busy or TableError.
@@ -65,7 +65,7 @@ class Reconciler:
             if clock.now() >= lease.leased_until:
                 lease.leased_until = clock.now() + LEASE_SECONDS
                 if passes.put(CLUSTER, lease):
-                    return Run(self._calls, self._observer, lease).to_the_end()
+                    return ReconcileRun(self._calls, self._observer, lease).to_the_end()
             if clock.now() >= give_up:
                 raise Busy
             clock.wait(POLL_SECONDS)
@@ -113,10 +113,10 @@ def reconciler_of(clients: Clients) -> Reconciler:
     return Reconciler(Calls(clients))
 
 
-class Run:
+class ReconcileRun:
     """One pass, by the invocation that holds the lease."""
 
-    def __init__(self, calls: Calls, observer: Observer, lease: Pass) -> None:
+    def __init__(self, calls: Calls, observer: SnapshotReader, lease: Pass) -> None:
         self._calls = calls
         self._observer = observer
         self._store = calls.store
@@ -129,7 +129,7 @@ class Run:
         # When a decision may change although nothing else does.
         self.reconcile_at = float("inf")
 
-    def to_the_end(self) -> "Run":
+    def to_the_end(self) -> "ReconcileRun":
         began = self._calls.clock.now()
         try:
             for _ in range(ATTEMPTS):

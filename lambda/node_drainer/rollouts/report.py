@@ -81,9 +81,10 @@ class Rollout(Document):
     unproven: bool = False
     finished: Moment | None = None
     present: Present = Present()
-    # Of the old instances, the latest first, and of the new. Then the same of a failed rollout that this one follows.
+    # The builds of the old instances, the latest first, and the builds of the new instances.
     old_builds: list[Build] = field(default_factory=list)
     new_builds: list[Build] = field(default_factory=list)
+    # If this rollout follows a failed one: the build from before that, and the builds that it brought.
     good_build: Build | None = None
     failed_builds: list[Build] = field(default_factory=list)
     # What the trials have shown, and who ran `roll --undo`.
@@ -250,8 +251,8 @@ def _note_findings(report: Rollout, progress: Progress, now: float) -> None:
     # After two days we stop watching a workload that is down, which is no sign that it is back.
     if progress.down or not 0 < report.present.paused_at < now - timing.KEPT:
         report.workloads = fitting(progress.down, LIST_BYTES)
-    report.doubted = fitting(progress.doubted, LIST_BYTES) if progress.doubted else []
-    report.unproven = bool(progress.doubted) or (progress.awaits_nodes and not report.stopped)
+    report.doubted = fitting(progress.unconfirmed, LIST_BYTES) if progress.unconfirmed else []
+    report.unproven = bool(progress.unconfirmed) or (progress.awaits_nodes and not report.stopped)
     report.outages = outages.noted(report.outages, progress.judged, report.started, now)
     # A trial outlasts its rollout, until the next one has replaced the suspect nodes.
     if progress.failure or (progress.diagnosis and progress.diagnosed_since >= report.started):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..health.fit import Need
 from ..model.build import Build
@@ -17,6 +17,9 @@ from ..model.workload import Controller, Followed, Moved
 from ..settings import Settings
 from .queue_state import QueueState
 from .stored import Departure, Freeze, WatchKey
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,13 @@ class Wanted:
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
+
+
+def look_up(answers: Mapping[K, V], wanted: set[K], key: K) -> V | Unknown:
+    """The answer of a lookup. If the snapshot lacks it, the key is added to those that are `wanted`."""
+    if key not in answers:
+        wanted.add(key)
+    return answers.get(key, NOT_READ)
 
 
 def settings_of(group: Group | Unknown, stack: Settings) -> Settings:

@@ -24,7 +24,7 @@ PATIENCE_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Action:
+class OpenAction:
     """One that is open, by its record or by its instance's state."""
 
     instance_id: str
@@ -35,25 +35,27 @@ class Action:
     waiting: bool | None = True
 
 
-def open_actions(clients: Clients, records: Mapping[str, Record], members: Members | None) -> list[Action]:
+def open_actions(clients: Clients, records: Mapping[str, Record], members: Members | None) -> list[OpenAction]:
     waiting = None if members is None else False
-    actions = {key: Action(each.instance_id, each.group, each.cause, each, waiting) for key, each in records.items()}
+    actions = {
+        key: OpenAction(each.instance_id, each.group, each.cause, each, waiting) for key, each in records.items()
+    }
     hooks: list[Cause] = ["termination", "launch"] if clients.installation.launch_gate else ["termination"]
     for instances in (members or {}).values():
         for instance in instances:
             for cause in hooks:
                 if instance.state in KINDS[cause].waits:
                     key = key_of(instance.id, cause)
-                    actions[key] = Action(instance.id, instance.group, cause, records.get(key))
+                    actions[key] = OpenAction(instance.id, instance.group, cause, records.get(key))
     return list(actions.values())
 
 
-def urgency(action: Action) -> float:
+def urgency(action: OpenAction) -> float:
     """Deadlines come first, so that none waits behind a dispatch."""
     return action.record.deadline if action.record else float("inf")
 
 
-def attend_to(wiring: Wiring, action: Action) -> Result:
+def attend_to(wiring: Wiring, action: OpenAction) -> Result:
     record = action.record
     step = rules.sweep_step(record, action.waiting, wiring.clock.now())
     try:

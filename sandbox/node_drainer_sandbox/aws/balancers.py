@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from threading import RLock
 from typing import Any, Literal
 
-from ..clock import Clock
+from ..clock import SandboxClock
 from ..cluster.kube import Follower, Json, Kube, KubeError, is_ready
 from ..processes import Timers, until
 from .iam import AwsError, arn
@@ -80,7 +80,7 @@ def _bindings_url(group: TargetGroup) -> str:
 
 
 class Balancers:
-    def __init__(self, clock: Clock, kube: Kube, timers: Timers) -> None:
+    def __init__(self, clock: SandboxClock, kube: Kube, timers: Timers) -> None:
         self._clock, self._kube = clock, kube
         self._lock = RLock()
         self._followers: list[Follower] = []

@@ -11,7 +11,7 @@ from typing import Any
 from botocore.exceptions import ClientError
 from moto.events.models import EventPattern
 
-from ..clock import Clock
+from ..clock import SandboxClock
 from ..cluster.kube import Json
 from ..cluster.kubelet import timestamp
 from ..processes import Timers
@@ -28,7 +28,7 @@ class _Rule:
 
 
 class Bus:
-    def __init__(self, clock: Clock, functions: Functions, timers: Timers, client: Callable[[str], Any]) -> None:
+    def __init__(self, clock: SandboxClock, functions: Functions, timers: Timers, client: Callable[[str], Any]) -> None:
         self._clock, self._functions, self._client = clock, functions, client
         self.rules: dict[str, _Rule] = {}
         self.events: list[Json] = []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..cluster.kube import Json
 from .fleet import Fleet
 from .fleet_api import moment
-from .groups import Group
+from .groups import AutoScalingGroup
 from .groups_api import page
 from .iam import AwsError
 
@@ -65,7 +65,7 @@ class Ec2:
             NextToken,
         )
 
-    def _owner(self, template_id: str, name: str) -> Group:
+    def _owner(self, template_id: str, name: str) -> AutoScalingGroup:
         for group in list(self._fleet.groups.values()):
             if group.template_id == template_id or group.name == name:
                 return group
@@ -100,7 +100,7 @@ class Ec2:
         return {"LaunchTemplateVersion": _version(group, LaunchTemplateData["ImageId"])}
 
 
-def _version(group: Group, image: str) -> Json:
+def _version(group: AutoScalingGroup, image: str) -> Json:
     return {
         "LaunchTemplateId": group.template_id,
         "LaunchTemplateName": group.name,

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from threading import RLock
 from typing import Any
 
-from ..clock import Clock
+from ..clock import SandboxClock
 from ..cluster.kube import Json
 from ..cluster.kubelet import Kubelets
-from ..cluster.machine import DEAD_IMAGE, Machine
+from ..cluster.machine import DEAD_IMAGE, NodeSpec
 from ..processes import Timers
 from .groups import (
     EC2,
@@ -24,9 +24,9 @@ from .groups import (
     WAITS,
     Action,
     Activity,
-    Group,
-    Hook,
-    Instance,
+    AutoScalingGroup,
+    Ec2Instance,
+    LifecycleHook,
 )
 from .iam import AwsError
 
@@ -36,34 +36,36 @@ NO_QUOTA = "You have requested more vCPU capacity than your current vCPU limit a
 
 
 class Fleet:
-    def __init__(self, clock: Clock, kubelets: Kubelets, timers: Timers, publish: Callable[[Json], None]) -> None:
+    def __init__(
+        self, clock: SandboxClock, kubelets: Kubelets, timers: Timers, publish: Callable[[Json], None]
+    ) -> None:
         self.clock, self._kubelets, self._timers, self.publish = clock, kubelets, timers, publish
         self.lock = RLock()
-        self.groups: dict[str, Group] = {}
-        self.instances: dict[str, Instance] = {}
+        self.groups: dict[str, AutoScalingGroup] = {}
+        self.instances: dict[str, Ec2Instance] = {}
         self.actions: list[Action] = []
         self.activities: list[Activity] = []
         self._addresses = itertools.count(1)
         timers.every(0.1, self.expire)
 
-    def group(self, name: str) -> Group:
+    def group(self, name: str) -> AutoScalingGroup:
         if name not in self.groups:
             raise AwsError("ValidationError", f"AutoScalingGroup name not found - {name}")
         return self.groups[name]
 
-    def members(self, group: str, *states: str) -> list[Instance]:
+    def members(self, group: str, *states: str) -> list[Ec2Instance]:
         return [
             each
             for each in list(self.instances.values())
             if each.group.name == group and (each.state in states if states else each.state != "Terminated")
         ]
 
-    def open_actions(self, instance: Instance | None = None) -> list[Action]:
+    def open_actions(self, instance: Ec2Instance | None = None) -> list[Action]:
         return [each for each in self.actions if each.ended is None and (instance is None or each.instance is instance)]
 
     def add(
         self, group: str, node: str | None = None, joins: bool = True, ready_after: float | None = 0, **machine: Any
-    ) -> Instance:
+    ) -> Ec2Instance:
         """An instance that has been in service for a day. `node` may use {id}.
 
         A `zone`, `size`, `image` or `labels` replaces the group's.
@@ -78,7 +80,7 @@ class Fleet:
 
     def launch(
         self, group: str, destination: str = GROUP, surge: bool = False, gradual: bool = False, **machine: Any
-    ) -> Instance:
+    ) -> Ec2Instance:
         """A new instance, through the launch hooks.
 
         It makes up for one that the group lacks, or else is a scale-out. A `surge` goes above the desired capacity.
@@ -93,7 +95,7 @@ class Fleet:
                 self._raise_desired(instance.group)
             return instance
 
-    def launch_if_it_can(self, name: str, **options: Any) -> Instance | None:
+    def launch_if_it_can(self, name: str, **options: Any) -> Ec2Instance | None:
         """As `launch`, unless the group's quota or its maximum size forbids it."""
         with self.lock:
             group, count = self.group(name), len(self.members(name))
@@ -105,7 +107,7 @@ class Fleet:
                 return None
             return self.launch(name, **options)
 
-    def _launch_what_it_lacks(self, group: Group) -> None:
+    def _launch_what_it_lacks(self, group: AutoScalingGroup) -> None:
         group.is_short = False
         for _ in range(group.desired - sum(each.counts for each in self.members(group.name))):
             self.launch_if_it_can(group.name)
@@ -117,13 +119,13 @@ class Fleet:
             description = f"Launching a new EC2 instance.  Status Reason: {why}"
             self.activities.append(Activity(instance, description, now, "", now, why))
 
-    def leave_pool(self, instance: Instance) -> None:
+    def leave_pool(self, instance: Ec2Instance) -> None:
         with self.lock:
             self._boot(instance)
             self._begin(instance, LAUNCHING, POOL, GROUP)
             self._raise_desired(instance.group)
 
-    def terminate(self, instance: Instance, destination: str = EC2, replace: bool = False, cause: str = "") -> None:
+    def terminate(self, instance: Ec2Instance, destination: str = EC2, replace: bool = False, cause: str = "") -> None:
         """A scale-in. With `replace` the group wants as many as before, and the next `launch` makes up for it."""
         with self.lock:
             if instance.state not in ("InService", "Standby", "Warmed:Stopped"):
@@ -134,7 +136,7 @@ class Fleet:
             scaled_in = destination != GROUP and not replace
             self._begin(instance, TERMINATING, origin, destination, cause or (SCALED_IN if scaled_in else REPLACED))
 
-    def schedule(self, instance: Instance, code: str, seconds: float) -> Json:
+    def schedule(self, instance: Ec2Instance, code: str, seconds: float) -> Json:
         """An event that stops the instance then, whatever any hook says. Its description can call it off."""
         event = {"Code": code, "Description": "The instance is running on degraded hardware"}
         instance.events.append(event | {"NotBefore": datetime.fromtimestamp(int(self.clock.now() + seconds), UTC)})
@@ -165,36 +167,36 @@ class Fleet:
                 self._proceed(instance, TERMINATING, EC2, "CONTINUE")
             del self.groups[name]
 
-    def _create(self, group: Group, node: str | None, machine: Json) -> Instance:
+    def _create(self, group: AutoScalingGroup, node: str | None, machine: Json) -> Ec2Instance:
         number = next(self._addresses)
         instance_id = f"i-{secrets.token_hex(9)[:17]}"
         address = f"10.0.{number // 250}.{number % 250}"
         dns_name = f"ip-{address.replace('.', '-')}.ec2.internal"
         name = (node or dns_name).format(id=instance_id)
-        usual = Machine(self._emptiest_zone(group), group.size, group.image, address, group.labels)
+        usual = NodeSpec(self._emptiest_zone(group), group.size, group.image, address, group.labels)
         chosen = dataclasses.replace(usual, **machine)
-        instance = Instance(
+        instance = Ec2Instance(
             instance_id, group, dns_name, name, self.clock.now(), chosen, group.version_of(chosen.image)
         )
         self.instances[instance_id] = instance
         return instance
 
-    def _emptiest_zone(self, group: Group) -> str:
+    def _emptiest_zone(self, group: AutoScalingGroup) -> str:
         """A group keeps its zones level, so a replacement lands in the zone that lost an instance."""
         taken = [each.machine.zone for each in self.members(group.name) if each.counts]
         return min(group.zones, key=taken.count)
 
-    def _raise_desired(self, group: Group) -> None:
+    def _raise_desired(self, group: AutoScalingGroup) -> None:
         group.desired = max(group.desired, sum(each.counts for each in self.members(group.name)))
 
-    def power_off(self, instance: Instance, power: str = "terminated") -> None:
+    def power_off(self, instance: Ec2Instance, power: str = "terminated") -> None:
         """What EC2 does, whatever any hook says."""
         instance.power = power
         for pod in self._kubelets.power_off(instance.node, keep_node=power == "stopped"):
             if not any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", ())):
                 instance.killed.append(f"{pod['metadata']['namespace']}/{pod['metadata']['name']}")
 
-    def _boot(self, instance: Instance) -> None:
+    def _boot(self, instance: Ec2Instance) -> None:
         instance.power = "running"
         group = instance.group
         if instance.machine.image == DEAD_IMAGE:
@@ -203,13 +205,13 @@ class Fleet:
             instance.node, instance.id, group.ready_after, group.taints, instance.machine, group.joins_after
         )
 
-    def _begin(self, instance: Instance, transition: str, origin: str, destination: str, cause: str = "") -> None:
+    def _begin(self, instance: Ec2Instance, transition: str, origin: str, destination: str, cause: str = "") -> None:
         verb = "Terminating" if transition == TERMINATING else "Launching a new"
         self.activities.append(Activity(instance, f"{verb} EC2 instance: {instance.id}", self.clock.now(), cause))
         state = WAITS[transition, origin, destination].removesuffix(":Wait")
         self._pass_through(instance, state, lambda: self._open_hooks(instance, transition, origin, destination))
 
-    def _pass_through(self, instance: Instance, state: str, then: Callable[[], None]) -> None:
+    def _pass_through(self, instance: Ec2Instance, state: str, then: Callable[[], None]) -> None:
         def go_on() -> None:
             with self.lock:
                 if instance.state == state and instance.id in self.instances:
@@ -218,7 +220,7 @@ class Fleet:
         instance.state = state
         self._timers.after(PASSING_SECONDS, go_on) if instance.gradual else then()
 
-    def _open_hooks(self, instance: Instance, transition: str, origin: str, destination: str) -> None:
+    def _open_hooks(self, instance: Ec2Instance, transition: str, origin: str, destination: str) -> None:
         now = self.clock.now()
         instance.state = WAITS[transition, origin, destination]
         hooks = [hook for hook in instance.group.hooks.values() if hook.transition == transition]
@@ -250,7 +252,7 @@ class Fleet:
                     instance, state, lambda: self._proceed(instance, transition, action.destination, result)
                 )
 
-    def _proceed(self, instance: Instance, transition: str, destination: str, result: str) -> None:
+    def _proceed(self, instance: Ec2Instance, transition: str, destination: str, result: str) -> None:
         for activity in self.activities:
             if activity.instance is instance and activity.ended is None:
                 activity.ended = self.clock.now()
@@ -282,7 +284,7 @@ class Fleet:
                 if action.ended is None and self.clock.now() > limit:
                     self.end(action, action.hook.default, "expiry")
 
-    def put_hook(self, group: str, hook: Hook) -> None:
+    def put_hook(self, group: str, hook: LifecycleHook) -> None:
         if not 30 <= hook.heartbeat <= 7200:
             raise AwsError("ValidationError", "HeartbeatTimeout must be from 30 to 7200")
         hooks = self.group(group).hooks

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from ..cluster.kube import Json
-from .groups import Instance
+from .groups import Ec2Instance
 from .groups_api import GroupOperations, member, page
 from .iam import AwsError
 
@@ -56,7 +56,7 @@ class AutoScaling(GroupOperations):
         ]
         return page("InstanceRefreshes", described, MaxRecords, NextToken)
 
-    def _named(self, group: str, ids: Sequence[str], *states: str) -> list[Instance]:
+    def _named(self, group: str, ids: Sequence[str], *states: str) -> list[Ec2Instance]:
         found = [each for each in self._fleet.members(group, *states) if each.id in ids]
         if len(found) < len(ids):
             raise AwsError("ValidationError", f"Not all of these instances are {' or '.join(states)} in {group}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
 
-from ..clock import Clock
+from ..clock import SandboxClock
 from ..cluster.kube import Json
 from ..processes import Processes
 from .iam import REGION, AwsError, Role, arn
@@ -81,7 +81,7 @@ def peak_memory(pid: int) -> float:
 
 
 class Functions:
-    def __init__(self, tools: Path, folder: Path, processes: Processes, clock: Clock, port: int) -> None:
+    def __init__(self, tools: Path, folder: Path, processes: Processes, clock: SandboxClock, port: int) -> None:
         self._tools, self._folder, self._processes, self._clock, self._port = (
             tools,
             folder,

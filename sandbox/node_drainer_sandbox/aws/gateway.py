@@ -25,9 +25,9 @@ from werkzeug.wrappers import Response
 from ..cluster.kube import Json
 from . import alarms
 from .dynamodb import ON_ITEMS, Tables
-from .groups import Group
+from .groups import AutoScalingGroup
 from .iam import AwsError, Iam, Role, arn
-from .server import Server
+from .server import WsgiServer
 
 ELB = "elasticloadbalancing"
 # The parameter that names the resource of an action, for those that IAM can scope.
@@ -57,7 +57,7 @@ class Gateway:
         # Services that the sandbox answers itself: objects with a method for each operation.
         self.services: dict[str, Any] = {}
         # By name, for the ARN and the tags that a policy is held against.
-        self.groups: Callable[[str], Group | None] = lambda _: None
+        self.groups: Callable[[str], AutoScalingGroup | None] = lambda _: None
         self.group_of: Callable[[str], str] = lambda _: ""
         # Answers a call to CloudFormation that is about the stack of a group, which moto does not have.
         self.group_stacks: Callable[[Mapping[str, str]], str | None] = lambda _: None
@@ -67,7 +67,7 @@ class Gateway:
         self.fault: Callable[[Call], None] = lambda _: None
         self.calls: list[Call] = []
         self.denied: list[Call] = []
-        self._server = Server(self._serve)
+        self._server = WsgiServer(self._serve)
         self.port = self._server.port
 
     def _serve(self, environ: Json, start_response: Any) -> Iterable[bytes]:
@@ -142,7 +142,7 @@ class Gateway:
         tags = None
         if service == "autoscaling" and not operation.startswith("Describe"):
             name = call.parameters.get("AutoScalingGroupName") or self.group_of(call.parameters.get("InstanceId", ""))
-            group = self.groups(name) or Group(name)
+            group = self.groups(name) or AutoScalingGroup(name)
             resource, tags = group.arn, group.tags
         listing = call.action == "cloudformation:DescribeStacks" and "StackName" not in call.parameters
         for action in [call.action, "cloudformation:ListStacks"] if listing else [call.action]:

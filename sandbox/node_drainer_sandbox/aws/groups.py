@@ -4,7 +4,7 @@ import uuid
 from dataclasses import dataclass, field
 
 from ..cluster.kube import Json
-from ..cluster.machine import FIRST_IMAGE, ROOMY, ZONES, Machine, Size
+from ..cluster.machine import FIRST_IMAGE, ROOMY, ZONES, NodeSpec, Size
 from .iam import AwsError, arn
 
 TERMINATING, LAUNCHING = "autoscaling:EC2_INSTANCE_TERMINATING", "autoscaling:EC2_INSTANCE_LAUNCHING"
@@ -26,7 +26,7 @@ WAITS = {
 
 
 @dataclass(frozen=True)
-class Hook:
+class LifecycleHook:
     name: str
     transition: str = TERMINATING
     heartbeat: int = 3600
@@ -38,9 +38,9 @@ class Hook:
 
 
 @dataclass
-class Group:
+class AutoScalingGroup:
     name: str
-    hooks: dict[str, Hook] = field(default_factory=dict)
+    hooks: dict[str, LifecycleHook] = field(default_factory=dict)
     retain_on_abandon: bool = False
     warm_pool: bool = False
     desired: int = 0
@@ -105,13 +105,13 @@ class Group:
 
 
 @dataclass
-class Instance:
+class Ec2Instance:
     id: str
-    group: Group
+    group: AutoScalingGroup
     dns_name: str
     node: str
     launched: float
-    machine: Machine
+    machine: NodeSpec
     # Of the launch template.
     version: int
     state: str = "InService"
@@ -136,8 +136,8 @@ class Instance:
 
 @dataclass
 class Action:
-    instance: Instance
-    hook: Hook
+    instance: Ec2Instance
+    hook: LifecycleHook
     origin: str
     destination: str
     started: float
@@ -170,7 +170,7 @@ class Action:
 
 @dataclass
 class Activity:
-    instance: Instance
+    instance: Ec2Instance
     description: str
     started: float
     cause: str

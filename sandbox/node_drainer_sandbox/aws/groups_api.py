@@ -6,7 +6,7 @@ from typing import Any
 from ..cluster.kube import Json
 from ..cluster.machine import ZONES
 from .fleet import Fleet
-from .groups import Group, Hook, Instance
+from .groups import AutoScalingGroup, Ec2Instance, LifecycleHook
 from .iam import AwsError
 from .refresh import ACTIVE, Refreshes
 
@@ -43,11 +43,11 @@ def page(key: str, items: Sequence[Any], size: int, token: str) -> Json:
     }
 
 
-def _template(group: Group, version: str) -> Json:
+def _template(group: AutoScalingGroup, version: str) -> Json:
     return {"LaunchTemplateId": group.template_id, "LaunchTemplateName": group.name, "Version": version}
 
 
-def member(instance: Instance) -> Json:
+def member(instance: Ec2Instance) -> Json:
     return {
         "InstanceId": instance.id,
         "AutoScalingGroupName": instance.group.name,
@@ -60,7 +60,7 @@ def member(instance: Instance) -> Json:
     }
 
 
-def _passes(group: Group, test: Json) -> bool:
+def _passes(group: AutoScalingGroup, test: Json) -> bool:
     name, values = test["Name"], set(test["Values"])
     if name.startswith("tag:"):
         return group.tags.get(name.removeprefix("tag:")) in values
@@ -100,7 +100,9 @@ class GroupOperations:
             raise AwsError("AlreadyExists", f"A group with the name {AutoScalingGroupName} already exists")
         tags = {tag["Key"]: tag.get("Value", "") for tag in Tags}
         inert = _only_inert(more | {"MinSize": MinSize})
-        group = Group(AutoScalingGroupName, max_size=MaxSize, tags=tags, zones=tuple(AvailabilityZones), inert=inert)
+        group = AutoScalingGroup(
+            AutoScalingGroupName, max_size=MaxSize, tags=tags, zones=tuple(AvailabilityZones), inert=inert
+        )
         group.joins_after = JOIN_SECONDS
         self._fleet.groups[group.name] = group
         return self.set_desired_capacity(group.name, MinSize if DesiredCapacity is None else DesiredCapacity)
@@ -167,7 +169,7 @@ class GroupOperations:
         described = described if IncludeInstances else [each | {"Instances": []} for each in described]
         return page("AutoScalingGroups", described, MaxRecords, NextToken)
 
-    def _described(self, group: Group) -> Json:
+    def _described(self, group: AutoScalingGroup) -> Json:
         # Instances of the warm pool only show in DescribeWarmPool.
         members = [each for each in self._fleet.members(group.name) if not each.state.startswith("Warmed")]
         template = _template(group, "$Latest" if group.takes_latest else str(group.version_of(group.image)))
@@ -197,7 +199,7 @@ class GroupOperations:
         HeartbeatTimeout: int = 3600,
         DefaultResult: str = "ABANDON",
     ) -> Json:
-        hook = Hook(LifecycleHookName, LifecycleTransition, HeartbeatTimeout, DefaultResult)
+        hook = LifecycleHook(LifecycleHookName, LifecycleTransition, HeartbeatTimeout, DefaultResult)
         self._fleet.put_hook(AutoScalingGroupName, hook)
         return {}
 

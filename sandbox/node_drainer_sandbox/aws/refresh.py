@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ..cluster.kube import Json
 from ..processes import Timers
 from .fleet import Fleet
-from .groups import Group, Instance
+from .groups import AutoScalingGroup, Ec2Instance
 from .iam import AwsError
 
 ACTIVE = ("Pending", "InProgress", "Cancelling", "RollbackInProgress")
@@ -29,14 +29,14 @@ DEFAULTS = {
 
 
 @dataclass
-class Refresh:
-    group: Group
+class InstanceRefresh:
+    group: AutoScalingGroup
     started: float
     preferences: Json
     # The launch template that it was given in place of the group's, and the image that it rolls to.
     desired: Json | None
     image: str
-    old: list[Instance] = field(default_factory=list)
+    old: list[Ec2Instance] = field(default_factory=list)
     total: int = 0
     # Launched and not yet warm, each with when it came into service.
     warming: dict[str, float | None] = field(default_factory=dict)
@@ -66,17 +66,17 @@ class Refresh:
 class Refreshes:
     def __init__(self, fleet: Fleet, timers: Timers) -> None:
         self._fleet = fleet
-        self.all: list[Refresh] = []
+        self.all: list[InstanceRefresh] = []
         self.waits_for_hooks = self.ends_early = False
         self.takes_a_second_cancellation = True
         timers.every(0.1, self._tick)
 
-    def _active(self, name: str) -> Refresh:
+    def _active(self, name: str) -> InstanceRefresh:
         if found := [each for each in self.all if each.group.name == name and each.status in ACTIVE]:
             return found[0]
         raise AwsError("ActiveInstanceRefreshNotFound", "No in progress or pending Instance Refresh found")
 
-    def start(self, name: str, preferences: Json, desired: Json | None = None) -> Refresh:
+    def start(self, name: str, preferences: Json, desired: Json | None = None) -> InstanceRefresh:
         if unknown := sorted(preferences.keys() - DEFAULTS.keys()):
             raise AwsError("NotImplemented", f"the sandbox does not model the preference {', '.join(unknown)}")
         with self._fleet.lock:
@@ -92,7 +92,7 @@ class Refreshes:
                 grace = group.inert.get("HealthCheckGracePeriod", 0)
                 chosen["InstanceWarmup"] = group.inert.get("DefaultInstanceWarmup", grace)
             image = group.image_of(desired["LaunchTemplate"]["Version"]) if desired else group.image
-            refresh = Refresh(group, self._fleet.clock.now(), chosen, desired, image)
+            refresh = InstanceRefresh(group, self._fleet.clock.now(), chosen, desired, image)
             refresh.checkpoints = list(chosen["CheckpointPercentages"])
             self._choose(refresh, chosen["SkipMatching"])
             self.all.append(refresh)
@@ -101,7 +101,7 @@ class Refreshes:
         self._fleet.publish({"source": "aws.autoscaling", "detail-type": kind, "detail": detail})
         return refresh
 
-    def _choose(self, refresh: Refresh, skip_matching: bool) -> None:
+    def _choose(self, refresh: InstanceRefresh, skip_matching: bool) -> None:
         refresh.old = [
             each
             for each in self._fleet.members(refresh.group.name, "InService", "Standby")
@@ -109,7 +109,7 @@ class Refreshes:
         ]
         refresh.total = len(refresh.old)
 
-    def cancel(self, name: str, waits: bool = True) -> Refresh:
+    def cancel(self, name: str, waits: bool = True) -> InstanceRefresh:
         """A rollback is cancelled too. Terminations that have begun go on."""
         with self._fleet.lock:
             refresh = self._active(name)
@@ -119,7 +119,7 @@ class Refreshes:
             refresh.cancels_gently = waits
             return refresh
 
-    def roll_back(self, name: str) -> Refresh:
+    def roll_back(self, name: str) -> InstanceRefresh:
         with self._fleet.lock:
             refresh = self._active(name)
             if not refresh.desired:
@@ -142,7 +142,7 @@ class Refreshes:
                     refresh.status = "InProgress" if refresh.status == "Pending" else refresh.status
                     refresh.reason = self._advance(refresh)
 
-    def _advance(self, refresh: Refresh) -> str:
+    def _advance(self, refresh: InstanceRefresh) -> str:
         """Returns its StatusReason."""
         fleet, now = self._fleet, self._fleet.clock.now()
         refresh.old = [each for each in refresh.old if each.state in ("InService", "Standby")]
@@ -173,7 +173,7 @@ class Refreshes:
             refresh.warming[fleet.launch(refresh.group.name, surge=True, gradual=True, **machine).id] = None
         return ""
 
-    def _warm_up(self, refresh: Refresh, now: float) -> None:
+    def _warm_up(self, refresh: InstanceRefresh, now: float) -> None:
         for instance_id, since in list(refresh.warming.items()):
             new = self._fleet.instances[instance_id]
             if new.state.startswith("Terminat"):  # It was rejected, so another takes its place.
@@ -188,22 +188,22 @@ class Refreshes:
                 for old in _replaceable(refresh)[:1] if refresh.launches_first else ():
                     self._replace(refresh, old)
 
-    def _replace(self, refresh: Refresh, old: Instance) -> None:
+    def _replace(self, refresh: InstanceRefresh, old: Ec2Instance) -> None:
         refresh.old.remove(old)
         old.gradual = True
         self._fleet.terminate(old, replace=True)
 
-    def _succeed(self, refresh: Refresh) -> str:
+    def _succeed(self, refresh: InstanceRefresh) -> str:
         refresh.status = "RollbackSuccessful" if refresh.status == "RollbackInProgress" else "Successful"
         refresh.group.image = refresh.image if refresh.desired else refresh.group.image
         return ""
 
 
-def _handling(refresh: Refresh, instance: Instance) -> str:
+def _handling(refresh: InstanceRefresh, instance: Ec2Instance) -> str:
     if instance.state == "Standby":
         return str(refresh.preferences["StandbyInstances"])
     return str(refresh.preferences["ScaleInProtectedInstances"]) if instance.protected else "Refresh"
 
 
-def _replaceable(refresh: Refresh) -> list[Instance]:
+def _replaceable(refresh: InstanceRefresh) -> list[Ec2Instance]:
     return [each for each in refresh.old if _handling(refresh, each) != "Wait"]

@@ -16,7 +16,7 @@ from .eks import Eks
 from .fleet import Fleet
 from .functions import Function, Functions
 from .gateway import Gateway
-from .groups import Hook
+from .groups import LifecycleHook
 from .iam import AwsError, Iam, Role, arn
 from .stacks import HalfMade, Resource
 
@@ -86,7 +86,7 @@ class Resources:
     def _hook(self, name: str, p: Json, old: Resource | None) -> Resource:
         fleet, group = self._fleet, p["AutoScalingGroupName"]
         timeout, default = p.get("HeartbeatTimeout", 3600), p.get("DefaultResult", "ABANDON")
-        hook = Hook(p["LifecycleHookName"], p["LifecycleTransition"], timeout, default)
+        hook = LifecycleHook(p["LifecycleHookName"], p["LifecycleTransition"], timeout, default)
         identity = f"{group}|{hook.name}"
         is_ours = old and old.physical_resource_id == identity
         if hook.name in fleet.group(group).hooks and not is_ours:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from ..processes import Timers
 from .fleet import Fleet
-from .groups import Group, Instance
+from .groups import AutoScalingGroup, Ec2Instance
 from .iam import AwsError
 
 STACK_TAG = "aws:cloudformation:stack-name"
@@ -20,11 +20,11 @@ STEP_SECONDS = 1
 
 @dataclass
 class Update:
-    group: Group
+    group: AutoScalingGroup
     # The image to go back to, and the instances that it has yet to replace.
     previous: str
-    old: list[Instance]
-    launching: Instance | None = None
+    old: list[Ec2Instance]
+    launching: Ec2Instance | None = None
     surge: int = 0
 
     @property

@@ -41,7 +41,7 @@ class _Exchange(MotoRequestHandler):  # type: ignore[misc]
         self.wfile.write(body)
 
 
-class Server(ThreadedWSGIServer):
+class WsgiServer(ThreadedWSGIServer):
     request_queue_size = 512
 
     def __init__(self, app: Callable[[Json, Any], Iterable[bytes]]) -> None:

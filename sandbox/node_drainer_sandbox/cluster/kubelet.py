@@ -11,7 +11,7 @@ from typing import Any
 from ..processes import Timers
 from . import pod_status
 from .kube import Follower, Json, Kube, KubeError
-from .machine import Machine
+from .machine import NodeSpec
 
 START_SECONDS = "sandbox/start-seconds"
 STOP_SECONDS = "sandbox/stop-seconds"
@@ -35,9 +35,9 @@ def ready_condition(status: str, since: float | None = None) -> Json:
 
 
 def node_manifest(
-    name: str, instance_id: str, ready: bool = True, taints: tuple[Json, ...] = (), machine: Machine | None = None
+    name: str, instance_id: str, ready: bool = True, taints: tuple[Json, ...] = (), machine: NodeSpec | None = None
 ) -> Json:
-    machine = machine or Machine()
+    machine = machine or NodeSpec()
     return {
         "kind": "Node",
         "metadata": {"name": name, "labels": machine.node_labels(name)},
@@ -51,7 +51,7 @@ def node_manifest(
 
 @dataclass
 class _Host:
-    machine: Machine
+    machine: NodeSpec
     # Pods whose containers exist, by UID.
     running: dict[str, Json] = field(default_factory=dict)
     stopping: set[str] = field(default_factory=set)
@@ -92,7 +92,7 @@ class Kubelets:
         instance_id: str,
         ready_after: float | None,
         taints: tuple[Json, ...],
-        machine: Machine,
+        machine: NodeSpec,
         joins_after: float = 0,
     ) -> None:
         """The node registers after `joins_after`, and is Ready `ready_after` later. With None, it never is."""

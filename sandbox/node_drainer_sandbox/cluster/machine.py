@@ -29,7 +29,7 @@ ROOMY = Size("m5.24xlarge", "96", "384Gi", 1000)
 
 
 @dataclass(frozen=True)
-class Machine:
+class NodeSpec:
     zone: str = ZONES[0]
     size: Size = ROOMY
     image: str = FIRST_IMAGE

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ..aws.functions import Invocation
-from ..aws.groups import LAUNCHING, TERMINATING, Action, Instance
+from ..aws.groups import LAUNCHING, TERMINATING, Action, Ec2Instance
 from ..cluster.kube import Follower, Json, is_ready
 from ..sandbox import Sandbox
 from . import spot
@@ -256,7 +256,7 @@ class Observer:
         events = [json.loads(each.payload) for each in self._undisturbed(start, end, refusals)]
         return any(event.get("command") == "sweep" for event in events)
 
-    def _heard_notice(self, instance: Instance, refusals: Sequence[float]) -> bool:
+    def _heard_notice(self, instance: Ec2Instance, refusals: Sequence[float]) -> bool:
         """In its first half, so that there was time to act."""
         given = self._notices().get(instance.node, float("inf"))
         chances = self._undisturbed(given, float("inf"), refusals)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from ..aws.groups import Instance
+from ..aws.groups import Ec2Instance
 from ..processes import until
 from ..sandbox import Sandbox
 
 
 def rolling_update(
     box: Sandbox, group: str, image: str, watch: Callable[[], None] = lambda: None, seconds: float = 300
-) -> list[Instance]:
+) -> list[Ec2Instance]:
     """Returns the old instances."""
     old = list(box.updates.start(group, image).old)
 

@@ -1,6 +1,6 @@
 """EC2's part in a Spot interruption."""
 
-from ..aws.groups import Instance
+from ..aws.groups import Ec2Instance
 from ..cluster.kube import Json
 from ..sandbox import Sandbox
 
@@ -8,14 +8,14 @@ NOTICE = "EC2 Spot Instance Interruption Warning"
 SECONDS = 120
 
 
-def give_notice(box: Sandbox, instance: Instance) -> Json:
+def give_notice(box: Sandbox, instance: Ec2Instance) -> Json:
     """Publish the notice, and return it as the function would get it."""
     detail = {"instance-id": instance.id, "instance-action": "terminate"}
     box.bus.publish({"source": "aws.ec2", "detail-type": NOTICE, "resources": [], "detail": detail})
     return next(event for event in reversed(box.bus.events) if event["detail"] is detail)
 
 
-def interrupt(box: Sandbox, instance: Instance) -> None:
+def interrupt(box: Sandbox, instance: Ec2Instance) -> None:
     """Give notice, and take the instance two minutes later, whatever is on it."""
 
     def reclaim() -> None:

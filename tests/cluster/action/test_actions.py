@@ -7,7 +7,7 @@ from steps import (
     BRIEFLY,
     GATE_PATIENCE,
     HELD_SECONDS,
-    ONE_LOOK,
+    ONE_PASS,
     after_aws_calls,
     command,
     is_table_write,
@@ -51,16 +51,16 @@ def hear(world, order, hook_by):
             jump_to(world, issued + 20)
             world.terminate(instance)
         elif step == "notice":
-            world.handle(notice, ONE_LOOK)
+            world.handle(notice, ONE_PASS)
         elif hook_by == "its event":
-            world.handle(world.event(instance), ONE_LOOK)
+            world.handle(world.event(instance), ONE_PASS)
         else:
-            sweep(world, ONE_LOOK)
+            sweep(world, ONE_PASS)
         if position >= steps.index("notice"):
             [record] = [each for each in stored(world, "open") if each["instance_id"] == instance.id]
             given.add(record["deadline"] - issued)
     jump_to(world, issued + 120)
-    sweep(world, ONE_LOOK)
+    sweep(world, ONE_PASS)
     ends = [record["outcome"] for record in stored(world, "done") if record["instance_id"] == instance.id]
     return given, ends, instance.state
 
@@ -127,7 +127,7 @@ def test_a_timed_out_drain_is_reported_as_such_after_the_table_failed(world, cap
             fail(call)
 
     world.box.gateway.fault = fail_once_completed
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     world.handle(event)
     world.heal()
 
@@ -153,7 +153,7 @@ def overdue_launch(world, lease):
 
 
 def sweep_until_decided(world, instance):
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     for _ in range(3):
         sweep(world)
         if world.action(instance).ended:
@@ -257,7 +257,7 @@ def test_an_eviction_that_is_being_confirmed_when_the_invocation_ends_is_not_sen
     confirming, answer = [], threading.Event()
 
     @full.before_request
-    def slow_look_for_another_replica(_, target):
+    def slow_read_of_the_other_replicas(_, target):
         if target.endswith(f"/namespaces/{full.namespace}/pods"):
             confirming.append(threading.current_thread())
             answer.wait(HELD_SECONDS)

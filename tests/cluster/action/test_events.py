@@ -4,7 +4,7 @@ import pytest
 from steps import published
 
 from node_drainer.settings import InvalidInput
-from node_drainer_sandbox.aws.groups import Hook
+from node_drainer_sandbox.aws.groups import LifecycleHook
 from world import TAINT, sample, states
 
 
@@ -58,7 +58,7 @@ def test_a_test_event_for_an_instance_in_service_touches_nothing(world):
 
 
 def test_an_event_of_another_hook_on_our_group_is_ignored(world, monkeypatch):
-    monkeypatch.setitem(world.fleet.groups[world.group].hooks, "theirs", Hook("theirs"))
+    monkeypatch.setitem(world.fleet.groups[world.group].hooks, "theirs", LifecycleHook("theirs"))
     world.terminate(instance := world.node())
     [theirs] = [each for each in world.fleet.open_actions(instance) if each.hook.name == "theirs"]
 

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 from servers import WRONG, false_aws
-from steps import ONE_LOOK, hurry_to_the_end, outcomes, stored, sweep
+from steps import ONE_PASS, fast_forward, outcomes, stored, sweep
 
 from node_drainer.aws import clients
 from node_drainer_sandbox.aws.iam import AwsError
@@ -28,7 +28,7 @@ def hand_over_blocked(world, instances):
     world.ready(len(world.pods()))
     world.budget(name, minAvailable=len(instances))
     for instance in instances:
-        assert world.handle(world.terminate(instance), ONE_LOOK)["outcome"] == "in-progress"
+        assert world.handle(world.terminate(instance), ONE_PASS)["outcome"] == "in-progress"
 
 
 @pytest.mark.parametrize("answer", ["HTML", "{}", "endless body"])
@@ -40,7 +40,7 @@ def test_a_wrong_answer_from_aws_is_a_failed_call(world, short_limit, services, 
         return operation not in answered
 
     with false_aws(world, services.split(), WRONG[answer], is_first) as answered:
-        result = hurry_to_the_end(world, world.start(world.terminate(instance)))
+        result = fast_forward(world, world.start(world.terminate(instance)))
 
     assert answered
     assert (result["outcome"], instance.killed) == ("drained", [])
@@ -50,7 +50,7 @@ def test_a_wrong_answer_from_aws_is_a_failed_call(world, short_limit, services, 
 @pytest.mark.parametrize("answer", WRONG)
 def test_a_sweep_reports_wrong_answers_from_aws_and_ends_no_action_for_them(world, short_limit, answer):
     hand_over_blocked(world, [instance := world.node()])
-    world.clock.hurry = True
+    world.clock.skips_waits = True
 
     with false_aws(world, ["autoscaling", "lambda"], WRONG[answer]) as answered:
         swept = world.handle(SWEEP)

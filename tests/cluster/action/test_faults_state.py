@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from steps import ANNOTATION, ONE_LOOK, command, hurry_to_the_end, jump_to, marks, published, serve, stored
+from steps import ANNOTATION, ONE_PASS, command, fast_forward, jump_to, marks, published, serve, stored
 
 from node_drainer.model.clock import from_text, to_text
 from node_drainer_sandbox.cluster import workloads
@@ -39,7 +39,7 @@ def damage_record(world, instance, damage):
 
 def handed_over(world, name):
     world.stuck(instance := world.node(), name)
-    assert world.handle(world.terminate(instance), ONE_LOOK)["outcome"] == "in-progress"
+    assert world.handle(world.terminate(instance), ONE_PASS)["outcome"] == "in-progress"
     return instance
 
 
@@ -104,7 +104,7 @@ def test_kubectl_uncordon_after_a_manual_drain_takes_all_our_marks_off(world, be
     if behind_a_load_balancer:
         serve(world, "web", type="NodePort")
     before = marks(world, instance)
-    assert hurry_to_the_end(world, world.start(command("drain", instance)))["outcome"] == "drained"
+    assert fast_forward(world, world.start(command("drain", instance)))["outcome"] == "drained"
     world.sweep()
     assert TAINT in world.taints(instance)
 
@@ -121,16 +121,16 @@ def test_kubectl_uncordon_after_a_manual_drain_takes_all_our_marks_off(world, be
 def test_a_spot_deadline_stays_without_the_table(world, hook_by):
     world.stuck(instance := world.node())
     refused = world.fail("dynamodb", code="Unavailable")
-    deadline = world.handle(world.notice(instance), ONE_LOOK)["deadline"]
+    deadline = world.handle(world.notice(instance), ONE_PASS)["deadline"]
     world.jump(20)
     event = world.terminate(instance)
 
-    def look():
-        return world.handle(event, ONE_LOOK) if hook_by == "its event" else world.resume(ONE_LOOK).result(20)
+    def one_pass():
+        return world.handle(event, ONE_PASS) if hook_by == "its event" else world.resume(ONE_PASS).result(20)
 
-    assert look()["deadline"] == deadline
+    assert one_pass()["deadline"] == deadline
     jump_to(world, from_text(deadline))
-    assert (look()["outcome"], instance.state) == ("timed-out", "Terminated")
+    assert (one_pass()["outcome"], instance.state) == ("timed-out", "Terminated")
     assert refused
 
 
@@ -152,7 +152,7 @@ def test_without_the_table_people_are_told_once_that_a_drain_is_blocked(world):
     world.stuck(instance := world.node())
     world.terminate_without_the_table(instance)
     for _ in range(3):
-        drain = world.resume(ONE_LOOK + 30)
+        drain = world.resume(ONE_PASS + 30)
         world.passes()
         world.jump(10)
         world.passes()
@@ -174,7 +174,7 @@ def test_refusals_fit_into_the_record_and_their_retries_stay_rationed_after_a_ha
     for number in range(pods):
         world.kube.create(workloads.pod(world.namespace, f"db-{number}", instance.node))
     world.ready(pods)
-    drain = world.start(world.terminate(instance), ONE_LOOK + 120)
+    drain = world.start(world.terminate(instance), ONE_PASS + 120)
     for share in (0.25, 0.5, 0.75, 1):
         world.wait(lambda: len(set(webhook.asked)) >= share * pods, "a first try for each pod")  # noqa: B023
     world.passes()
@@ -204,8 +204,8 @@ def test_refusals_fit_into_the_record_and_their_retries_stay_rationed_after_a_ha
 
 def test_a_drain_that_is_still_moving_hands_over_early_enough_for_a_last_call(full):
     full.configure(drain_timeout="15m")
-    instance, movers = full.node(), {"first": 250, "second": 500, "third": 700}
-    for name in movers:
+    instance, leave_at = full.node(), {"first": 250, "second": 500, "third": 700}
+    for name in leave_at:
         full.pod(name, instance, app="stuck")
     full.pod("stuck", instance, stop=30)
     full.budget("stuck", minAvailable=4)
@@ -213,7 +213,7 @@ def test_a_drain_that_is_still_moving_hands_over_early_enough_for_a_last_call(fu
     full.wait_blocked("stuck")
     [record] = stored(full, "open")
     last_call = record["deadline"] - 35
-    for name, moment in movers.items():
+    for name, moment in leave_at.items():
         jump_to(full, record["started"] + moment)
         full.kube.delete("Pod", full.namespace, name, gracePeriodSeconds=0)
         full.passes()

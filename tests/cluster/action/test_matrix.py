@@ -69,11 +69,11 @@ def test_the_promises_hold(box, complete, calls_of, capsys, scene, mode):
 def take_an_outage_for_empty(monkeypatch):
     step = Draining.step
 
-    def hasty(self):
+    def ends_at_an_outage(self):
         taken = step(self)
         return Step(Ending(Outcome.DRAINED, "")) if taken.backing_off else taken
 
-    monkeypatch.setattr(Draining, "step", hasty)
+    monkeypatch.setattr(Draining, "step", ends_at_an_outage)
 
 
 def store_no_outcome(monkeypatch):

@@ -1,10 +1,10 @@
 """Node objects and instances that do not pair one to one."""
 
 import pytest
-from steps import hurry_to_the_end
+from steps import fast_forward
 
 from node_drainer_sandbox.cluster.kubelet import node_manifest, ready_condition
-from node_drainer_sandbox.cluster.machine import Machine
+from node_drainer_sandbox.cluster.machine import NodeSpec
 from world import states
 
 HOUR = 3600
@@ -21,7 +21,7 @@ def register(world, name, instance_id=None, ready="True", addresses=None):
 
 
 def run_a_pod(world, instance):
-    world.box.kubelets.power_on(instance.node, instance.id, 0, (), Machine())
+    world.box.kubelets.power_on(instance.node, instance.id, 0, (), NodeSpec())
     world.pod("app", instance)
 
 
@@ -56,7 +56,7 @@ def test_a_node_without_a_provider_id_is_drained_if_it_is_the_instances(world, n
     register(world, instance.node, ready=ready, addresses={known_by: instance.address} if known_by else None)
     run_a_pod(world, instance)
 
-    result = hurry_to_the_end(world, world.start(world.terminate(instance)))
+    result = fast_forward(world, world.start(world.terminate(instance)))
 
     assert (result["outcome"], result["node"], instance.killed) == ("drained", instance.node, [])
     assert states(result) == {"app": ("evicted", "no-owner")}
@@ -72,7 +72,7 @@ def test_a_node_that_only_looks_like_the_instances_is_left_alone(world, whose):
         register(world, "on-premises", addresses={"InternalIP": "192.0.2.1"})
     else:
         register(world, instance.id, "i-0000000000000000f", addresses={"InternalIP": instance.address})
-    world.clock.hurry = True
+    world.clock.skips_waits = True
 
     assert (world.drain(instance)["outcome"], world.writes()) == ("node-not-found", [])
 

@@ -48,7 +48,7 @@ def test_an_api_server_that_restarts_with_a_new_ca_holds_the_instance_until_it_i
 
 def test_an_outage_holds_the_instance_until_its_deadline_and_no_longer(world, unreachable):
     world.configure(drain_timeout="2m")
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     result = world.drain(instance := world.node())
 
     action = world.action(instance)
@@ -61,7 +61,7 @@ def test_an_outage_holds_the_instance_until_its_deadline_and_no_longer(world, un
 def test_a_failing_description_never_counts_as_nothing_there(world, service):
     world.pod("app", instance := world.node())
     refused = world.fail(service, times=4, code="Unavailable")
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     assert (world.drain(instance)["outcome"], instance.killed) == ("drained", [])
     assert refused
 

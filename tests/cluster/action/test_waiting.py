@@ -2,7 +2,7 @@
 
 import pytest
 from rolling import FRAGILE, later, leave_no_way_back, play, prepare
-from steps import BRIEFLY, hurry_to_the_end, published
+from steps import BRIEFLY, fast_forward, published
 
 from node_drainer.kube.cluster import ClusterError
 from node_drainer.model import timing
@@ -221,7 +221,7 @@ def test_without_the_right_to_delete_the_instance_goes_and_the_result_says_so(wo
     world.configure(drain_timeout="2m")
     world.stuck(instance := world.node())
 
-    result = hurry_to_the_end(world, world.start(world.terminate(instance)))
+    result = fast_forward(world, world.start(world.terminate(instance)))
 
     assert (result["outcome"], instance.state) == ("timed-out", "Terminated")
     assert "went without deleting the pods that were left" in result["message"]

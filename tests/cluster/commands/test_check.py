@@ -72,7 +72,7 @@ def test_check_names_a_service_to_which_there_is_no_route(world, monkeypatch, se
 @pytest.mark.parametrize(("times", "failed"), [(3, []), (10**9, ["aws autoscaling"])])
 def test_check_rides_out_throttling_and_never_takes_it_for_a_yes(world, times, failed):
     world.fail("autoscaling:CompleteLifecycleAction", times)
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     assert list(failures(world)) == failed
 
 

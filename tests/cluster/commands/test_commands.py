@@ -56,7 +56,7 @@ def test_the_sweep_resumes_a_manual_drain_and_force_does_not_apply_to_it(full):
     full.stuck(instance := full.node())
     full.handle(command("drain", instance), seconds=61)
     drain = full.resume()
-    full.clock.hurry = True
+    full.clock.skips_waits = True
     assert (drain.result(10)["outcome"], full.terminating("stuck")) == ("timed-out", False)
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import node_manifest
-from node_drainer_sandbox.cluster.machine import Machine
+from node_drainer_sandbox.cluster.machine import NodeSpec
 from world import states
 
 
@@ -110,7 +110,7 @@ def test_a_plan_of_a_small_group_finds_replicas_elsewhere_without_a_list_of_all_
     world.ready(4)
     world.kube.patch("Node", None, ours.node, {"spec": {"unschedulable": True}})
     for number in range(50):
-        world.box.kubelets.power_on(f"other-{number}", f"i-{number:017x}", 0, (), Machine())
+        world.box.kubelets.power_on(f"other-{number}", f"i-{number:017x}", 0, (), NodeSpec())
     world.kube.patch("Deployment", world.namespace, "apart", {"spec": {"replicas": 2}})
     world.kube.patch("ReplicaSet", world.namespace, "bare", {"spec": {"replicas": 2}})
     world.ready(6)

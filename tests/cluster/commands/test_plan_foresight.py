@@ -3,9 +3,9 @@
 import pytest
 
 from node_drainer.kube.cluster import ClusterError
-from node_drainer_dev.placement import HOSTNAME, REQUIRED, ZONE, Tally, Trial
+from node_drainer_dev.placement import HOSTNAME, REQUIRED, ZONE, RandomCluster, Tally
 from node_drainer_sandbox.cluster import workloads
-from node_drainer_sandbox.cluster.machine import Machine
+from node_drainer_sandbox.cluster.machine import NodeSpec
 
 
 def node(world, cpu="4", zone="us-east-1a"):
@@ -85,7 +85,7 @@ def test_a_small_plan_reads_all_nodes_before_it_says_that_there_is_no_room(world
     world.workload("Deployment", "web", 1, nodeSelector={"disk": "ssd"})
     world.ready(1)
     for number in range(50):
-        world.box.kubelets.power_on(f"other-{number:02}", f"i-{number:017x}", 0, (), Machine())
+        world.box.kubelets.power_on(f"other-{number:02}", f"i-{number:017x}", 0, (), NodeSpec())
     assert plan(world, instance)["room"] == {"after-replacement": 1}
 
     # The sample of nodes does not reach the last one.
@@ -216,7 +216,7 @@ def test_under_the_rules_of_an_earlier_release_a_plan_says_what_it_did_not_judge
 def test_no_room_is_never_wrong_by_the_real_scheduler(world):
     tally = Tally()
     for seed in range(6):
-        Trial(world.box, world.group, world.namespace, seed).run(world.handle, tally)
+        RandomCluster(world.box, world.group, world.namespace, seed).run(world.handle, tally)
     print(tally)
     assert tally.wrong == []
     assert tally.moved["after-replacement"]

@@ -5,7 +5,7 @@ import time
 import pytest
 from steps import BRIEFLY, command, published
 
-from node_drainer_sandbox.aws.groups import Hook
+from node_drainer_sandbox.aws.groups import LifecycleHook
 from node_drainer_sandbox.cluster import pod_status, workloads
 from node_drainer_sandbox.cluster.kubelet import READY, timestamp
 from node_drainer_sandbox.cluster.machine import XLARGE
@@ -63,7 +63,9 @@ def test_a_webhooks_control_characters_reach_no_event(world, webhook):
 
 
 def test_complete_names_the_hook_that_still_holds_the_instance_and_check_the_other_installation(world, monkeypatch):
-    monkeypatch.setitem(world.fleet.groups[world.group].hooks, "node-drainer-other", Hook("node-drainer-other"))
+    monkeypatch.setitem(
+        world.fleet.groups[world.group].hooks, "node-drainer-other", LifecycleHook("node-drainer-other")
+    )
     world.terminate(instance := world.node())
     assert "hook node-drainer-other still holds" in world.handle(command("complete", instance))["message"]
     [warning] = [each for each in world.handle({"command": "check"})["warnings"] if "two drainers" in each["name"]]

@@ -1,7 +1,7 @@
 """A drain goes on without a safeguard that fails, and says so."""
 
 import pytest
-from steps import EXCLUDE, LOCAL, hurry_to_the_end, serve
+from steps import EXCLUDE, LOCAL, fast_forward, serve
 
 from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster.kube import KubeError, url
@@ -66,7 +66,7 @@ def test_a_drain_goes_on_without_a_load_balancer_label_that_admission_refuses(
         lambda: status in [each["responseStatus"]["code"] for each in world.requests("patch", "nodes")], "the refusal"
     )
 
-    assert_drained_without("load balancer", hurry_to_the_end(world, drain), instance)
+    assert_drained_without("load balancer", fast_forward(world, drain), instance)
     if node == "empty":
         assert seconds_held(world, instance) < 180
 
@@ -88,5 +88,5 @@ def test_a_drain_goes_on_without_attachments_that_cannot_be_read(world, status, 
     drain = world.start(world.terminate(instance))
     world.wait(lambda: refused and not world.pods(), "an empty node, and the refusal")
 
-    assert_drained_without("volume", hurry_to_the_end(world, drain), instance)
+    assert_drained_without("volume", fast_forward(world, drain), instance)
     assert seconds_held(world, instance) < 180

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from servers import ENDLESS, NONSENSE, WRONG, refusal
-from steps import command, hurry_to_the_end, stored
+from steps import command, fast_forward, stored
 
 from node_drainer.kube import cluster as cluster_module
 from node_drainer_sandbox.cluster import workloads
@@ -35,7 +35,7 @@ def test_a_drain_polls_when_every_watch_is_refused(world, front):
 
     world.unstick()
 
-    assert (hurry_to_the_end(world, drain)["outcome"], instance.killed) == ("drained", [])
+    assert (fast_forward(world, drain)["outcome"], instance.killed) == ("drained", [])
     assert refused
     assert world.requests("watch") == []
 
@@ -51,7 +51,7 @@ def test_without_a_list_of_budgets_pods_are_evicted_and_the_api_server_keeps_the
     assert (world.terminating("stuck"), instance.state) == (False, "Terminating:Wait")
     world.unstick()
 
-    assert (hurry_to_the_end(world, drain)["outcome"], instance.killed) == ("drained", [])
+    assert (fast_forward(world, drain)["outcome"], instance.killed) == ("drained", [])
     assert refused
 
 

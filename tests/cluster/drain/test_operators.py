@@ -2,7 +2,7 @@
 
 import pytest
 from servers import admission, eviction_webhook
-from steps import LOCAL, ONE_LOOK, command, jump_to, marks, outcomes, serve, stored
+from steps import LOCAL, ONE_PASS, command, jump_to, marks, outcomes, serve, stored
 
 from node_drainer.kube import cluster as cluster_module
 from node_drainer.model.clock import from_text
@@ -40,7 +40,7 @@ def test_each_pod_under_a_closed_budget_gets_a_real_eviction_at_once(world, webh
 def test_only_the_first_eviction_under_a_closed_budget_is_free_even_after_a_hand_over(world, webhook):
     webhook.code = 0
     instance, pods = six_databases(world)
-    drain = world.start(world.terminate(instance), ONE_LOOK + 25)
+    drain = world.start(world.terminate(instance), ONE_PASS + 25)
     world.wait(lambda: set(webhook.asked) == set(pods), "a request for each pod")
     world.passes()
     assert sorted(webhook.asked) == pods
@@ -214,7 +214,7 @@ def test_a_job_is_left_to_finish_while_the_container_that_does_its_work_runs(wor
 
 def test_a_pod_that_is_on_its_way_is_left_to_finish(world):
     job_that_waits(world, instance := world.node(), "ContainerCreating")
-    drain = world.start(world.terminate(instance), ONE_LOOK + 30)
+    drain = world.start(world.terminate(instance), ONE_PASS + 30)
     world.passes()
     world.jump(30)
     assert (states(drain.result(10)), world.evictions()) == ({"job": ("waiting", "let-finish")}, [])
@@ -232,7 +232,7 @@ def test_a_pod_that_something_else_puts_straight_back_is_evicted_once(world, nam
 
     original = put_there()
     world.ready(2)
-    drain = world.start(world.terminate(instance), ONE_LOOK + 60)
+    drain = world.start(world.terminate(instance), ONE_PASS + 60)
     world.wait(lambda: world.get(original) is None, "the eviction")
     successor = put_there()
     world.passes()

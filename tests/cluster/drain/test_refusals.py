@@ -30,9 +30,9 @@ def test_a_blocked_drain_makes_less_than_one_request_a_second(world, webhook):
     world.forget()
     began = world.clock.now()
 
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     world.wait(lambda: world.clock.now() - began > 90)
-    world.clock.hurry = False
+    world.clock.skips_waits = False
 
     assert 20 < len(world.requests()) < world.clock.now() - began
 

@@ -9,11 +9,11 @@ from rolling import gone, line, play
 from node_drainer.groups import keeper as keeping
 from node_drainer.outside.clients import Clients
 from node_drainer.settings import Installation
-from node_drainer_sandbox.aws.groups import Hook
+from node_drainer_sandbox.aws.groups import LifecycleHook
 from stand_ins import Killed
 from world import CLUSTER_TAG, sample
 
-THEIRS = Hook("Terminate-LC-Hook", heartbeat=1800)
+THEIRS = LifecycleHook("Terminate-LC-Hook", heartbeat=1800)
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_a_hook_that_someone_deleted_or_changed_is_put_right(world, tampered):
     hooks = world.fleet.groups[world.group].hooks
     [ours] = hooks.values()
     hooks.clear()
-    hooks |= {ours.name: Hook(ours.name, **tampered)} if tampered else {}
+    hooks |= {ours.name: LifecycleHook(ours.name, **tampered)} if tampered else {}
     sweep(world)
     assert hooks == {ours.name: ours}
 
@@ -124,7 +124,7 @@ def test_other_groups_get_no_hook_and_check_says_why(world):
 
 
 def test_events_and_commands_for_a_group_that_is_not_ours_touch_nothing(world):
-    hook = Hook(world.runtime.installation.hook)
+    hook = LifecycleHook(world.runtime.installation.hook)
     instance = world.fleet.add(world.box.add_group("untagged", hooks={hook.name: hook}).name)
     events = [world.notice(instance), {"command": "drain", "node": instance.node}, world.terminate(instance)]
     events.append(sample("plan") | {"group": "untagged"})
@@ -154,7 +154,7 @@ def test_an_idle_sweep_of_200_groups_makes_a_handful_of_calls(world):
 
 
 def test_a_group_that_cannot_be_hooked_is_reported_and_holds_up_no_other(world):
-    tagged(world, "crowded", hooks={f"theirs-{n}": Hook(f"theirs-{n}") for n in range(50)})
+    tagged(world, "crowded", hooks={f"theirs-{n}": LifecycleHook(f"theirs-{n}") for n in range(50)})
     fine = tagged(world, "fine")
     sweep(world)
     [problem] = sweep(world)["problems"]
@@ -172,7 +172,7 @@ def test_a_deployment_that_is_denied_for_many_groups_says_so_before_its_time_is_
     for number in range(40):
         tagged(world, f"pool-{number}")
     world.fail("autoscaling:PutLifecycleHook", code="AccessDenied", status=403)
-    world.clock.hurry, began = True, world.clock.now()
+    world.clock.skips_waits, began = True, world.clock.now()
     with pytest.raises(keeping.Unhooked, match="AccessDenied"):
         keeper(world, on_timeout="abandon").install()
     assert world.clock.now() - began < 900
@@ -183,7 +183,7 @@ def test_settings_that_find_no_group_are_refused_while_a_group_has_our_hook(worl
     group = world.fleet.groups[world.group]
     if was == "named":
         keeper(world).uninstall()
-        group.hooks[world.name] = Hook(world.name)
+        group.hooks[world.name] = LifecycleHook(world.name)
     before = dict(group.hooks)
     with pytest.raises(keeping.Unhooked, match=r"No group .* tagged team:web.* found would lose"):
         keeper(world, group_tags="team:web").install()
@@ -193,7 +193,7 @@ def test_settings_that_find_no_group_are_refused_while_a_group_has_our_hook(worl
 def test_a_rollback_to_settings_that_find_no_group_goes_through(world):
     keeper(world).uninstall()
     keeper(world, group_tags="mistyped").install()
-    tagged(world, "crowded", hooks={f"theirs-{n}": Hook(f"theirs-{n}") for n in range(50)})
+    tagged(world, "crowded", hooks={f"theirs-{n}": LifecycleHook(f"theirs-{n}") for n in range(50)})
     with pytest.raises(keeping.Unhooked, match="crowded"):
         keeper(world).install()
     keeper(world, group_tags="mistyped").install()
@@ -252,14 +252,14 @@ def test_a_hook_put_by_a_keeper_that_was_then_killed_is_still_removed(world):
         dying.catch_up([])
     group.tags.clear()
     assert group.hooks
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     keeper(world).uninstall()
     assert group.hooks == {}
 
 
 def test_hooks_go_even_if_the_table_is_lost(world):
     world.fail("dynamodb", code="ResourceNotFoundException")
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     keeper(world).uninstall()
     assert world.fleet.groups[world.group].hooks == {}
 

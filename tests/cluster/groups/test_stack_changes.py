@@ -26,7 +26,7 @@ def ask_the_guard(world, request, step, identity="any", **changes):
     ]
     settings = json.dumps(json.loads(function.variables[ENVIRONMENT_VARIABLE]) | changes)
     replies = []
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     with serving(lambda exchange: (replies.append(json.loads(exchange.body)), exchange.reply(200, b""))) as address:
         ids = dict.fromkeys(("StackId", "RequestId", "LogicalResourceId", "PhysicalResourceId"), identity)
         properties = {"Step": step, "Settings": settings, "Hooks": "any"}
@@ -116,7 +116,7 @@ def test_a_drain_goes_on_when_its_group_loses_its_tag(tagged, for_good):
     if not for_good:
         group.tags |= CLUSTER_TAG
     world.unstick()
-    world.clock.hurry = for_good
+    world.clock.skips_waits = for_good
     [event] = [each for each in world.sweep()[1] if "command" in each]
     world.handle(event)
     assert world.pods(instance) == []

@@ -39,7 +39,7 @@ def test_any_other_name_takes_one_paged_scan(world, monkeypatch):
 def test_a_name_that_belongs_to_another_instance_is_left_alone(world):
     instance = world.node(joins=False)
     world.pod("app", world.node(node=instance.dns_name))
-    world.clock.hurry = True
+    world.clock.skips_waits = True
 
     assert world.drain(instance)["outcome"] == "node-not-found"
     assert world.writes() == []
@@ -56,7 +56,7 @@ def test_a_name_that_passes_to_another_instance_mid_drain_is_left_alone(world, b
     world.kube.delete("Node", None, instance.node)
     world.kube.create(node_manifest(instance.node, "i-0000000000000000f"))
     world.pod("newcomer", instance)
-    world.clock.hurry = True
+    world.clock.skips_waits = True
 
     result = world.handle(event) if between_invocations else drain.result(10)
 
@@ -116,7 +116,7 @@ def test_a_node_that_will_not_stay_cordoned_is_named_and_not_fought_over(world, 
         return answer
 
     monkeypatch.setattr(cluster, "request", uncordon_again)
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     result = world.handle(world.terminate(instance), seconds=120)
 
     assert "keeps uncordoning" in result["message"]
@@ -124,7 +124,7 @@ def test_a_node_that_will_not_stay_cordoned_is_named_and_not_fought_over(world, 
 
 
 def test_an_instance_that_never_joined_is_let_go_after_a_second_look(world):
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     result = world.drain(world.node(joins=False))
     assert (result["outcome"], result["lifecycle_result"]) == ("node-not-found", "CONTINUE")
     assert len(scans(world)) == 2
@@ -189,7 +189,7 @@ def test_a_scan_that_breaks_off_is_no_proof_that_the_node_is_missing(world, monk
         if target == "/api/v1/nodes" and next(pages) in (2, 4, 6):
             raise ClusterError("The provided continue parameter is too old", 410)
 
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     assert (world.drain(instance)["outcome"], instance.killed) == ("drained", [])
 
 

@@ -115,7 +115,7 @@ def test_a_cluster_that_cannot_be_asked_does_not_stop_a_scale_up(world, monkeypa
     world.cut_route(monkeypatch)
     instance, event = launch(world)
     world.jump(620)
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     result = world.handle(event)
     assert (result["outcome"], result["lifecycle_result"], instance.state) == ("unverified", "CONTINUE", "InService")
 
@@ -130,7 +130,7 @@ def test_one_failed_request_at_the_timeout_does_not_let_an_unfit_node_in(world):
 
     _, event = launch(world)
     world.jump(600)
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     assert (world.handle(event)["outcome"], failures) == ("rejected", [])
     kind, detail = (published := world.box.bus.events[-1])["detail-type"], published["detail"]
     assert (kind, detail["outcome"]) == ("Launch Rejected", "rejected")

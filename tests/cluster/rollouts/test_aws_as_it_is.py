@@ -18,7 +18,7 @@ from rolling import (
     until_swept,
 )
 
-from node_drainer_sandbox.aws.groups import Hook
+from node_drainer_sandbox.aws.groups import LifecycleHook
 from node_drainer_sandbox.aws.second_drainer import TAG
 from node_drainer_sandbox.cluster.machine import DEAD_IMAGE
 from world import CLUSTER_TAG
@@ -183,7 +183,7 @@ def test_check_warns_of_another_drainer_and_of_a_low_quota(world, monkeypatch):
     group, instance = world.fleet.groups[world.group], world.node()
     before = warned()
     monkeypatch.setitem(group.tags, "aws-node-termination-handler/managed", "true")
-    monkeypatch.setitem(group.hooks, "theirs", Hook("theirs"))
+    monkeypatch.setitem(group.hooks, "theirs", LifecycleHook("theirs"))
     monkeypatch.setattr(world.box.functions, "concurrency", 10)
     world.pod("handler", instance, {"labels": {"app.kubernetes.io/name": "aws-node-termination-handler"}})
 

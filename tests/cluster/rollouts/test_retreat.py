@@ -266,7 +266,7 @@ def test_it_waits_a_while_for_a_moved_workload_that_the_crashing_one_may_need(wo
     assert "may be at fault" in diagnosed(world)["message"]
 
 
-def test_a_look_that_cannot_see_the_images_changes_nothing(world):
+def test_a_pass_that_cannot_see_the_images_changes_nothing(world):
     retreated(world)
     world.fail("ec2:DescribeInstances")
     world.jump(61)
@@ -287,16 +287,16 @@ def test_a_node_that_keeps_a_last_replica_and_has_asked_for_another_turn_is_open
     until_swept(world, lambda: sum(map(is_ready, world.pods(instance))) == 2)
 
 
-def test_a_look_while_the_old_node_is_being_opened_does_not_say_that_there_is_no_place(world, monkeypatch):
+def test_a_pass_while_the_old_node_is_being_opened_does_not_say_that_there_is_no_place(world, monkeypatch):
     one_app_on_each(world, 1, **FRAGILE)
     seen, unmark = [], nodes.unmark
 
-    def look_first(*arguments):
+    def reconcile_first(*arguments):
         reconciler_of(world.runtime).reconcile(world.clock.now(), patience=60)
         seen.append(line(world).trouble)
         return unmark(*arguments)
 
-    monkeypatch.setattr(nodes, "unmark", look_first)
+    monkeypatch.setattr(nodes, "unmark", reconcile_first)
     world.box.updates.start(world.group, "bad")
     until_swept(world, lambda: seen)
     assert "Its failing pods are moved back" in seen[0]

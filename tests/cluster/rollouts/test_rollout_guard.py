@@ -10,7 +10,7 @@ from rolling import (
     AS_TERRAFORM_DOES,
     FRAGILE,
     LAUNCH_FIRST,
-    ONE_LOOK,
+    ONE_PASS,
     cancelled,
     diagnosed,
     either_way,
@@ -316,7 +316,7 @@ def test_a_drain_that_times_out_cancels_nothing(world, monkeypatch):
     refresh = start(world, monkeypatch, "v2", SLOWLY)
     world.wait(lambda: all(refresh.warming.values()))
     event = world.replace(first)
-    world.wait(lambda: world.handle(event, ONE_LOOK) and world.records()[0].mark, "its turn")
+    world.wait(lambda: world.handle(event, ONE_PASS) and world.records()[0].mark, "its turn")
     world.jump(3600)
     assert (world.handle(event)["outcome"], refresh.status, told(world)) == ("timed-out", "InProgress", [])
 

@@ -99,7 +99,7 @@ def test_a_replica_that_was_unready_before_its_drain_stops_nothing(world):
     assert told(world) == []
 
 
-def test_what_a_drain_moved_is_watched_although_no_look_saw_its_record(world, monkeypatch):
+def test_what_a_drain_moved_is_watched_although_no_pass_saw_its_record(world, monkeypatch):
     [instance] = one_app_on_each(world, 1)
     with monkeypatch.context() as patch:
         patch.setattr(Reconciler, "hear", lambda *_: None)

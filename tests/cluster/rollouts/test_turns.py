@@ -22,7 +22,7 @@ from node_drainer.aws.document_store import DocumentStore
 from node_drainer.aws.partition import TableError
 from node_drainer.rollouts.calls import Calls
 from node_drainer.rollouts.during_turn import DuringTurn
-from node_drainer.rollouts.queue_state import Activity, QueueState
+from node_drainer.rollouts.queue_state import DrainActivity, QueueState
 from node_drainer_sandbox.aws.groups import REBALANCED
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import READY, ready_condition
@@ -295,7 +295,7 @@ def test_a_node_that_has_given_its_turn_up_waits_although_the_code_that_asks_for
     world.fleet.launch(world.group)
     world.start(event)
     world.wait_blocked("stuck")
-    until_swept(world, lambda: world.records()[0].notes(QueueState).state is Activity.BLOCKED, every=31)
+    until_swept(world, lambda: world.records()[0].notes(QueueState).state is DrainActivity.BLOCKED, every=31)
     world.handle({"command": "pause", "group": world.group})
     crashes = []
 

@@ -16,7 +16,7 @@ TICK_SECONDS = 10
 @dataclass(frozen=True)
 class Mix:
     # The node of each replica, and the tick at which each node is terminated.
-    homes: tuple[int, ...]
+    nodes_of_pods: tuple[int, ...]
     terminations: tuple[int, ...]
     budget: bool
     start_ticks: int = 2
@@ -25,11 +25,13 @@ class Mix:
 def seeded(seed):
     chance = random.Random(seed)
     nodes = chance.randint(2, 3)
-    homes = tuple(chance.randrange(nodes) for _ in range(chance.randint(2, 3)))
-    return Mix(homes, tuple(chance.randrange(4) for _ in range(nodes)), chance.random() < 0.5, chance.randint(1, 3))
+    nodes_of_pods = tuple(chance.randrange(nodes) for _ in range(chance.randint(2, 3)))
+    return Mix(
+        nodes_of_pods, tuple(chance.randrange(4) for _ in range(nodes)), chance.random() < 0.5, chance.randint(1, 3)
+    )
 
 
-class Rollout:
+class TickedRollout:
     """Time moves in ticks, and the test makes pods ready. So the result does not depend on the machine's speed."""
 
     def __init__(self, world, mix):
@@ -37,7 +39,7 @@ class Rollout:
         self.old = [world.node() for _ in mix.terminations]
         world.kube.create(workloads.service(world.namespace, "web", type="NodePort", externalTrafficPolicy="Local"))
         world.workload("Deployment", "web", 0, annotations={READY: "false"})
-        for count, home in enumerate(mix.homes, 1):
+        for count, home in enumerate(mix.nodes_of_pods, 1):
             self.cordon([each for each in self.old if each is not self.old[home]])
             world.kube.patch("Deployment", world.namespace, "web", {"spec": {"replicas": count}})
             self.start_pods(count, ticks=0)
@@ -68,21 +70,21 @@ class Rollout:
 
     def run(self):
         """Returns the ticks without a target, and whether any node was ever held with a pod on it."""
-        world, dark, held = self.world, 0, False
+        world, without_target, held = self.world, 0, False
         for tick in range(40):
             for instance, at in zip(self.old, self.mix.terminations, strict=True):
                 if at == tick:
                     world.start(world.terminate(instance))
-            self.start_pods(len(self.mix.homes), self.mix.start_ticks)
+            self.start_pods(len(self.mix.nodes_of_pods), self.mix.start_ticks)
             for _ in range(2):  # What a drain knows of other nodes may be two seconds old.
                 world.jump(TICK_SECONDS / 2)
                 if tick >= min(self.mix.terminations):
                     world.passes()
-            dark += not self.has_target()
+            without_target += not self.has_target()
             held |= any(world.pods(each) and EXCLUDE in str(world.node_of(each)) for each in self.old)
             if all(each.state == "Terminated" for each in self.old) and self.has_target():
                 assert [each.killed for each in self.old] == [[]] * len(self.old)
-                return dark, held
+                return without_target, held
         raise AssertionError("the rollout did not end")
 
 
@@ -99,11 +101,11 @@ def test_a_service_is_never_without_a_target_for_longer_than_with_no_hold(world_
         world = world_of(plain)
         # Drains overlap as those of different groups do, and none waits for a pod that only a tick makes ready.
         world.configure(load_balancer_hold=hold, guard_rollouts=False, recovery_timeout="0s")
-        measured = Rollout(world, CASES[name]).run()
+        measured = TickedRollout(world, CASES[name]).run()
         world.close()
         return measured
 
-    (without, _), (dark, held) = run("0s"), run("30s")
+    (without, _), (without_target, held) = run("0s"), run("30s")
 
-    assert dark <= without
-    assert held or len(set(CASES[name].homes)) == 1
+    assert without_target <= without
+    assert held or len(set(CASES[name].nodes_of_pods)) == 1

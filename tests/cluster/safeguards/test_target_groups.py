@@ -1,7 +1,7 @@
 """The node stays until ELB says that it has left its target groups."""
 
 import pytest
-from steps import BRIEFLY, EXCLUDE, LOCAL, command, hurry_to_the_end
+from steps import BRIEFLY, EXCLUDE, LOCAL, command, fast_forward
 
 from node_drainer.safeguards.load_balancer_hold.targets import Targets
 from node_drainer_dev.traffic import SERVED, Client
@@ -65,7 +65,7 @@ def test_a_long_request_through_an_empty_node_is_not_cut_off(world):
     instance, other = world.node(), world.node()
     world.pod("web", other)
     client = Client(world.box, balance(world), seconds=120)
-    hurry_to_the_end(world, world.start(world.terminate(instance)))
+    fast_forward(world, world.start(world.terminate(instance)))
     world.jump(120)
     served = client.outcomes.total()
     world.wait(lambda: client.outcomes.total() > served)

@@ -125,11 +125,11 @@ def test_a_blocked_local_pod_holds_up_only_other_local_pods_and_the_invocation_d
     first = world.start(world.terminate(instance))
     assert f"waits for {world.namespace}/stuck" in world.wait_blocked("web")
     world.wait(lambda: world.get("dns") is None)
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     assert states(first.result(20))["web"] == ("blocked", "load-balancer")
     assert (excluded(world, instance), world.clock.now() - world.action(instance).started < 400) == (False, True)
 
-    world.clock.hurry = False
+    world.clock.skips_waits = False
     world.unstick()
     drain = world.resume()
     world.wait(lambda: excluded(world, instance))

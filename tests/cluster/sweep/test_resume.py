@@ -8,7 +8,7 @@ from steps import jump_to
 
 from node_drainer.model.clock import from_text
 from node_drainer.model.record import Record
-from node_drainer_sandbox.aws.groups import Hook
+from node_drainer_sandbox.aws.groups import LifecycleHook
 from node_drainer_sandbox.cluster.kubelet import timestamp
 from world import TAINT, metrics, states
 
@@ -145,7 +145,7 @@ def test_an_alarm_metric_is_written_from_half_time(world, capsys):
 
 def test_a_drain_stops_when_someone_else_completes_the_action(world, monkeypatch):
     # Another hook keeps the instance waiting, so only the heartbeat can tell.
-    monkeypatch.setitem(world.fleet.groups[world.group].hooks, "theirs", Hook("theirs"))
+    monkeypatch.setitem(world.fleet.groups[world.group].hooks, "theirs", LifecycleHook("theirs"))
     instance, drain = blocked(world)
     world.fleet.end(world.action(instance), "CONTINUE", "call")
     world.jump(30)
@@ -169,7 +169,7 @@ def test_a_validation_error_is_not_believed_while_the_instance_waits(world, acti
 @pytest.mark.parametrize("action", [HEARTBEAT, COMPLETE])
 def test_a_throttled_call_is_retried(world, action):
     world.fail(action, times=3)
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     assert world.drain(world.node())["lifecycle_result"] == "CONTINUE"
     assert len(world.calls(action)) >= 4
 
@@ -177,7 +177,7 @@ def test_a_throttled_call_is_retried(world, action):
 def test_a_completion_that_never_gets_through_is_left_to_the_sweep(world):
     event = world.terminate(instance := world.node())
     world.fail(COMPLETE, code="Unavailable")
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     assert world.handle(event)["outcome"] == "in-progress"
     world.heal()
     assert world.resume().result(10)["outcome"] == "drained"
@@ -242,7 +242,7 @@ def test_the_deadline_stays_and_is_enforced_without_the_scaling_activity(world, 
     world.jump(100)
     assert world.resume(seconds=60).result(10)["deadline"] == first["deadline"]
     world.jump(80)
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     assert world.sweep()[0]["results"][0]["outcome"] == "timed-out"
 
 
@@ -253,7 +253,7 @@ def test_an_old_record_releases_no_new_action_while_the_groups_cannot_be_describ
     )
     world.terminate(instance)
     world.fail("autoscaling:DescribeAutoScalingGroups", code="Unavailable")
-    world.clock.hurry = True
+    world.clock.skips_waits = True
     assert (len(world.sweep()[1]), instance.state) == (1, "Terminating:Wait")
 
 

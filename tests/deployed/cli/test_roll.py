@@ -299,13 +299,13 @@ def test_successful_is_never_shown_above_a_drain_that_still_waits(two_groups, cl
     )
     polls = []
 
-    def finish_after_two_more_looks():
+    def finish_after_two_more_polls():
         if world.box.refreshes.all[0].status == "Successful" and last.state == "Terminating:Wait":
             polls.append(1)
             if len(polls) == 3:
                 world.set_status("job", phase="Succeeded")
 
-    at_each_poll(monkeypatch, finish_after_two_more_looks)
+    at_each_poll(monkeypatch, finish_after_two_more_polls)
 
     code, out, _ = cli("roll", "batch", "--yes")
 

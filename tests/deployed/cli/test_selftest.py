@@ -43,14 +43,14 @@ def test_it_asks_and_then_reports_each_step_and_what_the_run_has_settled(world, 
 
 
 def test_a_lost_event_fails_its_step_although_a_sweep_drains_the_node(world, cli, monkeypatch):
-    world.box.bus.delivering, look = False, selftest.SelfTest._look
+    world.box.bus.delivering, read = False, selftest.SelfTest._read
 
     def with_a_sweep(*arguments):
         if not world.history():
             world.deployed.invoke({"command": "sweep"})
-        return look(*arguments)
+        return read(*arguments)
 
-    monkeypatch.setattr(selftest.SelfTest, "_look", with_a_sweep)
+    monkeypatch.setattr(selftest.SelfTest, "_read", with_a_sweep)
     code, out, _ = cli("selftest", world.group, "--yes", "-o", "json")
     answer = json.loads(out)
     assert (code, list(failed(answer)), answer["assumptions"][0]["holds"]) == (1, ["event"], False)

@@ -137,7 +137,7 @@ def test_an_access_entry_alone_holds_instances_until_the_user_applies_the_rbac(b
 
     for manifest in yaml.safe_load_all(cli("rbac", stack="entry")[1]):
         box.kube.create(manifest)
-    world.clock.hurry = True
+    world.clock.skips_waits = True
 
     assert (drain.result(20)["outcome"], instance.killed) == ("drained", [])
 

@@ -35,7 +35,7 @@ def test_a_short_run_finds_no_violation(full, monkeypatch):
     full.redeploy(monkeypatch, **chaos.SETTINGS)
     box.bus.delivering = True
 
-    # This seed restarts the API server early, before so short a rollout can be over. It also pauses, and kills a look.
+    # This seed restarts the API server early, before so short a rollout can be over. It also pauses, and kills a pass.
     # It has no Spot notice: whether a drain beats those two minutes, 12 s here, depends on the machine.
     violations = chaos.run(box, full.deployed, 399, nodes=9, say=said.append, stuck=False)
 

@@ -38,7 +38,7 @@ def test_a_token_without_the_cluster_header_is_refused(world):
 
 def test_a_missing_iam_action_is_refused(world, monkeypatch):
     world.revoke("autoscaling:RecordLifecycleActionHeartbeat", monkeypatch)
-    world.clock.hurry = True
+    world.clock.skips_waits = True
 
     with pytest.raises(ClientError, match="not authorized to perform: autoscaling:RecordLifecycleActionHeartbeat"):
         world.drain(world.node())

@@ -20,7 +20,7 @@ def handler(event, context):
 ROLE = {"Role": {"Type": "AWS::IAM::Role"}}
 
 
-class Stack:
+class TinyStack:
     def __init__(self, box):
         self.box, self.api, self.name = box, box.client("cloudformation"), f"strict-{uuid.uuid4().hex[:8]}"
 
@@ -60,7 +60,7 @@ class Stack:
 
 @pytest.fixture
 def stack(box):
-    made = Stack(box)
+    made = TinyStack(box)
     yield made
     made.api.delete_stack(StackName=made.name)
 

@@ -38,7 +38,7 @@ SETTINGS = {
 }
 
 
-class Killed(BaseException):
+class KilledAtCall(BaseException):
     pass
 
 
@@ -82,7 +82,7 @@ class Cloud:
         self.calls_to_live -= 1
         self.calls_to_outage -= 1
         if self.calls_to_live < 0:
-            raise Killed
+            raise KilledAtCall
         if self.calls_to_outage == -1:
             self.outage_ends = self.clock.now() + self.outage_seconds
         if service == "dynamodb" and self.clock.now() < self.outage_ends:
@@ -163,7 +163,7 @@ class Cloud:
         self.sent.append(json.loads(Payload))
 
 
-class Work:
+class ScriptedWork:
     """A drain that is done when the node is empty, and in whose first step something else may happen."""
 
     def __init__(self, machine, lease):
@@ -195,7 +195,7 @@ class Actions(RuleBasedStateMachine):
         self.cloud = cloud = Cloud(self.clock)
         installation = Installation.model_validate(SETTINGS | {"drain_timeout": f"{TIMEOUT}s"})
         self.wiring = Wiring(installation, cloud, self.clock)
-        self.wiring.works = dict.fromkeys(("termination", "spot", "manual"), lambda _, held: Work(self, held))
+        self.wiring.works = dict.fromkeys(("termination", "spot", "manual"), lambda _, held: ScriptedWork(self, held))
         self.wiring.periodic_tasks = []
         self.noticed = self.interruption = None
 
@@ -241,7 +241,7 @@ class Actions(RuleBasedStateMachine):
     def hear(self, news, during, killed_after):
         before = self.cloud.records("open")
         self.interruption, self.cloud.calls_to_live = during, killed_after
-        with suppress(Killed):
+        with suppress(KilledAtCall):
             self.invoke(self.event(news), seconds=61)
         self.interruption, self.cloud.calls_to_live = None, float("inf")
         # Nor may a deadline move by one record taking the place of another.

@@ -38,26 +38,26 @@ def pod(age=0, **fields):
     return Pod("ns", "web", "uid", {}, **{"since": NOW - age, "created": NOW - age} | fields)
 
 
-def status(pods, wanted=1, doubted=0, controller=None, **more):
+def status(pods, wanted=1, not_back_for=0, controller=None, **more):
     followed = {"namespace": "ns", "known_as": "Deployment/web", "ready": wanted} | more
-    followed["doubt"] = {"since": NOW - doubted, "short_since": NOW - doubted} | more.get("doubt", {})
+    followed["doubt"] = {"since": NOW - not_back_for, "short_since": NOW - not_back_for} | more.get("doubt", {})
     return judge(followed, pods, controller, NOW, TIMEOUT).status
 
 
 CASES = {
     "ready": (WorkloadStatus.BACK, [pod()], {}),
-    "unready for a while": (WorkloadStatus.STARTING, [pod(299, ready=False)], {"doubted": 299}),
-    "late": (WorkloadStatus.DOWN, [pod(300, ready=False)], {"doubted": 300}),
+    "unready for a while": (WorkloadStatus.STARTING, [pod(299, ready=False)], {"not_back_for": 299}),
+    "late": (WorkloadStatus.DOWN, [pod(300, ready=False)], {"not_back_for": 300}),
     "as slow as its probe allows": (
         WorkloadStatus.STARTING,
         [pod(480, ready=False, start_allowance=600)],
-        {"doubted": 480},
+        {"not_back_for": 480},
     ),
-    "as slow as the last": (WorkloadStatus.STARTING, [pod(480, ready=False)], {"doubted": 480, "took": 250}),
+    "as slow as the last": (WorkloadStatus.STARTING, [pod(480, ready=False)], {"not_back_for": 480, "took": 250}),
     "each pod has its own clock": (
         WorkloadStatus.STARTING,
         [pod(240), pod(100, ready=False)],
-        {"doubted": 340, "wanted": 2},
+        {"not_back_for": 340, "wanted": 2},
     ),
     "crash loop": (WorkloadStatus.DOWN, [pod(40, **CRASHING)], {}),
     "two crashes": (WorkloadStatus.STARTING, [pod(20, **CRASHING | {"restarts": 2})], {}),
@@ -68,19 +68,19 @@ CASES = {
     "still stopping": (
         WorkloadStatus.STARTING,
         [pod(deleted_at=NOW + 1)],
-        {"doubted": 900, "controller": Controller(1)},
+        {"not_back_for": 900, "controller": Controller(1)},
     ),
-    "an operator's, down and then deleted": (WorkloadStatus.UNKNOWN, [], {"doubted": 30, "doubt": {"down": True}}),
-    "an operator's, down and made again": (WorkloadStatus.DOWN, [], {"doubted": 5, "doubt": {"down": True}}),
-    "no pod from a known controller": (WorkloadStatus.DOWN, [], {"doubted": 300, "controller": Controller(1)}),
-    "no pod from an unknown one": (WorkloadStatus.UNKNOWN, [], {"doubted": 300}),
+    "an operator's, down and then deleted": (WorkloadStatus.UNKNOWN, [], {"not_back_for": 30, "doubt": {"down": True}}),
+    "an operator's, down and made again": (WorkloadStatus.DOWN, [], {"not_back_for": 5, "doubt": {"down": True}}),
+    "no pod from a known controller": (WorkloadStatus.DOWN, [], {"not_back_for": 300, "controller": Controller(1)}),
+    "no pod from an unknown one": (WorkloadStatus.UNKNOWN, [], {"not_back_for": 300}),
     "behind a starting member": (
         WorkloadStatus.STARTING,
         [],
-        {"doubted": 400, "controller": Controller(1, [pod(9, ready=False)])},
+        {"not_back_for": 400, "controller": Controller(1, [pod(9, ready=False)])},
     ),
     "scaled to zero": (WorkloadStatus.BACK, [], {"controller": Controller(0), "doubt": {"down": True}}),
-    "made again and again": (WorkloadStatus.DOWN, [pod(5, ready=False)], {"doubted": 4000}),
+    "made again and again": (WorkloadStatus.DOWN, [pod(5, ready=False)], {"not_back_for": 4000}),
 }
 
 

@@ -2,14 +2,14 @@
 
 import pytest
 
-from node_drainer_dev.simulation.scenario import NEW_IMAGE, OLD_IMAGE, App, Aws, Flaw, Limit, Method
+from node_drainer_dev.simulation.scenario import NEW_IMAGE, OLD_IMAGE, App, AwsBehaviour, Flaw, Limit, ReplacementMethod
 from simulated import HOUR, after, at, drained, fewest_ready, group, held, images_under, paused, rollout, to_the_end
 
 
 @pytest.mark.parametrize("limit", list(Limit))
-@pytest.mark.parametrize("method", [Method.TERMINATIONS, Method.ROLLING_UPDATE])
+@pytest.mark.parametrize("method", [ReplacementMethod.TERMINATIONS, ReplacementMethod.ROLLING_UPDATE])
 def test_nodes_go_one_at_a_time_where_held_instances_keep_their_replacements_out(limit, method):
-    world = rollout(App("web", 5, has_budget=True), method=method, aws=Aws(limit=limit), room=1)
+    world = rollout(App("web", 5, has_budget=True), method=method, aws=AwsBehaviour(limit=limit), room=1)
     fewest = fewest_ready(world)
     at(world, HOUR)
     assert (held(world), images_under(world), fewest, world.judge.outcome.was_paused) == ([], {NEW_IMAGE}, [4], False)
@@ -17,7 +17,7 @@ def test_nodes_go_one_at_a_time_where_held_instances_keep_their_replacements_out
 
 
 def test_making_room_for_an_image_that_never_joins_costs_one_node():
-    world = at(rollout(flaw=Flaw.NEVER_JOINS, aws=Aws(limit=Limit.QUOTA)), 3 * HOUR)
+    world = at(rollout(flaw=Flaw.NEVER_JOINS, aws=AwsBehaviour(limit=Limit.QUOTA)), 3 * HOUR)
     assert (len(drained(world)), len(held(world)), bool(paused(world))) == (1, 4, True)
 
 
@@ -25,12 +25,16 @@ def test_making_room_for_an_image_that_never_joins_costs_one_node():
 @pytest.mark.parametrize("takes_a_second", [True, False])
 @pytest.mark.parametrize("waits", [True, False])
 def test_a_revert_during_a_pause_is_under_way_within_15_minutes(flaw, takes_a_second, waits):
-    aws = Aws(refresh_waits_for_hooks=waits, cancellation_waits=True, takes_a_second_cancellation=takes_a_second)
-    world = at(rollout(App("web", 1, is_fragile=True), method=Method.REFRESH, batch=2, flaw=flaw, aws=aws), HOUR)
+    aws = AwsBehaviour(
+        refresh_waits_for_hooks=waits, cancellation_waits=True, takes_a_second_cancellation=takes_a_second
+    )
+    world = at(
+        rollout(App("web", 1, is_fragile=True), method=ReplacementMethod.REFRESH, batch=2, flaw=flaw, aws=aws), HOUR
+    )
     old = held(world)
     assert (bool(old), bool(paused(world))) == (True, True)
 
-    world.fleet.roll(group(world), OLD_IMAGE, Method.REFRESH)
+    world.fleet.roll(group(world), OLD_IMAGE, ReplacementMethod.REFRESH)
     after(world, 14 * 60)
 
     assert (set(old) & set(held(world)), group(world).after_cancellation) == (set(), None)
@@ -38,13 +42,15 @@ def test_a_revert_during_a_pause_is_under_way_within_15_minutes(flaw, takes_a_se
 
 
 def test_a_cancellation_with_no_revert_replaces_nothing():
-    aws = Aws(cancellation_waits=True, takes_a_second_cancellation=False)
-    world = at(rollout(App("web", 1, is_fragile=True), method=Method.REFRESH, flaw=Flaw.CRASHES, aws=aws), HOUR)
+    aws = AwsBehaviour(cancellation_waits=True, takes_a_second_cancellation=False)
+    world = at(
+        rollout(App("web", 1, is_fragile=True), method=ReplacementMethod.REFRESH, flaw=Flaw.CRASHES, aws=aws), HOUR
+    )
     before = held(world)
-    world.fleet.roll(group(world), None, Method.NOTHING)
+    world.fleet.roll(group(world), None, ReplacementMethod.NOTHING)
     assert held(after(world, HOUR)) == before
 
 
 def test_a_second_drainer_leaves_no_mark_and_no_suspension_behind():
-    world = to_the_end(rollout(method=Method.REFRESH, has_a_second_drainer=True))
+    world = to_the_end(rollout(method=ReplacementMethod.REFRESH, has_a_second_drainer=True))
     assert (held(world), group(world).is_suspended, images_under(world)) == ([], False, {NEW_IMAGE})

@@ -6,7 +6,7 @@ from node_drainer.model.clock import to_text
 from node_drainer.rollouts import steering
 from node_drainer.rollouts.store import CLUSTER
 from node_drainer.rollouts.stored import Freeze
-from node_drainer_dev.simulation.scenario import App, Flaw, GroupPlan, Method, Trouble
+from node_drainer_dev.simulation.scenario import App, Flaw, GroupPlan, ReplacementMethod, Trouble
 from node_drainer_dev.simulation.timeline import START
 from simulated import GROUP, HOUR, after, age, at, drained, fail, held, paused, rollout, to_the_end, told, until
 
@@ -20,7 +20,7 @@ def pages(world):
 
 def tagged(name=GROUP, nodes=5, begins=0, **tags):
     tags = {f"node-drainer/{key.replace('_', '-')}": value for key, value in tags.items()}
-    return GroupPlan(name, nodes, Method.TERMINATIONS, begins, tags=tags)
+    return GroupPlan(name, nodes, ReplacementMethod.TERMINATIONS, begins, tags=tags)
 
 
 def set_alarm(world, state):
@@ -112,7 +112,7 @@ def test_a_slow_database_pauses_nothing_once_its_pods_say_how_long_it_takes(anno
 
 
 def test_a_refresh_is_suspended_while_an_alarm_does_not_exist():
-    world = rollout(WEB, nodes=10, method=Method.REFRESH, pause=120, settings=ALARMS)
+    world = rollout(WEB, nodes=10, method=ReplacementMethod.REFRESH, pause=120, settings=ALARMS)
     until(world, lambda: len(drained(world)) == 2).outside.alarm_states.clear()
     assert len(held(after(world, 3 * HOUR))) <= 2
 

@@ -3,7 +3,16 @@
 import pytest
 
 from node_drainer.rollouts import steering
-from node_drainer_dev.simulation.scenario import NEW_IMAGE, OLD_IMAGE, App, Aws, Flaw, GroupPlan, Method, Trouble
+from node_drainer_dev.simulation.scenario import (
+    NEW_IMAGE,
+    OLD_IMAGE,
+    App,
+    AwsBehaviour,
+    Flaw,
+    GroupPlan,
+    ReplacementMethod,
+    Trouble,
+)
 from simulated import (
     GROUP,
     HOUR,
@@ -28,7 +37,7 @@ from simulated import (
     until,
 )
 
-TERRAFORM = {"method": Method.REFRESH, "batch": 2, "pause": 120}
+TERRAFORM = {"method": ReplacementMethod.REFRESH, "batch": 2, "pause": 120}
 
 
 def went_through(world):
@@ -65,7 +74,7 @@ def test_a_rollout_goes_on_by_itself_after_an_outside_database_was_away(lasts):
 
 
 def test_one_pod_that_crashes_by_itself_costs_a_short_pause_at_most():
-    world = rollout(App("web", 5), method=Method.REFRESH, pause=200)
+    world = rollout(App("web", 5), method=ReplacementMethod.REFRESH, pause=200)
     until(world, lambda: len(drained(world)) == 3 and ready(world) == 5)
     after(world, 70).bring(Trouble.JINX, 0)
     began = age(until(world, lambda: paused(world)))
@@ -118,13 +127,13 @@ def test_a_pod_that_finds_no_room_goes_back_and_its_last_sibling_stays():
 
 
 def test_in_a_scale_in_a_pod_that_is_pending_for_another_reason_than_room_is_down():
-    world = rollout(App("db", 2, is_stateful=True), App("web", 2), nodes=2, zones=2, method=Method.SCALE_IN)
+    world = rollout(App("db", 2, is_stateful=True), App("web", 2), nodes=2, zones=2, method=ReplacementMethod.SCALE_IN)
     at(world, HOUR)
     assert ("shop/db did not come back" in told(world)[0], ready(world, "db"), len(held(world))) == (True, 2, 1)
 
 
 def test_a_refresh_is_suspended_although_the_build_is_the_same():
-    groups = [GroupPlan(GROUP, 10, Method.REFRESH, batch=2, pause_seconds=120, has_new_image=False)]
+    groups = [GroupPlan(GROUP, 10, ReplacementMethod.REFRESH, batch=2, pause_seconds=120, has_new_image=False)]
     world = rollout(App("web", 10, needs_database=True), groups=groups, troubles=[(Trouble.OUTAGE, 0, 2 * HOUR)])
     at(world, HOUR)
     assert (bool(paused(world)), group(world).is_suspended, len(held(world))) == (True, True, 2)
@@ -157,7 +166,9 @@ def test_a_single_replica_gets_no_second_trial():
 
 
 def test_a_pod_that_crashes_only_after_minutes_must_outlive_that_to_clear_the_image():
-    world = rollout(App("web", 3, is_fragile=True), nodes=3, flaw=Flaw.CRASHES_LATE, method=Method.REFRESH, pause=HOUR)
+    world = rollout(
+        App("web", 3, is_fragile=True), nodes=3, flaw=Flaw.CRASHES_LATE, method=ReplacementMethod.REFRESH, pause=HOUR
+    )
     until(at(world, 1), lambda: refresh_status(world) == "Cancelled")
     assert not any("not the cause" in each for each in told(world))
 
@@ -165,13 +176,13 @@ def test_a_pod_that_crashes_only_after_minutes_must_outlive_that_to_clear_the_im
 @pytest.mark.parametrize("flaw", [Flaw.CRASHES, Flaw.NEVER_JOINS])
 @pytest.mark.parametrize("launches", [True, False], ids=["launches while suspended", "launches nothing"])
 def test_aws_gives_up_no_more_than_its_first_batch_to_a_bad_image(flaw, launches):
-    aws = Aws(launches_while_suspended=launches)
-    world = at(rollout(nodes=20, method=Method.REFRESH, batch=7, pause=120, flaw=flaw, aws=aws), 5 * HOUR)
+    aws = AwsBehaviour(launches_while_suspended=launches)
+    world = at(rollout(nodes=20, method=ReplacementMethod.REFRESH, batch=7, pause=120, flaw=flaw, aws=aws), 5 * HOUR)
     assert (len(held(world)), len(group(world).instances), refresh_status(world)) == (7, 27, "Cancelled")
 
 
 def test_a_suspension_that_was_there_before_is_not_ours_to_end():
-    world = rollout(method=Method.SURGING_REFRESH, flaw=Flaw.NONE)
+    world = rollout(method=ReplacementMethod.SURGING_REFRESH, flaw=Flaw.NONE)
     until(world, lambda: held(world))
     world.fleet.suspend(group(world), True)
     after(world, 3 * HOUR)
@@ -195,7 +206,7 @@ def test_a_persons_pause_suspends_the_refresh_until_it_ends():
 
 def test_the_refresh_that_leads_back_is_neither_suspended_nor_cancelled():
     world = at(rollout(App("web", 1, is_fragile=True), App("other", 4), flaw=Flaw.CRASHES, **TERRAFORM), HOUR)
-    world.fleet.roll(group(world), OLD_IMAGE, Method.REFRESH)
+    world.fleet.roll(group(world), OLD_IMAGE, ReplacementMethod.REFRESH)
     since = len(world.timeline.trace)
     to_the_end(world)
     assert not any("is suspended" in each or "is cancelled" in each for each in world.timeline.trace[since:])

@@ -5,9 +5,9 @@ import pytest
 from node_drainer.model.clock import to_text
 from node_drainer.rollouts import steering
 from node_drainer.rollouts.decide.cluster import decide
-from node_drainer.rollouts.observe import Observer
+from node_drainer.rollouts.observe import SnapshotReader
 from node_drainer.rollouts.stored import Departure, Phase, Stage
-from node_drainer_dev.simulation.scenario import OLD_IMAGE, App, Faults, Flaw, GroupPlan, Method, Trouble
+from node_drainer_dev.simulation.scenario import OLD_IMAGE, App, Faults, Flaw, GroupPlan, ReplacementMethod, Trouble
 from node_drainer_dev.simulation.timeline import START
 from simulated import (
     GROUP,
@@ -64,12 +64,12 @@ def test_a_read_that_fails_as_a_retreated_pod_turns_ready_changes_nothing(read):
 @pytest.mark.parametrize("read", READS)
 @pytest.mark.parametrize("seconds", [0, 30, 70, 100, 130, 200, 800, 900])
 def test_while_a_read_fails_no_turn_is_given_no_pause_lifts_and_no_trial_moves_on(read, seconds):
-    world = at(rollout(flaw=Flaw.CRASHES, method=Method.REFRESH, batch=2), seconds)
+    world = at(rollout(flaw=Flaw.CRASHES, method=ReplacementMethod.REFRESH, batch=2), seconds)
     lines = world.outside.memory.memory_lines.items
     before = world.line()
     fail(world, read)
 
-    snapshot = Observer(world.outside).snapshot(lines, [GROUP], ())
+    snapshot = SnapshotReader(world.outside).snapshot(lines, [GROUP], ())
     decision = decide(snapshot, lines, world.outside.settings, world.timeline.time + 700)
 
     line = decision.lines[GROUP] or before
@@ -84,7 +84,7 @@ def test_while_a_read_fails_no_turn_is_given_no_pause_lifts_and_no_trial_moves_o
 
 
 def test_why_a_node_leaves_is_asked_again_if_the_activities_cannot_be_read():
-    world = rollout(App("web", 5, cpu=8), method=Method.SCALE_IN)
+    world = rollout(App("web", 5, cpu=8), method=ReplacementMethod.SCALE_IN)
     failures = fail(world, "departures", times=1)
     until(world, lambda: drained(world))
     after(world, 120)
@@ -105,13 +105,18 @@ def test_nodes_that_all_turn_unknown_stay_in_line_and_a_single_one_does_not():
 
 def test_pods_that_begin_to_crash_between_two_slow_batches_pause_the_group():
     apps = [App(f"app-{number}", 1, is_fragile=True) for number in range(4)]
-    world = rollout(*apps, nodes=4, method=Method.ROLLING_UPDATE, pause=900, flaw=Flaw.CRASHES_LATE, crashes_after=480)
+    world = rollout(
+        *apps, nodes=4, method=ReplacementMethod.ROLLING_UPDATE, pause=900, flaw=Flaw.CRASHES_LATE, crashes_after=480
+    )
     at(world, 2 * HOUR)
     assert (len(drained(world)), "is paused" in told(world)[0]) == (1, True)
 
 
 def test_a_retreated_pod_keeps_off_another_groups_nodes_of_the_same_image():
-    groups = [GroupPlan(GROUP, 2, Method.TERMINATIONS), GroupPlan("group-1", 3, Method.TERMINATIONS)]
+    groups = [
+        GroupPlan(GROUP, 2, ReplacementMethod.TERMINATIONS),
+        GroupPlan("group-1", 3, ReplacementMethod.TERMINATIONS),
+    ]
     world = at(rollout(SINGLE, OTHER, groups=groups, flaw=Flaw.CRASHES), HOUR)
     assert (images_under(world), ready(world), evictions(world)["web"]) == ({OLD_IMAGE}, 1, 2)
     assert (bool(paused(world)), bool(paused(world, "group-1"))) == (True, True)
@@ -119,7 +124,10 @@ def test_a_retreated_pod_keeps_off_another_groups_nodes_of_the_same_image():
 
 
 def test_of_two_groups_with_the_same_new_image_only_one_node_goes_first():
-    groups = [GroupPlan(GROUP, 3, Method.TERMINATIONS), GroupPlan("group-1", 3, Method.TERMINATIONS)]
+    groups = [
+        GroupPlan(GROUP, 3, ReplacementMethod.TERMINATIONS),
+        GroupPlan("group-1", 3, ReplacementMethod.TERMINATIONS),
+    ]
     world = at(rollout(App("web", 6, is_fragile=True), groups=groups, flaw=Flaw.CRASHES), HOUR)
     assert (len(drained(world)), ready(world)) == (1, 6)
 
@@ -128,7 +136,7 @@ def test_a_pod_that_a_scale_in_moves_to_an_old_node_proves_nothing_of_the_new_im
     world = rollout(
         App("web", 10, is_fragile=True),
         nodes=10,
-        method=Method.NOTHING,
+        method=ReplacementMethod.NOTHING,
         flaw=Flaw.CRASHES,
         settings={"max_draining": "5"},
     )
@@ -148,7 +156,7 @@ def test_a_pod_that_a_scale_in_moves_to_an_old_node_proves_nothing_of_the_new_im
 
 
 def test_an_instance_that_was_launched_long_before_the_hook_and_never_joined_is_no_replacement():
-    world = rollout(method=Method.NOTHING)
+    world = rollout(method=ReplacementMethod.NOTHING)
     world.fleet.duds = 1
     world.fleet.launch(group(world), "zone-0")
     at(world, 900).fleet.terminate(group(world).staying[0])
@@ -157,14 +165,14 @@ def test_an_instance_that_was_launched_long_before_the_hook_and_never_joined_is_
 
 
 def test_a_new_node_that_registers_again_cancels_nothing():
-    world = at(rollout(method=Method.SURGING_REFRESH, pause=2 * HOUR), 700)
+    world = at(rollout(method=ReplacementMethod.SURGING_REFRESH, pause=2 * HOUR), 700)
     world.bring(Trouble.BLIP, 45)
     after(world, HOUR)
     assert (refresh_status(world), told(world)) == ("InProgress", [])
 
 
 def test_unpause_does_not_excuse_a_replacement_that_is_still_owed():
-    world = rollout(SINGLE, OTHER, method=Method.NOTHING, flaw=Flaw.CRASHES)
+    world = rollout(SINGLE, OTHER, method=ReplacementMethod.NOTHING, flaw=Flaw.CRASHES)
     workers = group(world)
     workers.image, workers.version = "v2", 2
     first, second = workers.staying[:2]
@@ -176,7 +184,9 @@ def test_unpause_does_not_excuse_a_replacement_that_is_still_owed():
 
 
 def test_a_pause_announces_the_time_at_which_maintenance_ends_it():
-    world = at(rollout(SINGLE, OTHER, method=Method.ROLLING_UPDATE, pause=10 * HOUR, flaw=Flaw.CRASHES), 1000)
+    world = at(
+        rollout(SINGLE, OTHER, method=ReplacementMethod.ROLLING_UPDATE, pause=10 * HOUR, flaw=Flaw.CRASHES), 1000
+    )
     world.bring(Trouble.MAINTENANCE, 0)
     [doomed] = [each for each in held(world) if each.maintenance_at]
     ends = doomed.maintenance_at - 1800
@@ -186,8 +196,8 @@ def test_a_pause_announces_the_time_at_which_maintenance_ends_it():
 
 
 def test_a_refresh_back_to_the_good_image_with_one_instance_that_never_joins_is_reported_and_ends():
-    world = at(rollout(SINGLE, OTHER, method=Method.REFRESH, batch=5, flaw=Flaw.CRASHES), HOUR)
-    world.fleet.roll(group(world), OLD_IMAGE, Method.REFRESH)
+    world = at(rollout(SINGLE, OTHER, method=ReplacementMethod.REFRESH, batch=5, flaw=Flaw.CRASHES), HOUR)
+    world.fleet.roll(group(world), OLD_IMAGE, ReplacementMethod.REFRESH)
     world.fleet.duds = 1
     to_the_end(world)
     assert any("is not fit" in each or "has not been fit" in each for each in told(world)[2:])
@@ -236,7 +246,10 @@ def test_nodes_that_finish_together_share_one_pass():
     assert world.passes - before < 11 / 2
 
 
-@pytest.mark.parametrize("method", [each for each in Method if each not in (Method.NOTHING, Method.SCALE_IN)])
+@pytest.mark.parametrize(
+    "method",
+    [each for each in ReplacementMethod if each not in (ReplacementMethod.NOTHING, ReplacementMethod.SCALE_IN)],
+)
 @pytest.mark.parametrize("flaw", [Flaw.CRASHES, Flaw.NEVER_JOINS, Flaw.LACKS_LABEL, Flaw.HANGS])
 def test_a_revert_ends_any_pause_with_no_command_of_ours(method, flaw):
     app = App("web", 5, is_fragile=True, needs_label=True)
@@ -250,7 +263,9 @@ def test_a_revert_ends_any_pause_with_no_command_of_ours(method, flaw):
 
 
 def test_an_empty_node_does_not_wait_for_a_pod_that_a_later_node_has_moved():
-    groups = [GroupPlan(f"group-{number}", 3, Method.TERMINATIONS, begins=100 * number) for number in range(2)]
+    groups = [
+        GroupPlan(f"group-{number}", 3, ReplacementMethod.TERMINATIONS, begins=100 * number) for number in range(2)
+    ]
     for each in groups:
         each.has_new_image = False
     world = rollout(App("web", 6, start_seconds=200), groups=groups)

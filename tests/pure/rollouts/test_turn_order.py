@@ -19,16 +19,16 @@ def held_at(name, since, *more, **named):
     return Waiter(name, since + 46 * HOUR, since + 47 * HOUR, *more, **named)
 
 
-class Group(RuleBasedStateMachine):
+class LineOfNodes(RuleBasedStateMachine):
     """Nodes are held, replaced, blocked and settled in any order. The rule is asked after each event."""
 
     @initialize(cap=st.integers(1, 3))
     def start(self, cap):
         self.pace, self.now, self.count = Pace(cap), 0, 0
-        self.waiting, self.unsettled, self.parked, self.spares = {}, {}, {}, []
+        self.waiting, self.unsettled, self.blocked_nodes, self.spares = {}, {}, {}, []
         self.unlaunched = 0
 
-    def look(self):
+    def decide(self):
         line = order.in_order(self.waiting.values(), self.now)
         short = self.unlaunched + sum(not each.is_fit for each in self.spares)
         ready = order.replacements(line, self.spares, short)
@@ -48,7 +48,7 @@ class Group(RuleBasedStateMachine):
         self.count += 1
         self.waiting[f"i-{self.count}"] = held_at(f"i-{self.count}", self.now, rank, False, owed, suspect, zone)
         self.unlaunched += owed
-        self.look()
+        self.decide()
 
     @precondition(lambda self: self.unlaunched)
     @event(zone=ZONES, fit=st.booleans())
@@ -56,32 +56,32 @@ class Group(RuleBasedStateMachine):
         self.count += 1
         self.unlaunched -= 1
         self.spares.append(Spare(f"i-{self.count}", fit, zone))
-        self.look()
+        self.decide()
 
     @precondition(lambda self: self.unsettled)
     @event(choice=st.randoms(), blocked=st.booleans())
     def settle(self, choice, blocked):
         waiter = self.unsettled.pop(choice.choice(sorted(self.unsettled)))
         if blocked:
-            self.parked[waiter.id] = waiter
-        self.look()
+            self.blocked_nodes[waiter.id] = waiter
+        self.decide()
 
-    @precondition(lambda self: self.parked)
+    @precondition(lambda self: self.blocked_nodes)
     @event()
     def unblock(self):
-        key, waiter = self.parked.popitem()
+        key, waiter = self.blocked_nodes.popitem()
         self.waiting[key] = waiter._replace(is_cordoned=True, needs_replacement=False)
-        self.look()
+        self.decide()
 
     @event(proven=st.booleans(), troubled=st.booleans(), paused=st.sampled_from([False, False, True]))
     def change(self, proven, troubled, paused):
         self.pace = Pace(self.pace.max_draining, proven, troubled, paused)
-        self.look()
+        self.decide()
 
     @event(hours=st.sampled_from([0.1, 1, 23, 46]))
     def wait(self, hours):
         self.now += hours * HOUR
-        self.look()
+        self.decide()
 
     @invariant()
     def every_node_has_its_turn_an_hour_before_aws_ends_its_hook(self):
@@ -95,16 +95,16 @@ class Group(RuleBasedStateMachine):
         self.spares = [each._replace(is_fit=True) for each in self.spares]
         while self.unlaunched:
             self.launch("a", fit=True)
-        while self.parked:
+        while self.blocked_nodes:
             self.unblock()
         while self.waiting:
             self.unsettled.clear()
             before = len(self.waiting)
-            self.look()
+            self.decide()
             assert len(self.waiting) < before
 
 
-TestGroup = Group.TestCase
+TestLineOfNodes = LineOfNodes.TestCase
 
 
 @pytest.mark.parametrize(("setting", "nodes", "cap"), [("10%", 0, 1), ("10%", 10, 1), ("10%", 11, 2), ("3", 100, 3)])

@@ -151,14 +151,14 @@ def coverage(clients: Clients, members: Members, nodes: Sequence[Node]) -> tuple
     ours = {each.id for group in members.values() for each in group}
     rest = [node for node in nodes if node.instance_id not in ours]
     unknown = [node.instance_id for node in rest if not _other_kind(node) and node.instance_id.startswith("i-")]
-    homes = {each.id: each.group for each in groups.instances(clients.aws, unknown)}
+    group_of = {each.id: each.group for each in groups.instances(clients.aws, unknown)}
     kinds: Counter[str] = Counter()
     uncovered: dict[str, list[str]] = defaultdict(list)
     for node in rest:
-        home = homes.get(node.instance_id)
-        kinds[_other_kind(node) or ("in other groups" if home else "in no group")] += 1
-        if home:
-            uncovered[home].append(node.name)
+        its_group = group_of.get(node.instance_id)
+        kinds[_other_kind(node) or ("in other groups" if its_group else "in no group")] += 1
+        if its_group:
+            uncovered[its_group].append(node.name)
     others = ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))
     sentence = f"Our groups hold {len(nodes) - len(rest)} of the cluster's {len(nodes)} nodes."
     return sentence + (f" The others: {others}." if others else ""), list(_other_groups(clients, uncovered))

@@ -178,7 +178,7 @@ def _about_local_claim(outlook: Outlook) -> str:
 
 
 def _of_budgets(pod: Pod, view: View) -> Iterator[Problem]:
-    # Asked of this pod alone: a wait of its own, or its turn under a budget, must not hide an obstacle or fake one.
+    # Asked of this pod alone: its own waits, or other pods under its budget, must not hide an obstacle or fake one.
     blocked = obstacle(pod, view)
     if not blocked or blocked.state is not State.BLOCKED:
         return

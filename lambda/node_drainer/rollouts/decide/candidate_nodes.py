@@ -8,7 +8,7 @@ from ...model.demand import Demand
 from ...model.host import Host
 from ...model.node import Node
 from ...model.pod import Pod
-from ..snapshot import NOT_READ, Unknown
+from ..snapshot import NOT_READ, Unknown, look_up
 from .view import Draft
 
 # Each costs a list of its pods.
@@ -36,9 +36,7 @@ class CandidateNodes:
     def meets(self, demand: Demand, zone: str = "") -> bool | Unknown:
         suitable = (each for each in self._hosts if each.suits(demand.rules) and zone in ("", each.labels.get(_ZONE)))
         for host in islice(suitable, MOST_TRIED):
-            if host.name not in self._lookups.room:
-                self._wanted.room.add(host.name)
-            room = self._lookups.room.get(host.name, NOT_READ)
+            room = look_up(self._lookups.room, self._wanted.room, host.name)
             if isinstance(room, Unknown):
                 return room
             taken = self._taken.setdefault(host.name, Counter())

@@ -11,7 +11,7 @@ from ...model.host import Host
 from ...model.mark import SUSPECT
 from ...model.node import Node, is_passing
 from ..marks import OUTGOING, ROLE
-from ..snapshot import NOT_READ, Member, OpenDrain, Unknown
+from ..snapshot import Member, OpenDrain, Unknown, look_up
 from ..stored import NO_LAUNCH, NO_REPLACEMENT, Arrival, Departure
 from . import launches
 from .order import Spare, Waiter, replacements
@@ -114,10 +114,8 @@ class Capacity:
         return any(member.launched >= self._view.now - YOUNG_SECONDS for member, _, _ in self._hosts)
 
     def _other_node(self, need: Need) -> Node | Unknown | None:
-        draft, key = self._view.draft, (self._view.name, need)
-        if key not in draft.snapshot.lookups.other_nodes:
-            draft.decision.wanted.other_nodes.add(key)
-        return draft.snapshot.lookups.other_nodes.get(key, NOT_READ)
+        draft = self._view.draft
+        return look_up(draft.snapshot.lookups.other_nodes, draft.decision.wanted.other_nodes, (draft.name, need))
 
     def _lack(self, need: Need) -> str:
         """Why no node that stays could run such a pod."""
@@ -221,9 +219,7 @@ class Capacity:
 
     def _successor(self) -> str | Unknown:
         draft = self._view.draft
-        if draft.name not in draft.snapshot.lookups.successors:
-            draft.decision.wanted.successors.add(draft.name)
-        return draft.snapshot.lookups.successors.get(draft.name, NOT_READ)
+        return look_up(draft.snapshot.lookups.successors, draft.decision.wanted.successors, draft.name)
 
     def is_torn_down(self) -> bool:
         has_last_nodes = any(each.departure is Departure.LAST_NODE for each in self._view.line.turns.values())

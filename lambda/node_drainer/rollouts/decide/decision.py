@@ -92,7 +92,7 @@ class Progress:
     judged: Sequence[tuple[Watch, Judged]] = ()
     down: Sequence[Workload] = ()
     # The titles of the workloads that may yet turn out to be down, and whether a new node has yet to join.
-    doubted: Sequence[str] = ()
+    unconfirmed: Sequence[str] = ()
     awaits_nodes: bool = False
     # Why the rollout has failed for good.
     failure: str = ""

@@ -287,7 +287,7 @@ class GroupDecision:
 
     def _progress(self) -> Progress:
         view, line, timeout = self.view, self._line, self.view.settings.recovery_timeout
-        doubted = set()
+        unconfirmed = set()
         for each in self._watched:
             has_no_ready_pod = each.judged.status is WorkloadStatus.DOWN and each.watch.departure is Departure.SPOT
             # An application can crash well after it was ready.
@@ -296,7 +296,7 @@ class GroupDecision:
                 or each.judged.status is WorkloadStatus.STARTING
                 or has_no_ready_pod
             ):
-                doubted.add(each.title)
+                unconfirmed.add(each.title)
         trial = messages.most_important([each for each in line.trials if messages.diagnosis(each)])
         verdicts = {Stage.BAD: True, Stage.CLEARED: False}
         return Progress(
@@ -317,7 +317,7 @@ class GroupDecision:
             paused_until=first.pause_ends if (first := self._next_to_go()) else 0,
             judged=[(each.watch, each.judged) for each in self._watched],
             down=list(_workloads([each for each in self._watched if each.is_down]).values()),
-            doubted=sorted(doubted),
+            unconfirmed=sorted(unconfirmed),
             awaits_nodes=self._finding.is_waiting,
             failure=self._finding.trouble,
             diagnosis=messages.diagnosis(trial) if trial else "",
@@ -375,7 +375,7 @@ class GroupDecision:
         is_refreshing |= bool(line.refresh_id) and bool(progress.awaits_nodes or self._about_to_ask())
         if not (view.drains or line.refresh_id):
             line.seen.pop("rollout", None)
-        is_busy = view.drains or is_refreshing or self._is_queued or line.undo or progress.doubted or has_effects
+        is_busy = view.drains or is_refreshing or self._is_queued or line.undo or progress.unconfirmed or has_effects
         if (
             is_busy
             or line.status.trouble

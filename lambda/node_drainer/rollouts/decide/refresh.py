@@ -7,7 +7,7 @@ from ...health.fit import why_unfit
 from ...model.build import Build
 from ...model.clock import span
 from ...model.refresh import ENDED, PROCESS, ROLLING, Refresh
-from ..snapshot import Group, Member, Unknown
+from ..snapshot import Group, Member, Unknown, look_up
 from .decision import Replace, Steer
 from .view import Draft, GroupView
 
@@ -126,9 +126,7 @@ def unblocked(view: GroupView, refresh: Refresh | None, lacks_replacements: bool
     # The right to terminate an instance comes with maintenance_lead.
     if not (is_due and view.settings.maintenance_lead and line.good):
         return []
-    if draft.name not in draft.snapshot.lookups.templates:
-        draft.decision.wanted.templates.add(draft.name)
-    template = draft.snapshot.lookups.templates.get(draft.name)
+    template = look_up(draft.snapshot.lookups.templates, draft.decision.wanted.templates, draft.name)
     if not isinstance(template, tuple):
         return []
     return [

@@ -7,7 +7,7 @@ from ...health.back import WorkloadStatus
 from ...model import timing
 from ...model.build import Build
 from ...model.node import UNREACHABLE_SECONDS
-from ..queue_state import Activity
+from ..queue_state import DrainActivity
 from ..snapshot import Member, OpenDrain
 from ..stored import NO_ROOM, Arrival, Departure, Phase, Turn
 from .capacity import Capacity
@@ -81,10 +81,10 @@ def _phase(drain: OpenDrain, turn: Turn | None, is_starting: bool) -> Phase:
     activity = drain.queue.state
     if drain.is_empty and drain.queue.is_cordoned:
         return Phase.SETTLING if is_starting else Phase.DONE
-    if activity is Activity.WAITING:
+    if activity is DrainActivity.WAITING:
         has_leave = turn and turn.round == drain.queue.round and turn.phase in (Phase.GRANTED, Phase.EXEMPT)
         return turn.phase if turn and has_leave else Phase.WAITING
-    return Phase.EVICTING if activity is Activity.EVICTING else Phase.BLOCKED
+    return Phase.EVICTING if activity is DrainActivity.EVICTING else Phase.BLOCKED
 
 
 def _goes_regardless(view: GroupView, drain: OpenDrain, suspicion: Suspicion) -> bool:

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from ...health.back import Judged, WorkloadStatus, judge
 from ...model import timing
 from ...model.pod import STEADY_SECONDS, Pod
-from ...model.workload import POD_NAME, REVISION, TEMPLATE_HASH, Followed, followed_title
+from ...model.workload import POD_NAME, REVISION, TEMPLATE_HASH, Followed, followed_title, was_down
 from ..snapshot import Evidence, Member, OpenDrain
 from ..stored import Departure, Line, Stage, Watch, WatchKey
 from .view import GroupView
@@ -87,7 +87,7 @@ def _merged(followed: Followed, known: Watch, drain: OpenDrain) -> Followed:
 def on_the_move(lines: Iterable[Line]) -> dict[str, int]:
     """By the UID of its controller, how many ready pods each workload had that is starting after a move."""
     followed = (watch.followed for line in lines for watch in line.watches if not watch.followed.get("back"))
-    return {each["uid"]: each["ready"] for each in followed if not each.get("doubt", {}).get("down")}
+    return {each["uid"]: each["ready"] for each in followed if not was_down(each)}
 
 
 def usually_ready(lines: Iterable[Line]) -> dict[str, int]:

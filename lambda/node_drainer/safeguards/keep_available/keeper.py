@@ -172,7 +172,7 @@ class KeepAvailable(Safeguard):
 
     def act(self, view: View, verdicts: Sequence[Verdict]) -> None:
         if view.skips_waits:
-            return  # A node with no turn counts as ahead of all, so that no other drain relies on it.
+            return  # With no place in the drain order, it counts as ahead of all, so no other drain relies on it.
         if self._counts_on_others:
             self.context.node = nodes.take_drain_order(self.context.clients.cluster, self.context.node)
         for verdict in verdicts:

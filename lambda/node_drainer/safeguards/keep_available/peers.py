@@ -39,8 +39,8 @@ def peers_of(context: DrainContext, workload: Replicated, pod: Pod, one_is_enoug
         steady = peer.is_steady(now)
         if steady and peer.node not in ahead:
             # The node is read after the pod. If it is not ahead of us now, its drain has not taken that pod.
-            home = nodes.get(cluster, peer.node)
-            ahead[peer.node] = home is None or home.is_ahead_of(context.node)
+            its_node = nodes.get(cluster, peer.node)
+            ahead[peer.node] = its_node is None or its_node.is_ahead_of(context.node)
         if steady and not ahead[peer.node]:
             peers.ready_elsewhere = True
             if one_is_enough:

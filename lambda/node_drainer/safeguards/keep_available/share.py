@@ -38,7 +38,7 @@ class Share:
             is_stale = self._context.clients.clock.now() >= read_at + FRESH_SECONDS or version != workload.version
             if is_stale or pod.uid in self._let_go:  # It may have had a dry run, or been refused.
                 self._let_go.discard(pod.uid)
-                self._look(workload, pod)
+                self._read_again(workload, pod)
             self.is_used_up = self._to_spare < 1 and (self._has_one_that_stays or as_the_last is None)
             may_go = (self._has_one_that_stays or as_the_last is None or as_the_last()) and self._to_spare > 0
             if may_go:
@@ -46,7 +46,7 @@ class Share:
                 self._let_go.add(pod.uid)
             return may_go
 
-    def _look(self, workload: Replicated, pod: Pod) -> None:
+    def _read_again(self, workload: Replicated, pod: Pod) -> None:
         context, title, now = self._context, subject(pod), self._context.clients.clock.now()
         selected = pods.scan(context.clients.cluster, pod.namespace, labelSelector=workload.selector.to_text())
         theirs = [each for each in selected if not each.finished and subject(each) == title]

@@ -184,11 +184,11 @@ class LoadBalancerHold(Safeguard):
 
     def _elsewhere(self, service: Service, its_bindings: Sequence[Binding], pods: list[Pod], view: View) -> Elsewhere:
         now, leaving = view.now, [pod for pod in pods if not stays(pod, view)]
-        look = partial(services.elsewhere, self.context, service, self._last_target.stands_in(its_bindings, pods), now)
+        read = partial(services.elsewhere, self.context, service, self._last_target.stands_in(its_bindings, pods), now)
         waiting = any(_must_stay(pod, view) or _waits(pod, view) for pod in leaving)
-        found = look(BLOCKED_READ_SECONDS if waiting else READ_SECONDS)
+        found = read(BLOCKED_READ_SECONDS if waiting else READ_SECONDS)
         if found is Elsewhere.NOTHING and leaving and not waiting:  # That lets a pod go with no hold, so make sure.
-            found = look(0)
+            found = read(0)
         # Of several replicas here, those that go first are about to be replaced.
         if found is Elsewhere.SOON or (sum(map(should_serve, leaving)) > 1 and not (waiting or view.skips_waits)):
             self._expected_at[service] = now
@@ -230,7 +230,7 @@ def _has_passed_dry_run(pod: Pod, view: View) -> bool:
 
 
 def _needing_the_hold(pods: list[Pod], view: View) -> list[Pod]:
-    """Pods that must take turns under a budget keep the node's traffic meanwhile, so only the last needs it."""
+    """Pods that a budget lets go one by one keep the node's traffic meanwhile, so only the last needs it."""
     needed = Counter(budget for pod in pods for budget in view.guarding(pod))
     return [_last_of(pods)] if any(count > budget.allowed for budget, count in needed.items()) else pods
 

@@ -115,28 +115,30 @@ def elsewhere(
     """`stands_in` says whether the load balancer sends to another pod."""
     read = partial(_peers, context.clients.cluster, service, stands_in)
     peers = context.reader.once((service, context.node.drain_order), read, max_age)
-    others = [(pod, home) for pod, home in peers if pod.node != context.node.name]
+    others = [(pod, its_node) for pod, its_node in peers if pod.node != context.node.name]
     # A drain that is behind ours waits for us, so its pod is one to count on.
     staying = [
-        (pod, home) for pod, home in others if home and _takes_traffic(home) and not home.is_ahead_of(context.node)
+        (pod, its_node)
+        for pod, its_node in others
+        if its_node and _takes_traffic(its_node) and not its_node.is_ahead_of(context.node)
     ]
     if staying:
         return Elsewhere.TARGET if any(stands_in(*each) for each in staying) else Elsewhere.UNHEALTHY
-    return Elsewhere.SOON if any(_is_on_its_way(pod, home, now) for pod, home in others) else Elsewhere.NOTHING
+    return Elsewhere.SOON if any(_is_on_its_way(pod, its_node, now) for pod, its_node in others) else Elsewhere.NOTHING
 
 
 def _peers(cluster: Cluster, service: Service, stands_in: Callable[[Pod, Node], bool]) -> list[tuple[Pod, Node | None]]:
     """The Service's pods, each serving one with its node. It stops at two nodes that are sure to stay targets."""
     found = []
-    homes: dict[str, Node | None] = {}
+    peer_nodes: dict[str, Node | None] = {}
     sure = set()
     for pod in pods.scan(cluster, service.namespace, labelSelector=service.selector.to_text(), limit=5):
-        if pod.serving and pod.node not in homes:
-            homes[pod.node] = nodes.get(cluster, pod.node)
-        home = homes[pod.node] if pod.serving else None
-        found.append((pod, home))
-        if home and _takes_traffic(home) and not home.has_any_mark and stands_in(pod, home):
-            sure.add(home.name)
+        if pod.serving and pod.node not in peer_nodes:
+            peer_nodes[pod.node] = nodes.get(cluster, pod.node)
+        its_node = peer_nodes[pod.node] if pod.serving else None
+        found.append((pod, its_node))
+        if its_node and _takes_traffic(its_node) and not its_node.has_any_mark and stands_in(pod, its_node):
+            sure.add(its_node.name)
         if len(sure) == 2:
             break
     return found
@@ -154,8 +156,8 @@ def is_half_out(context: DrainContext, service: Service) -> bool:
     def ask() -> bool:
         out = context.reader.once("excluded nodes", excluded, NODES_SECONDS)
         selected = pods.scan(cluster, service.namespace, labelSelector=service.selector.to_text()) if out else ()
-        homes = {pod.node for pod in selected if pod.serving}
-        return bool(homes & out) and 2 * len(homes & out) >= len(homes)
+        peer_nodes = {pod.node for pod in selected if pod.serving}
+        return bool(peer_nodes & out) and 2 * len(peer_nodes & out) >= len(peer_nodes)
 
     return context.reader.watches and context.reader.once(("half out", service), ask, NODES_SECONDS)
 
@@ -164,9 +166,9 @@ def _takes_traffic(node: Node) -> bool:
     return node.ready == "True" and EXCLUDE not in node.labels
 
 
-def _is_on_its_way(pod: Pod, home: Node | None, now: float) -> bool:
+def _is_on_its_way(pod: Pod, its_node: Node | None, now: float) -> bool:
     if pod.serving:
-        mark = home.mark if home else None
+        mark = its_node.mark if its_node else None
         return mark is not None and ("excluded_at" in mark or now - from_text(mark["time"]) < STARTING_SECONDS)
     if pod.deleted_at is not None:  # A StatefulSet makes its replacement only once it has gone.
         return now - pod.deleted_at < STARTING_SECONDS
