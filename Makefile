@@ -1,5 +1,5 @@
 PYTHON ?= python3
-WORKERS ?= 4
+WORKERS ?= 5
 BIN := .venv/bin
 READY := .venv/.ready
 DEV := PYTHONPATH=dev $(BIN)/python -m
@@ -33,9 +33,9 @@ lint: $(READY)
 quick: lint
 	$(BIN)/pytest tests/pure tests/template --numprocesses 2 $(ARGS)
 
-# Each worker has a sandbox of its own. With AGAIN, tests that failed, as on a starved machine, get one more run.
+# Each worker has a sandbox of its own, and mostly waits for it.
 test: lint
-	$(BIN)/pytest $(or $(ARGS),--numprocesses $(WORKERS)) $(if $(AGAIN),|| { test $$? = 1 && $(BIN)/pytest --last-failed; })
+	$(BIN)/pytest $(or $(ARGS),--numprocesses $(WORKERS))
 
 bench: $(READY)
 	$(DEV) node_drainer_dev.bench $(PARTS)

@@ -15,7 +15,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from botocore.loaders import create_loader
 from hypothesis import settings
 
 from manual import documented_policy
@@ -84,10 +83,12 @@ def find_node():
 
 @pytest.fixture(scope="session")
 def box():
+    from forking import Forker
     from node_drainer_sandbox.sandbox import running
 
     with running() as started:
         started.bus.delivering = False
+        started.functions._processes = Forker(started.processes)
         yield started
 
 
@@ -154,22 +155,17 @@ def full(world_of, complete):
     return made
 
 
-@pytest.fixture(scope="session")
-def models():
-    """AWS's API models, which each command would otherwise parse again."""
-    return create_loader()
-
-
 @pytest.fixture
-def cli(box, capsys, monkeypatch, models):
+def cli(box, capsys, monkeypatch):
     """Run node-drainer in this process, and return its exit code, output and errors.
 
     It has only the rights that the manual lists for the command.
     """
+    from direct import models
     from node_drainer_sandbox.aws.iam import Role
     from node_drainer_sandbox.sandbox import STACK
 
-    monkeypatch.setattr("botocore.session.create_loader", lambda _: models)
+    monkeypatch.setattr("botocore.session.create_loader", lambda _: models())
     operator = Role("operator")
     monkeypatch.setitem(box.iam.roles, operator.name, operator)
     for name, value in (box.variables() | {"AWS_ACCESS_KEY_ID": operator.key}).items():

@@ -1,9 +1,14 @@
 """What tests put into the function, so that they can move its time, kill it, and count its passes."""
 
-from threading import Event
+import time
+from contextlib import contextmanager
+from threading import Event, get_ident
 
 from node_drainer.action.draining import Draining
 from node_drainer.model.clock import Clock
+
+# A test may be holding a request back, and then its invocation never comes to a wait.
+REST_SECONDS = 2
 
 
 class Killed(BaseException):
@@ -18,17 +23,40 @@ class JumpingClock(Clock):
         self.killed = False
         # Idle waits pass at once, unless something wakes them within a moment.
         self.skips_waits = False
+        self._waiting_threads = set()
+        self._holds_waits = False
 
     def now(self):
         return self.source.now()
 
     def wait(self, seconds, wake=None):
         end, wake = self.now() + seconds, wake or Event()
-        while not self.killed and not wake.wait(min(0.01, max(end - self.now(), 0))) and self.now() < end:
+        self._waiting_threads.add(get_ident())
+        while (
+            not self.killed
+            and not wake.wait(min(0.01 if self.skips_waits else 0.02, max(end - self.now(), 0)))
+            and self.now() < end
+        ):
             if self.skips_waits:
                 self.source.offset += max(end - self.now(), 0)
+        self._waiting_threads.discard(get_ident())
+        while self._holds_waits:
+            self._waiting_threads.add(get_ident())
+            time.sleep(0.002)
+            self._waiting_threads.discard(get_ident())
         if self.killed:
             raise Killed
+
+    @contextmanager
+    def at_rest(self, threads):
+        """Meanwhile, each of these threads is in a wait. Real hours never pass in the middle of a pass."""
+        self._holds_waits, give_up = True, time.monotonic() + REST_SECONDS
+        try:
+            while not threads() <= self._waiting_threads and time.monotonic() < give_up:
+                time.sleep(0.002)
+            yield
+        finally:
+            self._holds_waits = False
 
 
 class CountedDraining(Draining):

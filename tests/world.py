@@ -10,22 +10,23 @@ import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from threading import current_thread, get_ident, main_thread
 from types import SimpleNamespace
 from unittest import mock
 
-import boto3
-
+from direct import aws_of
 from node_drainer import installer
 from node_drainer.action.draining import Draining
-from node_drainer.aws.clients import Aws
 from node_drainer.aws.custom_resource import patient_aws
 from node_drainer.handler import handle
 from node_drainer.rollouts.queue_state import QueueState
 from node_drainer.rollouts.store import Store
 from node_drainer.runtime import Runtime
 from node_drainer.settings import Installation
+from node_drainer_sandbox.aws.gateway import no_fault
 from node_drainer_sandbox.aws.iam import AwsError, listed
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import timestamp
@@ -35,8 +36,8 @@ from stand_ins import CountedDraining, JumpingClock, Killed
 ROOT = Path(__file__).parent.parent
 TAINT = "node-drainer/terminating"
 CLUSTER_TAG = {"kubernetes.io/cluster/sandbox": "owned"}
+LONG_JUMP_SECONDS = 20
 _numbers = itertools.count()
-_sessions = {}
 
 
 def sample(name):
@@ -70,6 +71,7 @@ class World:
         self._runtime, self._redeployed, self._closed = None, False, False
         self._clocks = [self.clock]
         self._invocations, self._drains = [], []
+        self._threads = set()
         self._pool = ThreadPoolExecutor(128)
         box.gateway.denied.clear()
         self.forget()
@@ -89,29 +91,7 @@ class World:
         self._redeployed = True
 
     def aws(self, function=None):
-        function = function or self.deployed.function
-        if function.role.key not in _sessions:
-            environment = self.box.functions.environment(function)
-            with mock.patch.dict(os.environ, environment):
-                session = boto3.Session(
-                    function.role.key, function.role.secret, environment["AWS_SESSION_TOKEN"], environment["AWS_REGION"]
-                )
-                _sessions[function.role.key] = aws = Aws(session)
-                for service in (
-                    "autoscaling",
-                    "cloudwatch",
-                    "dynamodb",
-                    "ec2",
-                    "eks",
-                    "elb",
-                    "elbv2",
-                    "events",
-                    "lambda",
-                    "sns",
-                    "sts",
-                ):
-                    aws[service]
-        return _sessions[function.role.key]
+        return aws_of(self.box, function or self.deployed.function)
 
     def run_installer(self):
         """In this process, but with its own role, and its patience for the function's cold start."""
@@ -153,8 +133,15 @@ class World:
             aws_request_id=f"request-{next(_numbers)}",
             function_name=self.deployed.function_name,
         )
-        self._invocations.append(invocation := self._pool.submit(handle, event, context, self.runtime))
+        self._invocations.append(invocation := self._pool.submit(self._invoke, event, context, self.runtime))
         return invocation
+
+    def _invoke(self, *arguments):
+        self._threads.add(get_ident())
+        try:
+            return handle(*arguments)
+        finally:
+            self._threads.discard(get_ident())
 
     def handle(self, event, seconds=900):
         return self.start(event, seconds).result(40)
@@ -185,8 +172,13 @@ class World:
         self.clock, self._runtime = JumpingClock(self.box.clock), None
         self._clocks.append(self.clock)
 
+    def at_rest(self):
+        return self.clock.at_rest(self._threads.copy)
+
     def jump(self, seconds):
-        self.box.clock.offset += seconds
+        is_long = seconds >= LONG_JUMP_SECONDS and current_thread() is main_thread()
+        with self.at_rest() if is_long else nullcontext():
+            self.box.clock.offset += seconds
 
     def passes(self):
         """Give each running drain the chance to do what it should not: whole passes, and their requests answered."""
@@ -284,7 +276,7 @@ class World:
         monkeypatch.setattr(self.box.eks, "endpoint", f"https://127.0.0.1:{free_ports(1)[0]}")
 
     def heal(self):
-        self.box.gateway.fault = lambda _: None
+        self.box.gateway.fault = no_fault
 
     def calls(self, action=""):
         return [each for each in self.box.gateway.calls[self._calls :] if each.role and each.action.startswith(action)]

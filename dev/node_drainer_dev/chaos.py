@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from threading import Event, Thread
 
-from node_drainer_sandbox.aws.gateway import Call
+from node_drainer_sandbox.aws.gateway import Call, no_fault
 from node_drainer_sandbox.aws.groups import Ec2Instance
 from node_drainer_sandbox.aws.iam import AwsError
 from node_drainer_sandbox.cluster import workloads
@@ -203,7 +203,7 @@ class Injector:
     def close(self) -> None:
         self._stop.set()
         self._thread.join()
-        self._box.gateway.fault, self._box.functions.deliveries = lambda _: None, lambda _: [0]
+        self._box.gateway.fault, self._box.functions.deliveries = no_fault, lambda _: [0]
         if self._pauser.is_alive():
             self._pauser.join()
 

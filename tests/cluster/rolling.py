@@ -48,8 +48,9 @@ def one_app_on_each(world, count, **options):
     for number in range(count):
         instances.append(world.node())
         world.workload("Deployment", f"app-{number}", 1, **options)
-        world.ready(number + 1)
+        world.wait(lambda: world.pods(instances[-1]), "the pod to get its node")
         world.kube.patch("Node", None, instances[-1].node, {"spec": {"unschedulable": True}})
+    world.ready(count)
     for instance in instances:
         world.kube.patch("Node", None, instance.node, {"spec": {"unschedulable": None}})
     return instances
@@ -113,8 +114,8 @@ def later(world, seconds):
 def skip(world, seconds):
     """Jump over hours in which sweeps would only send heartbeats. Two tests, of 20 and 47 hours, play those out."""
     world.wait(lambda: last_pass(world).leased_until < world.clock.now(), "the pass to end")
-    with world.fleet.lock:
-        world.jump(seconds)
+    with world.at_rest(), world.fleet.lock:
+        world.box.clock.offset += seconds
         for action in world.fleet.open_actions():
             action.beaten += seconds
 

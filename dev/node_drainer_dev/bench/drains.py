@@ -14,6 +14,8 @@ from .bench import GROUP, Bench, DrainRun, realistic_container
 
 # kubectl's rate limit makes it take 149 s for 737 pods on any machine. Our own work must fit into an eighth of that.
 FULL_NODE_CPU_SECONDS = 18.6
+# The controllers finish their work, so that it is not measured too.
+SETTLING_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,12 @@ def _measure(bench: Bench, scenario: DrainCase, drain: Callable[[Ec2Instance], D
             left.append(time.time())
 
     follower = Follower(box.kube, "Pod", note, fieldSelector=f"spec.nodeName={instance.node}")
-    time.sleep(1)
+    time.sleep(SETTLING_SECONDS)
     measured = drain(instance)
     time.sleep(0.5)
     follower.close()
     box.clear(namespace)
-    time.sleep(1)  # The controllers finish their own clearing up.
+    time.sleep(SETTLING_SECONDS)
     return measured, measured.ended - left[-1]
 
 

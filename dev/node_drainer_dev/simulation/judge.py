@@ -15,7 +15,7 @@ from node_drainer.rollouts.stored import Line, Phase
 
 from .cluster import LABEL, Replica, SimCluster, SimWorkload
 from .fleet import HELD, SimFleet, SimGroup, SimInstance, short
-from .outcome import Tally
+from .outcome import RunSummary
 from .outside import Outside
 from .scenario import HOUR, NEW_IMAGE, Flaw, Scenario, Trouble
 from .timeline import START, Timeline
@@ -41,7 +41,7 @@ class Judge:
         self._fleet = fleet
         self._cluster = cluster
         self._outside = outside
-        self.outcome = Tally()
+        self.outcome = RunSummary()
         # By group and workload: when a drain last moved a ready pod, and the revision of that pod.
         self._moved: dict[tuple[str, SimWorkload], tuple[float, int]] = {}
         # By workload: since when a moved pod has been crash-looping, and when it last lacked a ready pod.

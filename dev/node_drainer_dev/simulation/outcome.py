@@ -9,7 +9,7 @@ from .timeline import START
 
 
 @dataclass
-class Tally:
+class RunSummary:
     violations: list[str] = field(default_factory=list)
     events: list[Publish] = field(default_factory=list)
     was_paused: bool = False

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
-from .outcome import Tally
+from .outcome import RunSummary
 from .scenario import Flaw, Scenario, drawn
 from .world import SimWorld
 
@@ -18,7 +18,7 @@ class SeedResult:
     seed: int
     flaw: Flaw
     has_trouble: bool
-    outcome: Tally
+    outcome: RunSummary
     seconds: float
 
     @property
@@ -66,7 +66,7 @@ def rates(results: Sequence[SeedResult]) -> Table:
     exposed = [each.outcome for each in results if each.outcome.was_exposed]
     table = Table("Of the rollouts with", "Count", "Share that")
 
-    def row(subject: str, outcomes: Sequence[Tally], what: str, applies: Callable[[Tally], bool]) -> None:
+    def row(subject: str, outcomes: Sequence[RunSummary], what: str, applies: Callable[[RunSummary], bool]) -> None:
         count = sum(map(applies, outcomes))
         table.add_row(subject, str(len(outcomes)), f"{what}: {count} ({count / max(len(outcomes), 1):.2%})")
 

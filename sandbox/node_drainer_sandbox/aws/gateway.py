@@ -48,6 +48,10 @@ class Call:
     parameters: Json
 
 
+def no_fault(_: Call) -> None:
+    pass
+
+
 class Gateway:
     def __init__(self, iam: Iam) -> None:
         self._iam = iam
@@ -64,13 +68,13 @@ class Gateway:
         # Paths that are not AWS APIs, by their first segment.
         self.routes: dict[str, Callable[[list[str], bytes], tuple[bytes, dict[str, str]]]] = {}
         # Sees each call before it is served, and may raise AwsError.
-        self.fault: Callable[[Call], None] = lambda _: None
+        self.fault: Callable[[Call], None] = no_fault
         self.calls: list[Call] = []
         self.denied: list[Call] = []
-        self._server = WsgiServer(self._serve)
+        self._server = WsgiServer(self.serve)
         self.port = self._server.port
 
-    def _serve(self, environ: Json, start_response: Any) -> Iterable[bytes]:
+    def serve(self, environ: Json, start_response: Any) -> Iterable[bytes]:
         first, *rest = environ["PATH_INFO"].strip("/").split("/")
         signed = re.search(r"Credential=([^/]+)/\d+/[^/]+/([^/]+)/", environ.get("HTTP_AUTHORIZATION", ""))
         if first in self.routes and not signed:

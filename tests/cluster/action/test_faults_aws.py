@@ -87,6 +87,7 @@ def test_throttled_deadlines_do_not_wait_for_each_other(world):
 
 def test_deadlines_do_not_wait_for_a_lambda_endpoint_that_hangs(world, monkeypatch):
     monkeypatch.setattr("node_drainer.sweep.run.WORKERS", 2)
+    monkeypatch.setattr("node_drainer.sweep.open_actions.STAND_IN_SECONDS", 0)
     world.configure(guard_rollouts=False)
     *waiting, overdue = sorted((world.node() for _ in range(5)), key=lambda instance: instance.id)
     hand_over_blocked(world, waiting)

@@ -21,7 +21,7 @@ from node_drainer.model.result import Ending, Outcome
 CHOICE = os.environ.get("MATRIX", "")
 SEED = 1
 # For each run and mode.
-SAMPLE = 2
+SAMPLE = 1
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import pytest
 from rolling import (
     AS_TERRAFORM_DOES,
     FRAGILE,
+    ONE_PASS,
     cordoned,
     diagnosed,
     facts,
@@ -150,7 +151,7 @@ def test_the_nodes_of_a_managed_node_group_are_drained_with_no_line(world, monke
     if is_managed:
         monkeypatch.setitem(world.fleet.groups[world.group].tags, "eks:nodegroup-name", "general")
     world.pod("app", instance := world.node(labels=MANAGED))
-    answer = world.handle(world.replace(instance), 70)
+    answer = world.handle(world.replace(instance), 900 if is_managed else ONE_PASS)
     assert (answer["outcome"], bool(stored(world)[0])) == (("drained", False) if is_managed else ("in-progress", True))
 
 

@@ -11,6 +11,7 @@ from rolling import (
     later,
     line,
     one_app_on_each,
+    play,
     pods_of,
     start,
     stored,
@@ -42,7 +43,7 @@ def roll_to(world, image):
 def test_a_rollout_soon_after_a_good_one_blames_only_its_own_image(world):
     first = one_app_on_each(world, 2, start=2, **FRAGILE)
     world.box.updates.start(world.group, "v2")
-    until_swept(world, lambda: gone(first))
+    play(world, lambda: gone(first))
 
     world.box.updates.start(world.group, "bad")
     message = diagnosed(world)["message"]
@@ -121,7 +122,7 @@ def test_unpause_excuses_a_workload_for_one_image_only(world):
     diagnosed(world)
     world.handle({"command": "pause", "group": world.group})
     world.handle({"command": "unpause", "group": world.group})
-    until_swept(world, lambda: gone([old]), every=60)
+    until_swept(world, lambda: gone([old]), every=400)
     assert facts(world).excused == ["Deployment " + world.namespace + "/app-0"]
 
     roll_to(world, "v3")

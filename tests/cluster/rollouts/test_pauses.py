@@ -45,7 +45,7 @@ def keep_their_pods(world, instances):
 
 
 def test_a_crashing_image_costs_one_nodes_pods_and_the_others_are_still_held_20_hours_later(world, capsys):
-    first, others = paused_by_a_crash(world)
+    first, others = paused_by_a_crash(world, nodes=2)
     [event] = told(world)
     for fact in ("app-0 did not come back", "image bad", "aws cloudformation cancel-update-stack --stack-name nodes"):
         assert fact in event["message"]
@@ -134,7 +134,7 @@ def test_when_nobody_comes_the_line_moves_on_in_order_before_aws_ends_the_hooks(
     later(world, 130)
     play(world, lambda: world.pods(others[0]) == [])
     assert "much longer" in told(world, "Rollout Resumed")[0]["message"]
-    play(world, lambda: gone(others) or later(world, 120))
+    play(world, lambda: gone(others) or later(world, 600))
 
     assert [(world.action(each).ended_by, each.killed) for each in others] == [("call", [])] * 2
 

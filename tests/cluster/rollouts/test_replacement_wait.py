@@ -120,6 +120,7 @@ def test_a_group_that_cannot_be_described_does_not_open_the_line(world):
     world.jump(3700)
     assert (world.handle(event, 60)["outcome"], world.evictions()) == ("in-progress", [])
     world.heal()
+    world.jump(15)
     assert (world.handle(event)["outcome"], instance.killed) == ("drained", [])
 
 

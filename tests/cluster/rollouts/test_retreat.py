@@ -190,7 +190,7 @@ def test_a_workload_that_was_excused_does_not_retreat_again(world):
     [old] = retreated(world, nodes=1)
     with watching(world) as seen:
         world.handle({"command": "unpause", "group": world.group})
-        play(world, lambda: gone([old]) or later(world, 60))
+        play(world, lambda: gone([old]) or later(world, 400))
     later(world, 301)
     assert (seen.pods["app-0"], marked(world)) == (2, set())
 

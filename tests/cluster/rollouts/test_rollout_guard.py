@@ -252,6 +252,7 @@ def reverted(world, monkeypatch, refresh, preferences):
 
 
 def test_the_refresh_that_leads_back_is_not_cancelled_and_the_line_keeps_its_pace(world, monkeypatch):
+    world.configure(max_draining="1")  # A share would depend on how far the bad refresh gets before it is suspended.
     refresh, old = paused_by_a_crash(world, monkeypatch)
     until_swept(world, lambda: refresh.group.suspended)
     bad = [each for each in world.fleet.members(world.group, "InService") if each not in old]

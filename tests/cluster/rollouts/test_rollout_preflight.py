@@ -11,7 +11,7 @@ def test_the_preflight_refuses_while_a_workload_that_was_left_down_gets_no_pod(w
     world.kube.call("POST", f"/api/v1/namespaces/{world.namespace}/resourcequotas", quota)
     world.wait(lambda: world.kube.get("ResourceQuota", world.namespace, "none").get("status"))
     drain = world.start(world.terminate(instance))
-    world.wait(lambda: drain.done() or world.jump(1))
+    world.wait(lambda: drain.done() or world.jump(5))
     assert drain.result()["recovered"] is False
 
     [blocker] = world.handle({"command": "roll", "step": "preflight", "group": world.group})["blockers"]

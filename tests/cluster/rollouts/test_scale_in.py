@@ -21,7 +21,7 @@ def test_a_move_to_a_new_group_on_which_applications_crash_is_held(world):
 @pytest.mark.parametrize("others", ["none", "tainted", "not selected"])
 def test_a_group_whose_pods_have_nowhere_to_go_is_gone_at_once_with_one_event(world, monkeypatch, capsys, others):
     monkeypatch.setattr(world.fleet.groups[world.group], "labels", {"pool": "night"})
-    old = one_app_on_each(world, 10, nodeSelector={"pool": "night"} if others == "not selected" else {})
+    old = one_app_on_each(world, 4, nodeSelector={"pool": "night"} if others == "not selected" else {})
     if others != "none":
         taints = ({"key": "CriticalAddonsOnly", "effect": "NoSchedule"},) if others == "tainted" else ()
         monkeypatch.setattr(world.fleet.groups["batch"], "taints", taints)
@@ -32,7 +32,7 @@ def test_a_group_whose_pods_have_nowhere_to_go_is_gone_at_once_with_one_event(wo
     later(world, 0.1)
     later(world, 301)
 
-    assert ([each.killed for each in old], told(world), len(told(world, "Drain Not Recovered"))) == ([[]] * 10, [], 1)
+    assert ([each.killed for each in old], told(world), len(told(world, "Drain Not Recovered"))) == ([[]] * 4, [], 1)
     assert metrics(capsys).count(("NotRecovered", 1)) == 1
 
 

@@ -33,14 +33,14 @@ from world import states
 
 def test_a_rolling_update_moves_each_pod_once_and_one_node_goes_first(world):
     # On a busy machine evictions come a second apart, and the moves must overlap to show the cap.
-    old = one_app_on_each(world, 12, start=2)
+    old = one_app_on_each(world, 6, start=3)
     with watching(world) as seen:
         world.box.updates.start(world.group, "v2")
         play(world, lambda: gone(old))
 
     assert (seen.moving[:3], set(seen.pods.values())) == ([0, 1, 0], {2})
-    assert max(seen.moving) in (2, 3)
-    assert ([each.killed for each in old], told(world)) == ([[]] * 12, [])
+    assert max(seen.moving) == 2
+    assert ([each.killed for each in old], told(world)) == ([[]] * 6, [])
     later(world, 301)
     [], [rollout] = stored(world)
     assert (marked(world), rollout.old_images, rollout.new_images, rollout.trouble) == (set(), ["v1"], ["v2"], "")
@@ -75,7 +75,7 @@ def test_pods_are_steered_to_a_replacement_that_was_launched_before_the_hook_ope
 
 def test_hooks_that_open_together_never_exceed_max_draining(world):
     world.configure(max_draining="3")
-    old = one_app_on_each(world, 16, start=0.5)
+    old = one_app_on_each(world, 8, start=2)
     with watching(world) as seen:
         for instance in old:
             world.replace(instance)

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from rolling import FRAGILE, gone, later, line, old_nodes, stored, told, until_swept
+from rolling import FRAGILE, ONE_PASS, gone, later, line, old_nodes, stored, told, until_swept
 
 from node_drainer.rollouts.store import Store
 from node_drainer.rollouts.stored import Line
@@ -97,12 +97,12 @@ def test_a_damaged_line_holds_its_nodes_and_is_named(world, partition):
     put(world, key | {"version": {"N": "1"}, "revision": {"S": "1"}, "data": {"S": '{"group": "workers", "tur'}})
     event = world.replace(instance)
     world.fleet.launch(world.group)
-    world.handle(event, 70)
+    world.handle(event, ONE_PASS)
 
     for _ in range(3):
         world.jump(3600)
         answer, events = world.sweep()
-        assert [world.handle(each, 70)["outcome"] for each in events] == ["in-progress"]
+        assert [world.handle(each, ONE_PASS)["outcome"] for each in events] == ["in-progress"]
 
     [problem] = [each for each in answer["problems"] if "wait meanwhile" in each]
     assert (partition in problem, "Delete" in problem, world.evictions()) == (True, True, [])

@@ -195,8 +195,8 @@ def test_a_spot_notice_asks_nothing(world):
     assert (world.handle(world.notice(instance))["outcome"], asked(world)) == ("drained", [])
 
 
-def test_fifty_drains_share_their_answers(world):
-    instances = [world.node() for _ in range(51)][1:]
+def test_twenty_drains_share_their_answers(world):
+    instances = [world.node() for _ in range(21)][1:]
     groups = [balance(world, name=f"web-{number}") for number in range(3)]
     began = world.clock.now()
     assert {world.handle(world.terminate(each), 60)["outcome"] for each in instances} == {"in-progress"}

@@ -11,7 +11,7 @@ from node_drainer.launch.fitness import STARTUP
 from node_drainer.rollouts.store import Store
 from node_drainer_cli.tasks import roll
 from node_drainer_dev.bench.watcher import Watcher
-from node_drainer_sandbox.cluster import workloads
+from node_drainer_sandbox.cluster import pod_status, workloads
 
 OUTGOING = "node-drainer/outgoing"
 
@@ -122,6 +122,7 @@ def test_run_again_it_attaches_and_exits_when_trouble_pauses_the_group(world, cl
     group = world.fleet.groups[world.group]
     monkeypatch.setattr(group, "image", "bad")
     monkeypatch.setattr(group, "ready_after", None)
+    monkeypatch.setattr(pod_status, "back_off", lambda restarts: 0.3 if restarts < 3 else 300)
 
     def interrupt():
         raise KeyboardInterrupt

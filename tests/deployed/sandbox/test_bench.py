@@ -10,6 +10,7 @@ from node_drainer_dev.bench.bench import Bench
 from node_drainer_dev.bench.parts import PARTS
 
 TINY = {
+    drains: {"SETTLING_SECONDS": 0},
     line: {"SIZES": (2, 3)},
     plans: {"NODES": (3, 4), "SMALL_GROUP_NODES": 1},
     reads: {"OBJECTS": (2,), "MARKED_NODES": (1, 2), "QUIET_SECONDS": 0.3},

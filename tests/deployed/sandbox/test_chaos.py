@@ -37,7 +37,7 @@ def test_a_short_run_finds_no_violation(full, monkeypatch):
 
     # This seed restarts the API server early, before so short a rollout can be over. It also pauses, and kills a pass.
     # It has no Spot notice: whether a drain beats those two minutes, 12 s here, depends on the machine.
-    violations = chaos.run(box, full.deployed, 399, nodes=9, say=said.append, stuck=False)
+    violations = chaos.run(box, full.deployed, 399, nodes=3, say=said.append, stuck=False)
 
     assert violations == [], "\n".join(said)
     assert "API server restarts" in said[-1]

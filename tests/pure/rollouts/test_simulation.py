@@ -26,7 +26,9 @@ def test_a_seed_replays_exactly():
 
 
 # The others take more seeds. `make simulate ARGS=--mutants` plays them all.
-@pytest.mark.parametrize("fault", ["A node goes if the table is away", "A retreat never gets to its evictions"])
+@pytest.mark.parametrize(
+    "fault", ["A node goes if the table is away", "A workload with no budget loses all but one pod"]
+)
 def test_the_judge_finds_a_fault_that_is_put_back(fault):
     found = mutants.hunt(fault, range(1, 301))
     assert not found.violations[0].startswith("a crash")

@@ -168,7 +168,9 @@ def test_with_the_rules_of_the_first_release_a_drain_still_recovers(world):
 
 def test_the_command_line_says_plainly_what_did_not_come_back(world, cli, monkeypatch):
     world.redeploy(monkeypatch, recovery_timeout="2s")
-    code, out, _ = cli("drain", one_node_with(world).node)
+    # A probe would give the new pod half a minute to start.
+    instance = one_node_with(world, containers=[{"name": "main", "image": "example"}])
+    code, out, _ = cli("drain", instance.node)
     assert (code, "not-recovered" in out) == (1, True)
     assert f"Deployment {world.namespace}/web: 1 pod did not come back" in out
     assert "node-drainer uncordon" in out

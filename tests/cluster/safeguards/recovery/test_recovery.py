@@ -178,7 +178,7 @@ def test_a_pod_on_a_node_that_is_leaving_is_no_recovery(world):
     originals = [each["metadata"]["name"] for each in world.pods()]
     drains = [world.start(event) for event in [world.terminate(each) for each in instances]]
     world.wait(lambda: not any(map(world.get, originals)))
-    world.wait(lambda: all(each.done() for each in drains) or world.jump(1))
+    world.wait(lambda: all(each.done() for each in drains) or world.jump(10))
     assert True not in [each.result()["recovered"] for each in drains]
 
 

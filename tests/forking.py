@@ -1,0 +1,73 @@
+"""Starts the deployed bundle's processes by a fork, from one process that has made its imports already.
+
+The tests start hundreds, and imports are most of each start. The demo and the benchmark start them as Lambda does.
+"""
+
+import json
+import os
+import select
+import signal
+import socket
+from contextlib import suppress
+from threading import Lock
+
+SERVER = """
+import json, os, runpy, signal, socket, sys
+import node_drainer.handler, node_drainer.commands.dispatch
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as orders:
+    for line in orders.makefile():
+        if (pid := os.fork()) == 0:
+            break
+        orders.sendall(b"%d\\n" % pid)
+    else:
+        sys.exit()
+(option, entry, handler), log, environment = json.loads(line)
+for stream in (1, 2):
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), stream)
+os.environ.update(environment)
+sys.argv[1:] = [handler]
+exec(entry) if option == "-c" else runpy.run_module(entry, run_name="__main__", alter_sys=True)
+"""
+
+
+class ForkedProcess:
+    """As much of a Popen as the sandbox uses."""
+
+    def __init__(self, pid):
+        self.pid = pid
+        self._handle = os.pidfd_open(pid)
+
+    def poll(self):
+        ended = select.poll()
+        ended.register(self._handle)
+        return -signal.SIGKILL if ended.poll(0) else None
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self._handle, signal.SIGKILL)
+
+    def __del__(self):
+        os.close(self._handle)
+
+
+class Forker:
+    """It stands in for the `Processes` that start the functions."""
+
+    def __init__(self, processes):
+        self._processes = processes
+        self._lock = Lock()
+        # By the path of a bundle.
+        self._servers = {}
+
+    def start(self, command, log, environment, bundle):
+        python, options, *entry = command
+        with self._lock:
+            if bundle not in self._servers:
+                with socket.create_server(("127.0.0.1", 0)) as listener:
+                    server = [python, options, "-c", SERVER, str(listener.getsockname()[1])]
+                    self._processes.start(server, log, {"PYTHONPATH": environment["PYTHONPATH"]}, bundle)
+                    listener.settimeout(60)
+                    self._servers[bundle] = listener.accept()[0].makefile("rw")
+            print(json.dumps([entry, str(log), environment]), file=self._servers[bundle], flush=True)
+            return ForkedProcess(int(self._servers[bundle].readline()))
