@@ -61,6 +61,8 @@ class Forker:
         self._servers = {}
 
     def start(self, command, log, environment, bundle):
+        if not (bundle / "node_drainer").exists():
+            return self._processes.start(command, log, environment, bundle)
         python, options, *entry = command
         with self._lock:
             if bundle not in self._servers:

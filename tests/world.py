@@ -96,7 +96,8 @@ class World:
     def run_installer(self):
         """In this process, but with its own role, and its patience for the function's cold start."""
         functions, ours = self.box.functions, self.deployed.function
-        [its] = [each for each in functions.functions.values() if each is not ours and each.variables == ours.variables]
+        installers = (each for each in functions.functions.values() if each.handler.endswith("installer.handler"))
+        [its] = [each for each in installers if each.variables == ours.variables]
         event = {"RequestType": "Update", "ResourceProperties": {"FunctionName": ours.name}}
         installation = self.runtime.installation
         with mock.patch.dict(os.environ, functions.environment(its)):
