@@ -1,5 +1,5 @@
 PYTHON ?= python3
-WORKERS ?= 6
+WORKERS ?= 5
 BIN := .venv/bin
 READY := .venv/.ready
 DEV := PYTHONPATH=dev $(BIN)/python -m
