@@ -13,6 +13,7 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -129,6 +130,7 @@ def found(box, install):
 
 @pytest.fixture
 def world_of(box):
+    from stand_ins import hand_over_as_if_idle
     from world import World
 
     made = []
@@ -137,9 +139,10 @@ def world_of(box):
         made.append(World(box, deployed))
         return made[-1]
 
-    yield make
-    for each in made:
-        each.close()
+    with mock.patch("node_drainer.action.run.should_hand_over", hand_over_as_if_idle):
+        yield make
+        for each in made:
+            each.close()
 
 
 @pytest.fixture

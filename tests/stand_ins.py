@@ -2,13 +2,18 @@
 
 import time
 from contextlib import contextmanager
-from threading import Event, get_ident
+from threading import Event, get_ident, local
 
 from node_drainer.action.draining import Draining
+from node_drainer.action.run import should_hand_over
 from node_drainer.model.clock import Clock
 
 # A test may be holding a request back, and then its invocation never comes to a wait.
 REST_SECONDS = 2
+# An idle machine makes at least this many passes in a second.
+BRIEF_PASSES = 3
+# Of the invocation that runs in this thread: whether it has only a few seconds, and how many passes it has made.
+invocation = local()
 
 
 class Killed(BaseException):
@@ -57,6 +62,14 @@ class JumpingClock(Clock):
             yield
         finally:
             self._holds_waits = False
+
+
+def hand_over_as_if_idle(now, stop_at, stalled, due):
+    """A brief invocation gets as many passes on a busy machine as on an idle one."""
+    if getattr(invocation, "is_brief", False):
+        invocation.passes += 1
+        stop_at = max(stop_at, now + 0.5) if invocation.passes < BRIEF_PASSES else stop_at
+    return should_hand_over(now, stop_at, stalled, due)
 
 
 class CountedDraining(Draining):

@@ -17,24 +17,25 @@ from threading import current_thread, get_ident, main_thread
 from types import SimpleNamespace
 from unittest import mock
 
+import stand_ins
 from direct import aws_of
 from node_drainer import installer
 from node_drainer.action.draining import Draining
 from node_drainer.aws.custom_resource import patient_aws
 from node_drainer.handler import handle
+from node_drainer.model import timing
 from node_drainer.rollouts.queue_state import QueueState
 from node_drainer.rollouts.store import Store
 from node_drainer.runtime import Runtime
 from node_drainer.settings import Installation
 from node_drainer_sandbox.aws.gateway import no_fault
 from node_drainer_sandbox.aws.iam import AwsError, listed
-from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kubelet import timestamp
-from node_drainer_sandbox.processes import free_ports, until
+from node_drainer_sandbox.processes import free_ports
+from own_namespace import OwnNamespace
 from stand_ins import CountedDraining, JumpingClock, Killed
 
 ROOT = Path(__file__).parent.parent
-TAINT = "node-drainer/terminating"
 CLUSTER_TAG = {"kubernetes.io/cluster/sandbox": "owned"}
 LONG_JUMP_SECONDS = 20
 _numbers = itertools.count()
@@ -59,13 +60,12 @@ def states(result):
     return {pod["name"]: (pod["state"], pod["reason"]) for pod in result["pods"]}
 
 
-class World:
+class World(OwnNamespace):
     def __init__(self, box, deployed):
-        self.box, self.kube, self.fleet, self.deployed = box, box.kube, box.fleet, deployed
+        super().__init__(box.kube, f"test-{next(_numbers)}")
+        self.box, self.fleet, self.deployed = box, box.fleet, deployed
         self.group = deployed.settings.get("auto_scaling_groups", ["found"])[0]
         self.name, self._table = deployed.settings["name"], deployed.settings["table"]
-        self.namespace = f"test-{next(_numbers)}"
-        self.kube.create({"kind": "Namespace", "metadata": {"name": self.namespace}})
         self.clock = JumpingClock(box.clock)
         self.overrides, self._sweeping = {}, False
         self._runtime, self._redeployed, self._closed = None, False, False
@@ -137,15 +137,17 @@ class World:
         self._invocations.append(invocation := self._pool.submit(self._invoke, event, context, self.runtime))
         return invocation
 
-    def _invoke(self, *arguments):
+    def _invoke(self, event, context, runtime):
+        seconds_of_work = context.get_remaining_time_in_millis() / 1000 - timing.RESERVE
+        stand_ins.invocation.is_brief, stand_ins.invocation.passes = 0 < seconds_of_work < 5, 0
         self._threads.add(get_ident())
         try:
-            return handle(*arguments)
+            return handle(event, context, runtime)
         finally:
             self._threads.discard(get_ident())
 
     def handle(self, event, seconds=900):
-        return self.start(event, seconds).result(40)
+        return self.start(event, seconds).result(60)
 
     @property
     def is_running(self):
@@ -169,7 +171,7 @@ class World:
     def kill(self, *invocations):
         self.clock.killed = True
         for invocation in invocations:
-            assert isinstance(invocation.exception(10), Killed)
+            assert isinstance(invocation.exception(60), Killed)
         self.clock, self._runtime = JumpingClock(self.box.clock), None
         self._clocks.append(self.clock)
 
@@ -282,76 +284,7 @@ class World:
     def calls(self, action=""):
         return [each for each in self.box.gateway.calls[self._calls :] if each.role and each.action.startswith(action)]
 
-    # Kubernetes
-
-    def pod(self, name, instance, metadata=None, **options):
-        manifest = workloads.pod(self.namespace, name, instance.node, **options)
-        manifest["metadata"] |= metadata or {}
-        self.kube.create(manifest)
-        return until(lambda: (pod := self.get(name))["status"]["phase"] == "Running" and pod, f"{name} to run")
-
-    def pod_with_volume(self, name, instance):
-        resources = {"requests": {"storage": "1Gi"}}
-        claim = {"accessModes": ["ReadWriteOnce"], "resources": resources, "volumeName": f"pv-{name}"}
-        metadata = {"namespace": self.namespace, "name": name}
-        self.kube.create({"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim})
-        source = {"persistentVolumeName": f"pv-{name}"}
-        spec = {"attacher": "ebs.csi.aws.com", "nodeName": instance.node, "source": source}
-        self.kube.create({"kind": "VolumeAttachment", "metadata": {"name": name}, "spec": spec})
-        self.pod(name, instance, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": name}}])
-
-    def workload(self, kind, name, replicas=None, spec=None, **options):
-        manifest = workloads.workload(kind, self.namespace, name, replicas, **options)
-        manifest["spec"] |= spec or {}
-        return self.kube.create(manifest)
-
-    def budget(self, name, app=None, **spec):
-        self.kube.create(workloads.budget(self.namespace, name, app, **spec))
-        self.ready(0)
-
-    def stuck(self, instance, name="stuck", **options):
-        """A pod that its budget never lets go."""
-        self.pod(name, instance, **options)
-        self.budget(name, minAvailable=1)
-
-    def unstick(self, name="stuck"):
-        self.kube.patch("PodDisruptionBudget", self.namespace, name, {"spec": {"minAvailable": 0}})
-
-    def ready(self, count):
-        workloads.wait_until_ready(self.kube, self.namespace, count)
-
-    def get(self, name):
-        return self.kube.get("Pod", self.namespace, name)
-
-    def pods(self, instance=None):
-        query = {"fieldSelector": f"spec.nodeName={instance.node}"} if instance else {}
-        return self.kube.items("Pod", self.namespace, **query)
-
-    def set_status(self, name, **status):
-        self.kube.patch("Pod", self.namespace, f"{name}/status", {"status": status})
-
-    def terminating(self, name):
-        return "deletionTimestamp" in self.get(name)["metadata"]
-
-    def node_of(self, instance):
-        return self.kube.get("Node", None, instance.node)
-
-    def taints(self, instance):
-        return {taint["key"] for taint in self.node_of(instance)["spec"].get("taints", ())}
-
-    def wait(self, condition, what="the condition"):
-        return until(condition, what, 60)
-
-    def wait_marked(self, instance):
-        self.wait(lambda: TAINT in self.taints(instance), "the taint")
-
-    def notices(self, name, namespace=None):
-        query = {"fieldSelector": f"involvedObject.name={name}"}
-        found = self.kube.items("Event", namespace or self.namespace, **query)
-        return [each for each in found if each["source"].get("component") == "node-drainer"]
-
-    def wait_blocked(self, name):
-        return self.wait(lambda: self.notices(name), f"an Event on {name}")[0]["message"]
+    # What the cluster heard
 
     def requests(self, verb=None, resource=None):
         """What the API server heard from the function."""

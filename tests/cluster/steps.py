@@ -8,7 +8,7 @@ from node_drainer_sandbox.cluster import workloads
 ANNOTATION = "node-drainer/drain"
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
 LOCAL = {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}
-# Of an invocation's time, the last minute is reserve. So this is about one second of work.
+# Of an invocation's time, the last minute is reserve. So this is one second of work, and three passes at least.
 BRIEFLY = 61
 ONE_PASS = 60
 GATE_PATIENCE = 20

@@ -9,7 +9,7 @@ from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.machine import DEAD_IMAGE
 from node_drainer_sandbox.scenarios import spot
 from node_drainer_sandbox.scenarios.observer import STARTUP, Extras
-from world import TAINT
+from own_namespace import TAINT
 
 from .process import SWEEP
 

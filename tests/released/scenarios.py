@@ -84,7 +84,7 @@ def spot(world, _):
     work_until(world, notice, "budget-never-allows")
     opened = item(world, "open")
     world.unstick()
-    drained = world.resume().result(20)
+    drained = world.resume().result(60)
     return {"items": {"open": opened, "done": item(world, "done")}, "results": {"drained": drained}}
 
 

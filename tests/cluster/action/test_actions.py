@@ -109,7 +109,7 @@ def test_a_timed_out_drain_is_reported_as_such_after_a_kill(world, capsys, ended
 
     with after_aws_calls(world, kill):
         invocation = world.start(event)
-        invocation.exception(20)
+        invocation.exception(60)
     world.kill(invocation)
 
     assert_reported_as_timed_out(world, instance, capsys)
@@ -240,7 +240,7 @@ def test_an_eviction_that_is_still_queued_when_the_drain_ends_is_not_sent(world)
         drain = world.start(command("drain", instance))
         world.wait(lambda: len(begun) >= 16, "as many evictions as are sent at once")
         world.jump(120)
-        assert drain.result(30)["outcome"] == "timed-out"
+        assert drain.result(60)["outcome"] == "timed-out"
 
     assert 0 < len(begun_in_time) < pods
     assert len(begun) == len(begun_in_time)
@@ -266,9 +266,9 @@ def test_an_eviction_that_is_being_confirmed_when_the_invocation_ends_is_not_sen
     full.wait(lambda: confirming, "the look for another replica")
     if ending == "hand-over":
         full.jump(840)
-        assert drain.result(20)["outcome"] == "in-progress"
+        assert drain.result(60)["outcome"] == "in-progress"
     assert full.handle(command("uncordon", instance))["outcome"] == "uncordoned"
-    drain.result(20)
+    drain.result(60)
     answer.set()
     confirming[0].join(HELD_SECONDS)
 

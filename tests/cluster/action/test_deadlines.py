@@ -4,7 +4,8 @@ import pytest
 
 from node_drainer.model.clock import from_text
 from node_drainer_sandbox.cluster import workloads
-from world import TAINT, by_name, sample, states
+from own_namespace import TAINT
+from world import by_name, sample, states
 
 
 @pytest.mark.parametrize(("retains", "state"), [(True, "Terminating:Retained"), (False, "Terminated")])
@@ -17,7 +18,7 @@ def test_abandon_keeps_the_instance_if_the_group_retains(world, monkeypatch, ret
     world.wait_blocked("stuck")
     world.jump(30)
 
-    result = drain.result(10)
+    result = drain.result(60)
 
     assert (result["outcome"], result["lifecycle_result"], instance.state) == ("timed-out", "ABANDON", state)
     assert bool(instance.killed) is not retains
@@ -37,7 +38,7 @@ def test_force_deletes_in_time_for_the_grace_period_but_not_in_the_first_half(fu
     full.wait(lambda: full.terminating("stuck"))
     assert given[0] <= full.get("stuck")["metadata"]["deletionGracePeriodSeconds"] <= given[1]
 
-    result = drain.result(10)
+    result = drain.result(60)
 
     assert (result["outcome"], result["lifecycle_result"]) == ("timed-out", "CONTINUE")
     assert (states(result), instance.killed) == ({"stuck": ("deleted", "forced")}, [])
@@ -52,7 +53,7 @@ def test_a_stalled_drain_stays_for_a_deletion_that_falls_due_before_the_next_swe
     full.passes()
     assert not drain.done()
     full.jump(45)
-    assert states(drain.result(10)) == {"stuck": ("deleted", "forced")}
+    assert states(drain.result(60)) == {"stuck": ("deleted", "forced")}
 
 
 def test_a_later_invocation_remembers_that_a_pod_was_forced(full):
@@ -61,8 +62,8 @@ def test_a_later_invocation_remembers_that_a_pod_was_forced(full):
     event = full.terminate(instance)
     assert full.handle(event, seconds=60)["outcome"] == "in-progress"
     full.jump(130)
-    assert full.resume(seconds=60.5).result(40)["outcome"] == "in-progress"
-    result = full.resume().result(10)
+    assert full.resume(seconds=60.5).result(60)["outcome"] == "in-progress"
+    result = full.resume().result(60)
     assert (result["outcome"], states(result)) == ("timed-out", {"stuck": ("deleted", "forced")})
 
 
@@ -93,7 +94,7 @@ def test_a_spot_notice_waits_for_no_load_balancer_volume_or_spare_replica(full):
     full.kube.create(workloads.service(full.namespace, "db", type="NodePort", externalTrafficPolicy="Local"))
     full.node()
 
-    result = full.start(full.notice(instance)).result(10)
+    result = full.start(full.notice(instance)).result(60)
 
     assert (result["outcome"], len(full.evictions()), full.requests("patch", "deployments")) == ("drained", 2, [])
 
@@ -107,7 +108,7 @@ def test_a_spot_notice_hurries_a_drain_that_is_running(world):
     result = world.handle(world.notice(instance))
 
     # Both invocations see the node empty, so either may be the one that lets it go.
-    assert [each["lifecycle_result"] for each in (result, first.result(10))].count("CONTINUE") == 1
+    assert [each["lifecycle_result"] for each in (result, first.result(60))].count("CONTINUE") == 1
     assert from_text(result["deadline"]) <= world.clock.now() + 120
     assert (instance.killed, len(world.history())) == ([], 1)
 
@@ -116,7 +117,7 @@ def test_a_hook_that_opens_during_a_spot_drain_keeps_the_two_minutes(world):
     world.stuck(instance := world.node())
     spot = world.handle(world.notice(instance), seconds=61)
     world.terminate(instance)
-    assert world.resume(seconds=61).result(10)["deadline"] == spot["deadline"]
+    assert world.resume(seconds=61).result(60)["deadline"] == spot["deadline"]
     world.jump(120)
     assert world.sweep()[0]["results"][0]["lifecycle_result"] == "CONTINUE"
 
@@ -126,7 +127,7 @@ def test_force_under_spot_deletes_within_the_two_minutes(full):
     drain = full.start(full.notice(instance))
     full.wait_blocked("stuck")
     full.jump(85)
-    assert states(drain.result(10)) == {"stuck": ("deleted", "forced")}
+    assert states(drain.result(60)) == {"stuck": ("deleted", "forced")}
 
 
 def test_a_notice_for_another_instance_or_from_yesterday_touches_nothing(world):

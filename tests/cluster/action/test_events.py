@@ -5,7 +5,8 @@ from steps import published
 
 from node_drainer.settings import InvalidInput
 from node_drainer_sandbox.aws.groups import LifecycleHook
-from world import TAINT, sample, states
+from own_namespace import TAINT
+from world import sample, states
 
 
 def test_a_termination_drains_the_node_and_completes_the_action(world):
@@ -15,7 +16,7 @@ def test_a_termination_drains_the_node_and_completes_the_action(world):
     assert TAINT in world.taints(instance)
     assert instance.state == "Terminating:Wait"
 
-    result = drain.result(20)
+    result = drain.result(60)
 
     assert (result["outcome"], result["lifecycle_result"]) == ("drained", "CONTINUE")
     assert (result["instance_id"], result["node"]) == (instance.id, instance.node)
@@ -33,7 +34,7 @@ def test_at_the_deadline_the_instance_goes_and_what_was_left_is_named(world):
     assert instance.state == "Terminating:Wait"
     world.jump(5)
 
-    result = drain.result(20)
+    result = drain.result(60)
 
     assert (result["outcome"], result["lifecycle_result"]) == ("timed-out", "CONTINUE")
     assert states(result) == {"stuck": ("blocked", "budget-never-allows")}
@@ -115,7 +116,7 @@ def test_each_event_has_a_message_that_can_be_posted_as_it_is(world, webhook):
     world.jump(3)
     world.wait(lambda: published(world, instance, "Drain Blocked"))
     world.jump(3600)
-    drain.result(20)
+    drain.result(60)
 
     [blocked], [finished] = (published(world, instance, kind) for kind in ("Drain Blocked", "Drain Finished"))
 

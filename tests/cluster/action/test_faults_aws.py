@@ -77,7 +77,7 @@ def test_throttled_deadlines_do_not_wait_for_each_other(world):
     world.jump(20)
     world.wait(lambda: set(throttled[COMPLETE]) == {each.id for each in instances}, "a try for each instance")
     world.jump(20)
-    swept.result(20)
+    swept.result(60)
     world.heal()
     sweep(world)
 

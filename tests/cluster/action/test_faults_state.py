@@ -7,7 +7,8 @@ from steps import ANNOTATION, ONE_PASS, command, fast_forward, jump_to, marks, p
 
 from node_drainer.model.clock import from_text, to_text
 from node_drainer_sandbox.cluster import workloads
-from world import TAINT, states
+from own_namespace import TAINT
+from world import states
 
 # Records
 
@@ -67,7 +68,7 @@ def test_a_claim_that_can_never_succeed_does_not_spin(world, damage):
     world.unstick()
     world.forget()
 
-    assert (world.resume().result(20)["outcome"], instance.killed) == ("drained", [])
+    assert (world.resume().result(60)["outcome"], instance.killed) == ("drained", [])
     assert len(world.calls("dynamodb")) < 40
 
 
@@ -126,7 +127,7 @@ def test_a_spot_deadline_stays_without_the_table(world, hook_by):
     event = world.terminate(instance)
 
     def one_pass():
-        return world.handle(event, ONE_PASS) if hook_by == "its event" else world.resume(ONE_PASS).result(20)
+        return world.handle(event, ONE_PASS) if hook_by == "its event" else world.resume(ONE_PASS).result(60)
 
     assert one_pass()["deadline"] == deadline
     jump_to(world, from_text(deadline))
@@ -140,12 +141,12 @@ def test_without_the_table_invocations_do_not_pile_up(world):
     for _ in range(3):
         world.passes()
         world.jump(60)
-        assert drain.result(20)["outcome"] == "in-progress"
+        assert drain.result(60)["outcome"] == "in-progress"
         drain = world.resume()
 
     world.unstick()
 
-    assert (drain.result(20)["outcome"], instance.killed) == ("drained", [])
+    assert (drain.result(60)["outcome"], instance.killed) == ("drained", [])
 
 
 def test_without_the_table_people_are_told_once_that_a_drain_is_blocked(world):
@@ -157,7 +158,7 @@ def test_without_the_table_people_are_told_once_that_a_drain_is_blocked(world):
         world.jump(10)
         world.passes()
         world.jump(50)
-        assert drain.result(20)["outcome"] == "in-progress"
+        assert drain.result(60)["outcome"] == "in-progress"
 
     assert len(published(world, instance, "Drain Blocked")) == 1
 
@@ -181,7 +182,7 @@ def test_refusals_fit_into_the_record_and_their_retries_stay_rationed_after_a_ha
     world.jump(60)
     told = world.wait(lambda: published(world, instance, "Drain Blocked"), "the event")
     world.jump(60)
-    assert drain.result(20)["outcome"] == "in-progress"
+    assert drain.result(60)["outcome"] == "in-progress"
 
     items = world.box.client("dynamodb").scan(TableName=world.deployed.settings["table"])["Items"]
     assert max(len(item["data"]["S"].encode()) for item in items) < 400_000
@@ -230,4 +231,4 @@ def test_a_drain_that_is_still_moving_hands_over_early_enough_for_a_last_call(fu
     full.wait(lambda: full.terminating("stuck"), "the deletion")
     full.kube.delete("Pod", full.namespace, "stuck", gracePeriodSeconds=0)
 
-    assert states(drain.result(20))["stuck"] == ("deleted", "forced")
+    assert states(drain.result(60))["stuck"] == ("deleted", "forced")

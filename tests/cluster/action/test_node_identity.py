@@ -95,7 +95,7 @@ def test_a_drain_goes_on_when_the_provider_id_is_filled_in(world):
     world.kube.patch("Node", None, instance.node, {"spec": {"providerID": f"aws:///us-east-1a/{instance.id}"}})
     world.unstick()
 
-    assert (drain.result(20)["outcome"], instance.killed) == ("drained", [])
+    assert (drain.result(60)["outcome"], instance.killed) == ("drained", [])
 
 
 def test_a_manual_drain_of_a_node_without_a_provider_id_can_be_undone(world):

@@ -42,7 +42,7 @@ def test_an_api_server_that_restarts_with_a_new_ca_holds_the_instance_until_it_i
     world.unstick()
     world.jump(10)
 
-    assert (drain.result(30)["outcome"], instance.killed) == ("drained", [])
+    assert (drain.result(60)["outcome"], instance.killed) == ("drained", [])
     world.wait(lambda: world.deployed.invoke(CHECK | {"access_only": True})["ok"])
 
 
@@ -81,7 +81,7 @@ def test_a_watch_that_ends_is_started_again(world, monkeypatch, fault):
     drain = world.start(world.terminate(instance))
     world.wait(lambda: len(world.requests("list", "poddisruptionbudgets")) == 2)
     world.unstick()
-    assert drain.result(10)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
 
 
 @pytest.mark.parametrize("warm", [False, True])

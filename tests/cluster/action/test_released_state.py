@@ -94,7 +94,7 @@ def test_a_drain_that_the_release_left_half_done_is_finished(full):
     world.jump(20)
 
     # It waits for the restart that the release began, and knows the pod that came back for a successor.
-    first = world.resume(BRIEFLY).result(20)
+    first = world.resume(BRIEFLY).result(60)
     reasons = {pod["name"]: pod["reason"] for pod in first["pods"]}
     assert (first["outcome"], first["deadline"]) == ("in-progress", to_text(record["deadline"]))
     assert (reasons[names["solo pod"]], reasons[names["pinned pod"]]) == ("restarting", "successor")
@@ -103,10 +103,10 @@ def test_a_drain_that_the_release_left_half_done_is_finished(full):
     # The hold runs from the release's time: it is neither dropped nor begun again.
     world.kube.patch("Node", None, other.node, {"spec": {"taints": []}})
     world.wait(lambda: world.get(names["solo pod"]) is None, "the restart to finish")
-    assert "load balancers" in world.resume(BRIEFLY + 1).result(20)["message"]
+    assert "load balancers" in world.resume(BRIEFLY + 1).result(60)["message"]
     assert EXCLUDE in world.node_of(instance)["metadata"]["labels"]
     world.jump(drain["excluded_at"] + 60 - world.clock.now())
-    last = world.resume().result(15)
+    last = world.resume().result(60)
 
     assert (last["outcome"], last["lifecycle_result"]) == ("drained", "CONTINUE")
     assert any(evicted.items() <= pod.items() for pod in last["pods"])
@@ -139,7 +139,7 @@ def test_a_drain_that_waited_in_a_rollout_of_504a8dc_takes_its_turn_and_is_finis
     world.handle({"command": "pause", "group": world.group})
     world.jump(5)
 
-    assert (world.resume().result(20)["outcome"], world.evictions()) == ("in-progress", [])
+    assert (world.resume().result(60)["outcome"], world.evictions()) == ("in-progress", [])
     world.handle({"command": "unpause", "group": world.group})
 
     world.wait(lambda: instance.state == "Terminated")

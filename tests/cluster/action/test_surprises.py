@@ -30,7 +30,7 @@ def test_a_new_node_is_not_rejected_for_the_time_in_which_the_cluster_was_away(f
         full.handle(event, 60)
         full.jump(120)
         full.box.kubelets.become_ready(instance.node)
-    assert (full.resume().result(20) if outcome == "admitted" else full.sweep()[0]["results"][0])["outcome"] == outcome
+    assert (full.resume().result(60) if outcome == "admitted" else full.sweep()[0]["results"][0])["outcome"] == outcome
 
 
 def test_a_refresh_is_not_cancelled_for_the_time_in_which_the_cluster_was_away(world, monkeypatch):

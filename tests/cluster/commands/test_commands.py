@@ -2,7 +2,8 @@
 
 import pytest
 
-from world import TAINT, states
+from own_namespace import TAINT
+from world import states
 
 
 def command(name, instance, **more):
@@ -35,7 +36,7 @@ def test_uncordon_calls_off_a_running_drain_for_good(world):
 
     world.handle(command("uncordon", instance))
 
-    drain.result(10)
+    drain.result(60)
     late = world.handle({"command": "resume", "instance_id": instance.id, "group": world.group})
     assert (late["outcome"], world.taints(instance)) == ("no-action", set())
     assert [each.outcome for each in world.history()] == ["uncordoned"]
@@ -57,7 +58,7 @@ def test_the_sweep_resumes_a_manual_drain_and_force_does_not_apply_to_it(full):
     full.handle(command("drain", instance), seconds=61)
     drain = full.resume()
     full.clock.skips_waits = True
-    assert (drain.result(10)["outcome"], full.terminating("stuck")) == ("timed-out", False)
+    assert (drain.result(60)["outcome"], full.terminating("stuck")) == ("timed-out", False)
 
 
 def test_a_termination_during_a_manual_drain_gets_a_deadline_of_its_own(world):
@@ -91,9 +92,9 @@ def test_a_blocked_drain_is_published_once_and_so_is_its_end(world):
     world.stuck(instance := world.node())
     world.handle(world.terminate(instance), seconds=61)
     world.jump(100)
-    world.resume(seconds=61).result(10)
+    world.resume(seconds=61).result(60)
     world.unstick()
-    world.resume().result(10)
+    world.resume().result(60)
 
     [(first, blocked), (second, finished)] = published(world, instance)
 

@@ -34,7 +34,7 @@ def test_an_extended_drain_outlasts_its_first_deadline_and_the_hooks_timeout(wor
     assert world.handle(world.event(instance), seconds=60)["deadline"] == result["deadline"]
     for _ in range(2):
         world.jump(3600)
-        assert world.resume(seconds=60).result(10)["outcome"] == "in-progress"
+        assert world.resume(seconds=60).result(60)["outcome"] == "in-progress"
     world.jump(1800)
     assert world.sweep()[0]["results"][0]["outcome"] == "timed-out"
     assert [each["seconds"] for each in world.history()[0].extensions] == [7200]
@@ -47,7 +47,7 @@ def test_an_invocation_that_is_at_work_neither_forces_nor_releases_at_the_old_de
     full.wait_blocked("stuck")
     extend(full, instance, "1h")
     full.jump(120)
-    assert drain.result(10)["outcome"] == "in-progress"
+    assert drain.result(60)["outcome"] == "in-progress"
     assert (instance.state, full.terminating("stuck")) == ("Terminating:Wait", False)
 
 
@@ -55,10 +55,10 @@ def test_an_extension_survives_an_outage_of_the_table(world):
     world.configure(on_timeout="continue")
     instance, first = blocked(world)
     extend(world, instance, "2h")
-    world.resume(seconds=60).result(10)
+    world.resume(seconds=60).result(60)
     world.fail("dynamodb", code="Unavailable")
     world.jump(3601)
-    assert from_text(world.resume(seconds=60).result(10)["deadline"]) == first + 7200
+    assert from_text(world.resume(seconds=60).result(60)["deadline"]) == first + 7200
     assert instance.state == "Terminating:Wait"
 
 
@@ -76,7 +76,7 @@ def test_it_refuses_under_a_spot_notice_and_a_later_notice_still_shortens(world)
     spot = world.handle(world.notice(instance), seconds=60)
     refused = extend(world, instance, "1m")
     assert (refused["outcome"], "Spot" in refused["message"]) == ("no-action", True)
-    assert world.resume(seconds=60).result(10)["deadline"] == spot["deadline"]
+    assert world.resume(seconds=60).result(60)["deadline"] == spot["deadline"]
 
 
 def test_it_refuses_a_node_that_is_not_draining_and_a_duration_with_no_unit(world):

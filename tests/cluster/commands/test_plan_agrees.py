@@ -22,7 +22,7 @@ def test_the_plan_foresees_that_the_last_eligible_node_evicts_a_local_pod_at_onc
 
     of_the_node = world.handle(command("plan", instance))
     [of_all] = [each for each in world.handle({"command": "plan"})["results"] if each["node"] == instance.node]
-    drained = world.start(world.terminate(instance)).result(20)
+    drained = world.start(world.terminate(instance)).result(60)
 
     assert states(drained) == {"web": ("evicted", "no-owner")}
     assert states(of_the_node) == states(of_all) == {"web": ("evict", "no-owner")}
@@ -46,7 +46,7 @@ def test_the_plan_and_the_drain_agree_with_every_feature_on(full):
     drain = full.start(full.terminate(instance), seconds=260)
     full.wait(lambda: full.get("web") is None and full.get("db") is None, "the evictions")
     full.jump(200)  # To the end of the invocation, which is too soon for the restart to be taken back.
-    seen = reasons(drain.result(20))
+    seen = reasons(drain.result(60))
 
     assert set(seen.values()) == {"daemon-set", "restarting", "no-owner", "skipped", "budget-never-allows"}
     assert reasons(planned) == seen

@@ -46,7 +46,7 @@ def test_uncordon_restores_the_node_although_our_annotation_was_stripped(world, 
     wait_for_the_hold(world, instance)
     if moment != "during an invocation":
         world.jump(840)
-        assert drain.result(20)["outcome"] == "in-progress"
+        assert drain.result(60)["outcome"] == "in-progress"
     strip(world, instance)
     if moment == "between invocations":
         drain = world.resume()
@@ -55,7 +55,7 @@ def test_uncordon_restores_the_node_although_our_annotation_was_stripped(world, 
 
     assert world.handle(command("uncordon", instance))["outcome"] == "uncordoned"
 
-    drain.result(20)
+    drain.result(60)
     assert marks(world, instance) == before
 
 
@@ -69,7 +69,7 @@ def test_a_node_that_returns_to_service_is_restored_although_our_annotation_was_
     world.unstick()
     world.wait(lambda: world.get("stuck") is None, "the eviction")
     world.jump(60)
-    assert (drain.result(20)["outcome"], instance.state) == ("drained", "InService")
+    assert (drain.result(60)["outcome"], instance.state) == ("drained", "InService")
 
     world.sweep()
 

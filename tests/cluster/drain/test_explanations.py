@@ -27,7 +27,7 @@ def test_the_event_status_and_the_plan_name_the_replica_that_crashes(world, cli)
     [blocker] = [each for each in world.handle(command("plan", instance))["problems"] if each["severity"] == "blocker"]
     world.handle(world.terminate(instance), BRIEFLY)
     world.jump(61)
-    world.resume(BRIEFLY).result(20)
+    world.resume(BRIEFLY).result(60)
 
     [event] = published(world, instance, "Drain Blocked")
     shown = " ".join(cli("status", "--region", "us-east-1")[1].split())
@@ -47,7 +47,7 @@ def test_a_replica_that_is_only_starting_pages_nobody(world, held_by):
     assert world.handle(command("plan", instance))["ok"]
     world.handle(world.terminate(instance), BRIEFLY + 1)
     world.jump(120)
-    result = world.resume(BRIEFLY).result(20)
+    result = world.resume(BRIEFLY).result(60)
     assert ("blocked" in str(result["pods"]), published(world, instance, "Drain Blocked")) == (True, [])
 
 

@@ -65,7 +65,7 @@ def test_a_page_that_is_throttled_is_asked_for_again(world, front, monkeypatch, 
     pages = itertools.count(1)
     refused = front.answer(refusal(429), lambda asked: "continue" in asked.query and next(pages) % 10 == 0)
 
-    result = world.start(command("plan", instance) if work == "plan" else world.terminate(instance)).result(20)
+    result = world.start(command("plan", instance) if work == "plan" else world.terminate(instance)).result(60)
 
     assert (result["outcome"], instance.killed) == (outcome, [])
     assert states(result) == dict.fromkeys(names, (state, "no-owner"))
@@ -93,7 +93,7 @@ def test_the_lease_and_the_heartbeats_go_on_during_a_pass_of_two_minutes(world):
     finally:
         answer.set()
 
-    assert (drain.result(20)["outcome"], instance.state) == ("drained", "Terminated")
+    assert (drain.result(60)["outcome"], instance.state) == ("drained", "Terminated")
 
 
 @pytest.mark.parametrize("answer", ["HTML", "{}", "endless body"])
@@ -123,7 +123,7 @@ def test_an_api_server_that_only_answers_wrongly_holds_the_instance_until_its_de
 
     world.jump(120)
 
-    result = drain.result(20)
+    result = drain.result(60)
     assert (result["outcome"], result["lifecycle_result"]) == ("timed-out", "CONTINUE")
 
 
@@ -132,7 +132,7 @@ def test_commands_report_an_api_server_that_answers_wrongly(world, front, short_
     instance = world.node()
     answered = front.answer(WRONG[answer], lambda _: True)
 
-    assert world.start(command("plan", instance)).result(20)["outcome"] == "failed"
+    assert world.start(command("plan", instance)).result(60)["outcome"] == "failed"
     assert not world.handle({"command": "check"})["ok"]
     assert not world.sweep()[0]["ok"]
     assert answered

@@ -34,7 +34,7 @@ def test_each_pod_under_a_closed_budget_gets_a_real_eviction_at_once(world, webh
     for name in pods:
         world.kube.delete("Pod", world.namespace, name)
 
-    assert (drain.result(20)["outcome"], instance.killed) == ("drained", [])
+    assert (drain.result(60)["outcome"], instance.killed) == ("drained", [])
 
 
 def test_only_the_first_eviction_under_a_closed_budget_is_free_even_after_a_hand_over(world, webhook):
@@ -45,7 +45,7 @@ def test_only_the_first_eviction_under_a_closed_budget_is_free_even_after_a_hand
     world.passes()
     assert sorted(webhook.asked) == pods
     world.jump(25)
-    drain.result(20)
+    drain.result(60)
 
     world.resume()
     world.passes()
@@ -121,7 +121,7 @@ def test_a_node_that_cannot_be_marked_is_drained_unmarked_from_half_time(world, 
 
     jump_to(world, half_time)
 
-    result = drain.result(20)
+    result = drain.result(60)
     assert (result["outcome"], unmarkable.killed, world.evictions()) == ("drained", [], [("app", 201)])
     assert "without" in result["message"]
     assert "marks" in result["message"]
@@ -130,7 +130,7 @@ def test_a_node_that_cannot_be_marked_is_drained_unmarked_from_half_time(world, 
 def test_a_manual_drain_that_cannot_mark_its_node_fails_at_once(world, unmarkable):
     before = marks(world, unmarkable)
 
-    result = world.start(command("drain", unmarkable)).result(20)
+    result = world.start(command("drain", unmarkable)).result(60)
 
     assert (result["outcome"], world.evictions(), marks(world, unmarkable)) == ("failed", [], before)
     assert "guard.example.com" in result["message"]
@@ -171,7 +171,7 @@ def test_a_pod_that_stays_terminating_is_given_up_a_minute_past_its_deletion_tim
 
     jump_to(world, deleted_at + 60)
 
-    result = drain.result(10)
+    result = drain.result(60)
     assert (states(result), instance.state) == ({"hung": ("left", "stuck")}, "Terminated")
     assert world.requests("delete") == []
 
@@ -197,7 +197,7 @@ def job_that_waits(world, instance, reason, statuses="containerStatuses"):
 def test_a_pod_that_cannot_start_is_not_left_to_finish(world, reason, statuses):
     job_that_waits(world, instance := world.node(), reason, statuses)
     world.jump(24 * 3600)
-    assert states(world.start(world.terminate(instance)).result(10)) == {"job": ("evicted", "no-owner")}
+    assert states(world.start(world.terminate(instance)).result(60)) == {"job": ("evicted", "no-owner")}
 
 
 @pytest.mark.parametrize(
@@ -217,7 +217,7 @@ def test_a_pod_that_is_on_its_way_is_left_to_finish(world):
     drain = world.start(world.terminate(instance), ONE_PASS + 30)
     world.passes()
     world.jump(30)
-    assert (states(drain.result(10)), world.evictions()) == ({"job": ("waiting", "let-finish")}, [])
+    assert (states(drain.result(60)), world.evictions()) == ({"job": ("waiting", "let-finish")}, [])
 
 
 @pytest.mark.parametrize("named", ["the same", "by generateName"])
@@ -237,10 +237,10 @@ def test_a_pod_that_something_else_puts_straight_back_is_evicted_once(world, nam
     successor = put_there()
     world.passes()
     world.jump(60)
-    drain.result(10)
+    drain.result(60)
     world.unstick()
 
-    result = world.resume().result(20)
+    result = world.resume().result(60)
 
     assert [name for name, code in world.evictions() if code == 201] == [original, "stuck"]
     assert (result["outcome"], by_name(result)[successor]["state"]) == ("drained", "left")

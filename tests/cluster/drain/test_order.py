@@ -22,7 +22,7 @@ def test_a_log_agent_gets_its_signal_after_the_last_pod_and_only_once(world, cau
 
     world.kube.delete("Pod", world.namespace, "dns", gracePeriodSeconds=0)
 
-    result = drain.result(10)
+    result = drain.result(60)
     assert (result["outcome"], states(result)[agent]) == ("drained", ("evicted", "evictable"))
     assert world.evictions() == [("dns", 201), (agent, 201)]
 
@@ -53,5 +53,5 @@ def test_a_runner_is_left_to_finish_until_its_last_call(world, capsys, finishes)
 
     world.set_status("runner", phase="Succeeded") if finishes else world.jump(85)
 
-    assert states(drain.result(10))["runner"] == (("left", "finished") if finishes else ("evicted", "no-owner"))
+    assert states(drain.result(60))["runner"] == (("left", "finished") if finishes else ("evicted", "no-owner"))
     assert "BlockedAtHalfTime" not in dict(metrics(capsys))

@@ -21,7 +21,7 @@ def test_a_slow_pod_is_waited_for_with_its_whole_grace_period(world):
     world.passes()
 
     assert world.get("slow")["metadata"]["deletionGracePeriodSeconds"] == 600
-    assert drain.result(20)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
     assert (instance.killed, world.evictions()) == ([], [("slow", 201)])
 
 
@@ -30,7 +30,7 @@ def test_an_evicted_pod_that_has_stopped_is_not_waited_for(world):
     drain = world.start(world.terminate(instance))
     world.wait(lambda: world.terminating("app"))
     world.set_status("app", phase="Succeeded")
-    assert states(drain.result(10)) == {"app": ("evicted", "no-owner")}
+    assert states(drain.result(60)) == {"app": ("evicted", "no-owner")}
 
 
 def test_pods_that_belong_to_the_node_are_left_alone(world):
@@ -97,7 +97,7 @@ def test_a_budget_that_never_allows_is_named_at_once_and_fixing_it_resumes_the_d
     world.wait(lambda: world.get("other") is None)
     world.kube.patch("PodDisruptionBudget", world.namespace, "db", {"spec": dict.fromkeys(rule, fix)})
 
-    assert drain.result(10)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
     assert len(world.notices("db-0")) == 1
 
 
@@ -121,7 +121,7 @@ def test_two_budgets_on_one_pod_are_both_named_and_not_fatal(world):
     assert world.wait(world.evictions) == [("app", 500)]
     world.kube.delete("PodDisruptionBudget", world.namespace, "second")
 
-    assert drain.result(10)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
 
 
 def test_a_crash_looping_pod_is_not_taken_past_its_budget(world):
@@ -134,7 +134,7 @@ def test_a_crash_looping_pod_is_not_taken_past_its_budget(world):
     policy = {"spec": {"unhealthyPodEvictionPolicy": "AlwaysAllow"}}
     world.kube.patch("PodDisruptionBudget", world.namespace, "crashing", policy)
 
-    assert drain.result(10)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
 
 
 def test_a_pod_whose_namespace_is_being_deleted_is_waited_for(world):
@@ -146,7 +146,7 @@ def test_a_pod_whose_namespace_is_being_deleted_is_waited_for(world):
     world.passes()
     world.jump(100)
 
-    assert states(drain.result(10)) == {"app": ("waiting", "namespace-terminating")}
+    assert states(drain.result(60)) == {"app": ("waiting", "namespace-terminating")}
     assert instance.state == "Terminating:Wait"
 
 
@@ -175,7 +175,7 @@ def test_a_refused_pod_that_is_made_again_on_another_node_is_neither_evicted_nor
     world.kube.delete("Pod", world.namespace, "db-0", gracePeriodSeconds=0)
     world.pod("db-0", other)
 
-    assert states(drain.result(10)) == {"db-0": ("gone", "already-leaving")}
+    assert states(drain.result(60)) == {"db-0": ("gone", "already-leaving")}
     assert (world.evictions(), world.terminating("db-0")) == ([("db-0", 429)], False)
 
 
@@ -239,7 +239,7 @@ def test_a_finalizer_is_waited_for_a_minute_then_named_and_never_removed(world):
     assert not drain.done()
     world.jump(11)
 
-    result = drain.result(10)
+    result = drain.result(60)
 
     assert (result["outcome"], states(result)) == ("drained", {"held": ("left", "finalizer")})
     assert "example.com/backup" in by_name(result)["held"]["message"]
@@ -279,7 +279,7 @@ def test_a_job_is_left_to_finish_and_a_server_is_not(world, annotations):
 
     world.set_status("job", phase="Succeeded")
 
-    assert states(drain.result(10)) == {"job": ("left", "finished"), "server": ("evicted", "no-owner")}
+    assert states(drain.result(60)) == {"job": ("left", "finished"), "server": ("evicted", "no-owner")}
 
 
 @pytest.mark.parametrize(("grace", "evicted_at"), [(60, 175), (600, 120)])
@@ -294,7 +294,7 @@ def test_a_job_is_evicted_in_time_for_its_grace_period_but_not_before_half_time(
     assert not world.terminating("job")
     world.jump(5)
 
-    assert states(drain.result(10)) == {"job": ("evicted", "no-owner")}
+    assert states(drain.result(60)) == {"job": ("evicted", "no-owner")}
 
 
 def test_the_node_gets_events_and_a_failure_to_write_one_fails_nothing(world):

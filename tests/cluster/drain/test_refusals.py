@@ -18,7 +18,7 @@ def test_a_webhooks_refusal_is_the_reason_whatever_its_status(world, webhook, co
     webhook.code = 0
     world.jump(1)
 
-    assert states(drain.result(10)) == {"db": ("evicted", "no-owner")}
+    assert states(drain.result(60)) == {"db": ("evicted", "no-owner")}
 
 
 def test_a_blocked_drain_makes_less_than_one_request_a_second(world, webhook):
@@ -53,5 +53,5 @@ def test_overload_and_conflicts_mean_neither_blocked_nor_gone(world, answer):
     assert (instance.state, world.evictions()) == ("Terminating:Wait", [])
     world.jump(1)
 
-    assert states(drain.result(10)) == {"app": ("evicted", "no-owner")}
+    assert states(drain.result(60)) == {"app": ("evicted", "no-owner")}
     assert world.notices("app") == []

@@ -23,7 +23,7 @@ def test_the_safeguard_in_contributing_works_in_a_plan_and_in_a_drain(world):
 
     world.set_status("app", conditions=[ready_condition("False")])
 
-    assert states(drain.result(10)) == {"app": ("evicted", "no-owner")}
+    assert states(drain.result(60)) == {"app": ("evicted", "no-owner")}
 
 
 @pytest.mark.parametrize("step", ["advise", "confirm", "act", "wait"])

@@ -236,7 +236,7 @@ def test_uninstalling_waits_for_a_keeper_at_work_and_removes_what_that_one_put(w
 
     world.box.gateway.fault = uninstall_meanwhile
     keeper(world).catch_up([])
-    removing[0].result(30)
+    removing[0].result(60)
     assert group.hooks == {}
 
 

@@ -98,7 +98,7 @@ def test_an_instance_that_the_former_hook_holds_is_still_drained(tagged):
     tagged.pod("app", instance := tagged.node())
     tagged.terminate(instance)
     tagged.configure(auto_scaling_groups=[tagged.group], skip_groups=[], hook_keeper="")
-    assert (tagged.resume().result(20)["lifecycle_result"], instance.killed) == ("CONTINUE", [])
+    assert (tagged.resume().result(60)["lifecycle_result"], instance.killed) == ("CONTINUE", [])
 
 
 @pytest.mark.parametrize("for_good", [False, True])

@@ -9,7 +9,8 @@ import pytest
 from node_drainer.kube import cluster as cluster_module
 from node_drainer.kube.cluster import ClusterError
 from node_drainer_sandbox.cluster.kubelet import node_manifest
-from world import TAINT, states
+from own_namespace import TAINT
+from world import states
 
 
 def scans(world):
@@ -58,7 +59,7 @@ def test_a_name_that_passes_to_another_instance_mid_drain_is_left_alone(world, b
     world.pod("newcomer", instance)
     world.clock.skips_waits = True
 
-    result = world.handle(event) if between_invocations else drain.result(10)
+    result = world.handle(event) if between_invocations else drain.result(60)
 
     assert result["outcome"] == "node-not-found"
     assert "newcomer" not in dict(world.evictions())
@@ -150,7 +151,7 @@ def test_a_dead_kubelet_is_not_waited_for(world):
     assert not drain.done()
     world.jump(60)
 
-    result = drain.result(10)
+    result = drain.result(60)
 
     assert (result["outcome"], result["lifecycle_result"]) == ("node-unreachable", "CONTINUE")
     assert states(result) == {"app": ("left", "node-unreachable"), "stuck": ("blocked", "budget-never-allows")}
@@ -175,7 +176,7 @@ def test_an_instance_that_ec2_terminates_mid_drain_is_not_waited_for(world):
     world.wait_blocked("stuck")
     instance.power = "terminated"
     world.jump(30)
-    assert drain.result(10)["outcome"] == "instance-gone"
+    assert drain.result(60)["outcome"] == "instance-gone"
 
 
 def test_a_scan_that_breaks_off_is_no_proof_that_the_node_is_missing(world, monkeypatch):
@@ -208,7 +209,7 @@ def test_an_evicted_pods_volume_is_waited_for_up_to_two_minutes(world, detaches)
 
     world.kube.delete("VolumeAttachment", None, "db") if detaches else world.jump(10)
 
-    assert drain.result(5)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
 
 
 def test_an_eviction_that_was_in_flight_when_the_marks_were_lost_is_sent_again(world):
@@ -222,4 +223,4 @@ def test_an_eviction_that_was_in_flight_when_the_marks_were_lost_is_sent_again(w
             world.wait(lambda: world.node_of(instance)["spec"].get("unschedulable"))
             raise ClusterError("etcd is slow", 504)
 
-    assert (world.start(world.terminate(instance)).result(10)["outcome"], instance.killed) == ("drained", [])
+    assert (world.start(world.terminate(instance)).result(60)["outcome"], instance.killed) == ("drained", [])

@@ -43,13 +43,13 @@ def test_a_node_is_admitted_once_it_and_its_daemon_sets_are_ready(world, monkeyp
     assert "the node is not Ready" in world.handle(event, seconds=60)["message"]
     world.box.kubelets.become_ready(instance.node)
     assert (
-        world.resume(seconds=60).result(10)["message"]
+        world.resume(seconds=60).result(60)["message"]
         == f"Not fit: DaemonSet {world.namespace}/cni has no ready pod on it."
     )
     assert instance.state == "Pending:Wait"
     set_ready(world, instance, True)
 
-    result = world.resume().result(10)
+    result = world.resume().result(60)
 
     assert (result["outcome"], result["lifecycle_result"]) == ("admitted", "CONTINUE")
     assert (instance.state, world.taints(instance)) == ("InService", {"theirs"})

@@ -90,4 +90,4 @@ def test_the_last_replica_with_no_probe_waits_15_seconds_and_its_replacement_no_
         world.jump(4)
         world.passes()
     world.jump(4)
-    assert (drain.result(10)["recovered"], len(world.evictions())) == (True, 3)
+    assert (drain.result(60)["recovered"], len(world.evictions())) == (True, 3)

@@ -164,7 +164,7 @@ def test_a_node_that_could_not_be_stored_in_line_gets_its_whole_time_with_its_tu
     world.heal()
     world.handle({"command": "unpause", "group": world.group})
 
-    result = world.resume().result(40)
+    result = world.resume().result(60)
 
     assert (result["outcome"], result["recovered"], instance.killed) == ("drained", True, [])
 

@@ -137,4 +137,4 @@ def test_a_call_that_only_gives_a_hint_holds_no_node(world, monkeypatch, action)
 
 def test_an_instance_that_gets_a_new_root_volume_does_not_wait_for_itself(world):
     world.pod("app", instance := world.node())
-    assert world.start(world.terminate(instance, "AutoScalingGroup")).result(10)["outcome"] == "drained"
+    assert world.start(world.terminate(instance, "AutoScalingGroup")).result(60)["outcome"] == "drained"

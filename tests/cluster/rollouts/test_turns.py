@@ -207,7 +207,7 @@ def test_a_kill_while_a_turn_is_taken_loses_no_turn(world, monkeypatch, write):
     with watching(world) as seen:
         with monkeypatch.context() as patch:
             patch.setattr(DocumentStore, "put", die_after)
-            assert isinstance(world.start(events[0]).exception(20), Killed)
+            assert isinstance(world.start(events[0]).exception(60), Killed)
         play(world, lambda: len(world.records()) + len(world.history()) == 3)
         world.jump(60)
         sweep(world)

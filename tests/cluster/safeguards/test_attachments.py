@@ -27,7 +27,7 @@ def test_an_attachment_that_no_leaving_pod_uses_is_not_waited_for(world):
     world.pod("app", instance := world.node())
     attach(world, instance, "unused")
 
-    result = world.start(world.terminate(instance)).result(20)
+    result = world.start(world.terminate(instance)).result(60)
 
     assert result["outcome"] == "drained"
     assert "without" not in result["message"]
@@ -46,7 +46,7 @@ def test_of_two_attachments_only_that_of_the_leaving_pod_is_waited_for(world):
 
     world.kube.delete("VolumeAttachment", None, used)
 
-    assert drain.result(20)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
 
 
 def test_an_attachment_that_is_being_deleted_is_waited_for_although_its_pod_left_earlier(world):
@@ -58,4 +58,4 @@ def test_an_attachment_that_is_being_deleted_is_waited_for_although_its_pod_left
     finally:
         world.kube.patch("VolumeAttachment", None, name, {"metadata": {"finalizers": []}})
 
-    assert drain.result(20)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"

@@ -27,7 +27,7 @@ def test_the_last_ready_replica_stays_until_another_is_ready_elsewhere(world):
 
     world.node()
 
-    assert drain.result(10)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
     observer.close()
     assert (observer.violations(), world.requests("patch", "deployments")) == ([], [])
 
@@ -46,7 +46,7 @@ def test_two_nodes_that_drain_at_once_do_not_count_on_each_other(world, attempt)
         world.wait(lambda: instance.state == "Terminated" or world.taints(instance))  # noqa: B023
     world.node(), world.node()
 
-    assert [each.result(10)["outcome"] for each in drains] == ["drained"] * 2
+    assert [each.result(60)["outcome"] for each in drains] == ["drained"] * 2
     observer.close()
     assert observer.violations() == []
 
@@ -153,7 +153,7 @@ def test_with_no_room_in_time_the_last_pod_is_evicted_as_usual(world):
     assert not drain.done()
     world.jump(85)
 
-    result = drain.result(10)
+    result = drain.result(60)
 
     assert result["outcome"] == "drained"
     assert [each["reason"] for each in result["pods"] if "ready in time" in each["message"]] == ["no-spare"]

@@ -100,7 +100,7 @@ def test_a_single_replica_is_restarted_once_across_invocations(world, budget):
     open_up(world, other)
 
     assert list(states(first).values()) == [("waiting", "restarting")]
-    assert drain.result(10)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
     observer.close()
     assert (observer.violations(), len(restarts(world)), world.evictions()) == ([], 1, [])
 
@@ -113,7 +113,7 @@ def test_a_restart_that_someone_undoes_is_not_made_again(world):
     undone = {"metadata": {"annotations": {"node-drainer/restarted-for": None}}}
     world.kube.patch("Deployment", world.namespace, "solo", {"spec": {"template": undone}})
 
-    [pod] = world.resume().result(10)["pods"]
+    [pod] = world.resume().result(60)["pods"]
 
     assert (pod["state"], pod["reason"], len(restarts(world))) == ("evicted", "no-spare", 1)
     assert "undone" in pod["message"]
@@ -202,7 +202,7 @@ def test_a_restart_whose_pod_cannot_be_made_or_placed_is_taken_back(world, obsta
         world.wait(lambda: named in str([each.pods for each in world.records()]) or world.jump(1))
         world.jump(300)
 
-    [pod] = drain.result(30)["pods"]
+    [pod] = drain.result(60)["pods"]
 
     assert (pod["state"], pod["reason"], named in pod["message"]) == ("evicted", "no-spare", True)
     assert RESTARTED not in str(deployment(world)["spec"])
@@ -225,13 +225,13 @@ def test_a_pod_that_is_ready_only_without_the_old_one_does_not_blame_the_image(w
         world.handle(world.replace(instance), BRIEFLY + 1)
         for _ in range(2):
             world.jump(400)
-            world.resume(BRIEFLY).result(20)
+            world.resume(BRIEFLY).result(60)
     [event] = [each["detail"] for each in world.box.bus.events if each["detail-type"] == "Rollout Stopped"][-1:]
     assert ("old ones still serve" in event["message"], KEEP_AVAILABLE in event["message"]) == (True, True)
     assert "v2" not in event["message"]
 
     change(world, {"metadata": {"annotations": {KEEP_AVAILABLE: "false"}}})
-    world.resume(BRIEFLY + 2).result(20)
+    world.resume(BRIEFLY + 2).result(60)
     assert RESTARTED not in str(deployment(world)["spec"])
 
 

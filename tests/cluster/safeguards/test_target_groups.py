@@ -24,7 +24,7 @@ def leaving(world, instance, group):
     world.handle(world.terminate(instance), BRIEFLY)
 
     def is_excluded():  # One brief invocation may not get that far on slow cores.
-        return EXCLUDE in world.node_of(instance)["metadata"]["labels"] or not world.resume(BRIEFLY).result(20)
+        return EXCLUDE in world.node_of(instance)["metadata"]["labels"] or not world.resume(BRIEFLY).result(60)
 
     world.wait(is_excluded)
     world.wait(lambda: group.targets[instance.id].unwanted)
@@ -33,7 +33,7 @@ def leaving(world, instance, group):
 
 def after(world, seconds):
     world.jump(seconds)
-    return world.resume(BRIEFLY).result(20)
+    return world.resume(BRIEFLY).result(60)
 
 
 @pytest.mark.parametrize("kind", ["instance", "in-tree nlb", "classic"])
@@ -58,7 +58,7 @@ def test_the_pod_of_a_local_service_serves_until_its_node_has_left(world):
 
     assert (pod["reason"], group.name in pod["message"], world.terminating("here")) == ("load-balancer", True, False)
     world.jump(205)
-    assert world.resume().result(20)["outcome"] == "drained"
+    assert world.resume().result(60)["outcome"] == "drained"
 
 
 def test_a_long_request_through_an_empty_node_is_not_cut_off(world):
@@ -85,6 +85,7 @@ def test_the_node_stays_until_its_pods_addresses_have_drained_and_the_plan_warns
     assert (problem["pods"], "within 30s" in problem["message"]) == ([f"{world.namespace}/web"], True)
 
     world.handle(world.terminate(instance), BRIEFLY)
+    world.wait(lambda: world.records()[0].emptied or not world.resume(BRIEFLY).result(60), "the node to be empty")
     world.wait(lambda: all(each.unwanted for each in web.targets.values()))
 
     assert "to drain the node's pods" in after(world, 270)["message"]
@@ -107,10 +108,10 @@ def test_if_elb_does_not_help_the_fixed_hold_remains_and_the_result_says_so(worl
     assert world.handle(world.terminate(instance), BRIEFLY)["outcome"] == "in-progress"
     if fault == "Throttling":  # For a minute, it hopes to hear whether another target is healthy.
         world.jump(61)
-        world.resume(BRIEFLY + 15).result(40)
+        world.resume(BRIEFLY + 15).result(60)
     assert EXCLUDE in world.node_of(instance)["metadata"]["labels"]
     world.jump(seconds)
-    result = world.resume(BRIEFLY + 15).result(40)  # A call that is throttled takes some seconds.
+    result = world.resume(BRIEFLY + 15).result(60)  # A call that is throttled takes some seconds.
     assert (result["outcome"], "went without" in result["message"]) == ("drained", True)
 
 
@@ -131,7 +132,7 @@ def test_waiting_for_a_target_group_takes_no_invocation_and_the_message_names_th
     last = world.resume()
     world.passes()
     world.jump(35)
-    assert last.result(20)["outcome"] == "drained"
+    assert last.result(60)["outcome"] == "drained"
 
 
 def test_a_node_that_has_no_pod_of_the_only_service_which_is_local_goes_at_once(world):

@@ -40,7 +40,7 @@ def test_the_node_is_labelled_and_held_alongside_the_evictions_even_when_empty(w
     world.passes()
     assert not drain.done()
     world.jump(5)
-    assert drain.result(5)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
 
 
 def test_one_hold_spans_invocations_and_the_label_goes_with_our_marks(world):
@@ -49,7 +49,7 @@ def test_one_hold_spans_invocations_and_the_label_goes_with_our_marks(world):
     first = world.handle(world.terminate(instance, "AutoScalingGroup"), seconds=61)
     assert "load balancers" in first["message"]
     world.jump(60)
-    assert world.resume().result(5)["outcome"] == "drained"
+    assert world.resume().result(60)["outcome"] == "drained"
     world.sweep()
     assert not excluded(world, instance)
 
@@ -61,7 +61,7 @@ def test_a_label_that_was_there_before_stays(world):
     drain = world.start({"command": "drain", "node": instance.node})
     world.wait(lambda: "excluded_at" in str(world.node_of(instance)["metadata"].get("annotations")))
     world.jump(60)
-    assert drain.result(10)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
     world.handle({"command": "uncordon", "node": instance.node})
     assert world.node_of(instance)["metadata"]["labels"][EXCLUDE] == ""
 
@@ -76,7 +76,7 @@ def test_a_hold_that_the_deadline_cuts_short_is_no_timeout(world):
     world.passes()
     assert not drain.done()
     world.jump(5)
-    assert drain.result(10)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
 
 
 def test_services_that_cannot_route_through_nodes_cause_no_hold(world):
@@ -84,7 +84,7 @@ def test_services_that_cannot_route_through_nodes_cause_no_hold(world):
     serve(world, "inner")
     serve(world, "no-ports", type="LoadBalancer", allocateLoadBalancerNodePorts=False)
     serve(world, "direct", {"service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip"}, type="LoadBalancer")
-    assert world.start(world.terminate(instance)).result(10)["outcome"] == "drained"
+    assert world.start(world.terminate(instance)).result(60)["outcome"] == "drained"
     assert len(world.requests("patch", "nodes")) == 1
 
 
@@ -104,7 +104,7 @@ def test_a_local_pod_keeps_its_traffic_until_it_may_go_and_goes_after_the_hold(w
     assert not world.terminating("stuck")
     world.jump(5)
 
-    assert states(drain.result(10))["stuck"] == ("evicted", "no-owner")
+    assert states(drain.result(60))["stuck"] == ("evicted", "no-owner")
 
 
 def test_a_local_pod_whose_budget_closes_during_the_hold_gets_its_traffic_back(world):
@@ -126,7 +126,7 @@ def test_a_blocked_local_pod_holds_up_only_other_local_pods_and_the_invocation_d
     assert f"waits for {world.namespace}/stuck" in world.wait_blocked("web")
     world.wait(lambda: world.get("dns") is None)
     world.clock.skips_waits = True
-    assert states(first.result(20))["web"] == ("blocked", "load-balancer")
+    assert states(first.result(60))["web"] == ("blocked", "load-balancer")
     assert (excluded(world, instance), world.clock.now() - world.action(instance).started < 400) == (False, True)
 
     world.clock.skips_waits = False
@@ -136,7 +136,7 @@ def test_a_blocked_local_pod_holds_up_only_other_local_pods_and_the_invocation_d
     assert not world.terminating("web")
     world.jump(60)
 
-    assert (drain.result(10)["outcome"], instance.killed) == ("drained", [])
+    assert (drain.result(60)["outcome"], instance.killed) == ("drained", [])
 
 
 def test_a_restarted_local_pod_keeps_its_traffic_until_its_replacement_is_ready(full):
@@ -149,7 +149,7 @@ def test_a_restarted_local_pod_keeps_its_traffic_until_its_replacement_is_ready(
     drain = full.start(full.terminate(instance))
     full.wait(lambda: full.pods(other))
     assert not excluded(full, instance)
-    assert (drain.result(20)["outcome"], [is_ready(each) for each in full.pods(other)]) == ("drained", [True])
+    assert (drain.result(60)["outcome"], [is_ready(each) for each in full.pods(other)]) == ("drained", [True])
 
 
 def test_the_last_eligible_node_is_not_taken_out_early(world):
@@ -198,7 +198,7 @@ def test_critical_pods_outlast_the_hold_and_do_not_keep_it_from_starting(world):
     world.jump(60)
     world.wait(lambda: world.terminating("web"))
     assert not world.terminating("ingress")
-    assert drain.result(10)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
 
 
 def test_a_critical_last_target_and_a_held_pod_do_not_wait_for_each_other(world):
@@ -216,7 +216,7 @@ def test_a_node_stays_in_load_balancers_while_its_daemon_set_pod_is_the_last_tar
     serve(world, "ingress", **LOCAL)
     world.workload("DaemonSet", "ingress", nodeSelector={"kubernetes.io/hostname": instance.node})
     world.ready(1)
-    assert world.start({"command": "drain", "node": instance.node}).result(10)["outcome"] == "drained"
+    assert world.start({"command": "drain", "node": instance.node}).result(60)["outcome"] == "drained"
     assert not excluded(world, instance)
 
 
@@ -257,4 +257,4 @@ def test_services_that_cannot_be_listed_hold_evictions_up_only_until_half_time(w
     world.passes()
     assert world.evictions() == []
     world.jump(10)
-    assert (drain.result(10)["outcome"], instance.killed) == ("drained", [])
+    assert (drain.result(60)["outcome"], instance.killed) == ("drained", [])

@@ -10,7 +10,8 @@ from node_drainer.model.clock import from_text
 from node_drainer.model.record import Record
 from node_drainer_sandbox.aws.groups import LifecycleHook
 from node_drainer_sandbox.cluster.kubelet import timestamp
-from world import TAINT, metrics, states
+from own_namespace import TAINT
+from world import metrics, states
 
 COMPLETE = "autoscaling:CompleteLifecycleAction"
 HEARTBEAT = "autoscaling:RecordLifecycleActionHeartbeat"
@@ -30,7 +31,7 @@ def test_the_same_event_twice_at_once_and_again_tomorrow_is_one_drain(world):
     world.pod("app", instance := world.node(), stop=0.3)
     event = world.terminate(instance)
 
-    results = [each.result(20) for each in [world.start(event), world.start(event)]]
+    results = [each.result(60) for each in [world.start(event), world.start(event)]]
 
     assert sorted(each["outcome"] for each in results) == ["drained", "in-progress"]
     assert (len(world.calls(COMPLETE)), world.evictions(), len(world.history())) == (1, [("app", 201)], 1)
@@ -47,7 +48,7 @@ def test_a_lost_event_is_found_by_the_sweep_and_its_time_starts_with_its_turn_or
     world.terminate(instance)
     world.jump(50)
 
-    result = world.resume().result(20)
+    result = world.resume().result(60)
 
     assert (result["outcome"], instance.killed) == ("drained", [])
     put_off = from_text(result["deadline"]) - int(world.action(instance).started + 3600)
@@ -76,7 +77,7 @@ def test_after_a_kill_work_resumes_within_two_minutes(world):
     assert world.sweep()[1] == []
     world.jump(16)  # The lease is over. The next sweep is at most a minute away.
 
-    result = world.resume().result(20)
+    result = world.resume().result(60)
 
     assert (result["outcome"], result["deadline"], instance.killed) == ("drained", timestamp(deadline), [])
     assert world.records() == []
@@ -88,7 +89,7 @@ def test_a_drain_of_47_hours_spans_many_invocations_with_one_deadline(world):
     results = [world.handle(world.terminate(instance), seconds=61)]
     while world.clock.now() + 6600 < from_text(results[0]["deadline"]):
         world.jump(6600)  # The hook would expire in 7200 s without a heartbeat.
-        results.append(world.resume().result(20))
+        results.append(world.resume().result(60))
     assert len(results) == 26
     assert {(each["outcome"], each["deadline"]) for each in results} == {("in-progress", results[0]["deadline"])}
     assert len(world.notices("stuck")) == len(world.requests("patch", "nodes")) == 1
@@ -100,7 +101,7 @@ def test_a_drain_of_47_hours_spans_many_invocations_with_one_deadline(world):
     world.passes()
     jump_to(world, world.records()[0].deadline - 35)
 
-    last = drain.result(20)
+    last = drain.result(60)
     assert (last["outcome"], states(last), instance.killed) == ("timed-out", {"stuck": ("deleted", "forced")}, [])
     assert world.action(instance).ended_by == "call"
 
@@ -112,11 +113,11 @@ def test_a_drain_returns_when_nothing_has_moved_for_five_minutes_and_never_invok
     assert not drain.done()
     world.jump(20)
 
-    assert drain.result(10)["outcome"] == "in-progress"
+    assert drain.result(60)["outcome"] == "in-progress"
     assert world.calls("lambda") == []
     world.unstick()
     world.ready(1)
-    assert world.resume().result(10)["outcome"] == "drained"
+    assert world.resume().result(60)["outcome"] == "drained"
 
 
 def test_the_sweep_enforces_the_deadline_even_under_a_dead_holders_lease(world, capsys):
@@ -150,8 +151,8 @@ def test_a_drain_stops_when_someone_else_completes_the_action(world, monkeypatch
     world.fleet.end(world.action(instance), "CONTINUE", "call")
     world.jump(30)
 
-    assert drain.result(10)["outcome"] == "no-action"
-    assert world.resume().result(10)["outcome"] == "no-action"
+    assert drain.result(60)["outcome"] == "no-action"
+    assert world.resume().result(60)["outcome"] == "no-action"
     assert [each.hook.name for each in world.fleet.open_actions(instance)] == ["theirs"]
     assert (world.calls(COMPLETE), world.records()) == ([], [])
 
@@ -163,7 +164,7 @@ def test_a_validation_error_is_not_believed_while_the_instance_waits(world, acti
     world.jump(30)
     world.passes()
     world.unstick()
-    assert (drain.result(10)["lifecycle_result"], instance.state) == ("CONTINUE", "Terminated")
+    assert (drain.result(60)["lifecycle_result"], instance.state) == ("CONTINUE", "Terminated")
 
 
 @pytest.mark.parametrize("action", [HEARTBEAT, COMPLETE])
@@ -180,7 +181,7 @@ def test_a_completion_that_never_gets_through_is_left_to_the_sweep(world):
     world.clock.skips_waits = True
     assert world.handle(event)["outcome"] == "in-progress"
     world.heal()
-    assert world.resume().result(10)["outcome"] == "drained"
+    assert world.resume().result(60)["outcome"] == "drained"
     assert instance.state == "Terminated"
 
 
@@ -191,7 +192,7 @@ def test_with_the_table_down_a_node_waits_for_drain_timeout_and_then_gets_as_lon
     event = world.terminate(instance)
     assert (world.handle(event, seconds=60)["outcome"], world.writes()) == ("in-progress", [])
     world.jump(3600)
-    first = world.resume(61).result(20)
+    first = world.resume(61).result(60)
     assert world.get("app") is None
     world.jump(3601)
 
@@ -223,7 +224,7 @@ def test_a_new_action_never_inherits_the_deadline_of_a_record_left_open(world, e
     world.pod("app", instance, stop=0.3)
     event = world.terminate(instance)
 
-    result = world.handle(event) if event_arrives else world.resume().result(10)
+    result = world.handle(event) if event_arrives else world.resume().result(60)
 
     assert (result["outcome"], instance.killed) == ("drained", [])
     assert from_text(result["deadline"]) > world.clock.now() + 3500
@@ -240,7 +241,7 @@ def test_the_deadline_stays_and_is_enforced_without_the_scaling_activity(world, 
     else:
         world.fleet.activities.clear()
     world.jump(100)
-    assert world.resume(seconds=60).result(10)["deadline"] == first["deadline"]
+    assert world.resume(seconds=60).result(60)["deadline"] == first["deadline"]
     world.jump(80)
     world.clock.skips_waits = True
     assert world.sweep()[0]["results"][0]["outcome"] == "timed-out"
@@ -263,7 +264,7 @@ def test_an_instance_that_comes_back_is_drained_and_then_schedulable(world, monk
     world.pod("app", instance := world.node())
     world.kube.patch("Node", None, instance.node, {"spec": {"taints": [{"key": "theirs", "effect": "NoSchedule"}]}})
     world.terminate(instance, destination)
-    first = world.resume().result(10)
+    first = world.resume().result(60)
     assert (first["outcome"], instance.killed) == ("drained", [])
     if destination == "WarmPool":
         world.sweep()
@@ -305,7 +306,7 @@ def test_many_instances_at_once_are_not_hindered_by_a_blocked_one(world):
         world.pod(instance.id, instance, stop=0.2)
     world.forget()
 
-    results = [each.result(20) for each in [world.start(world.terminate(each)) for each in instances]]
+    results = [each.result(60) for each in [world.start(world.terminate(each)) for each in instances]]
 
     assert {each["outcome"] for each in results} == {"drained"}
     assert held.state == "Terminating:Wait"

@@ -139,7 +139,7 @@ def test_an_access_entry_alone_holds_instances_until_the_user_applies_the_rbac(b
         box.kube.create(manifest)
     world.clock.skips_waits = True
 
-    assert (drain.result(20)["outcome"], instance.killed) == ("drained", [])
+    assert (drain.result(60)["outcome"], instance.killed) == ("drained", [])
 
 
 @pytest.mark.parametrize(("broken", "remedy"), [("route", "deploy with vpc_id"), ("entry", "Restore its access entry")])

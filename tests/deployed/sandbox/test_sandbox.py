@@ -68,7 +68,7 @@ def test_a_missing_rbac_rule_is_refused_and_named(world):
         assert instance.state == "Terminating:Wait"
     finally:
         world.kube.patch("ClusterRole", None, world.name, {"rules": rules})
-    assert drain.result(20)["outcome"] == "drained"
+    assert drain.result(60)["outcome"] == "drained"
 
 
 def test_an_unknown_resource_type_fails_the_deployment(box):

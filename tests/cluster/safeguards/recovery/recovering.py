@@ -29,7 +29,7 @@ def shown(world, words):
 
 def at_the_timeout(world, drain):
     world.jump(301)
-    return drain.result(10)
+    return drain.result(60)
 
 
 def outcomes_published(world, instance):

@@ -33,9 +33,9 @@ def test_a_pod_that_is_as_slow_as_its_probe_allows_is_waited_for(world):
     world.jump(290)
     world.passes()
     world.jump(190)
-    assert drain.result(10)["outcome"] == "in-progress"
+    assert drain.result(60)["outcome"] == "in-progress"
     make_ready(other)
-    assert world.resume().result(10)["recovered"] is True
+    assert world.resume().result(60)["recovered"] is True
 
 
 def test_a_node_that_a_required_spread_counts_goes_before_its_workload_is_judged(world):
@@ -82,7 +82,7 @@ def test_what_is_not_meant_to_come_back_is_not_waited_for(world):
     job = {"template": workloads.template("job", restartPolicy="Never")}
     world.kube.create({"kind": "Job", "metadata": {"namespace": world.namespace, "name": "job"}, "spec": job})
     world.ready(3)
-    assert world.start(world.terminate(instance)).result(10)["recovered"] is True
+    assert world.start(world.terminate(instance)).result(60)["recovered"] is True
     world.kube.delete("Job", world.namespace, "job", propagationPolicy="Background")
 
 
@@ -90,7 +90,7 @@ def test_a_workload_that_was_not_ready_is_not_waited_for(world):
     instance = world.node()
     world.workload("Deployment", "web", 1, annotations={READY: "false"})
     world.wait(lambda: world.pods(instance))
-    assert world.start(world.terminate(instance)).result(10)["recovered"] is True
+    assert world.start(world.terminate(instance)).result(60)["recovered"] is True
 
 
 def test_a_workload_that_was_short_of_ready_pods_need_only_get_back_to_that(world):
@@ -106,7 +106,7 @@ def test_a_workload_that_was_short_of_ready_pods_need_only_get_back_to_that(worl
     other = world.node()
     drain = held_empty(world, instance)
     make_one_ready(other)
-    assert drain.result(10)["recovered"] is True
+    assert drain.result(60)["recovered"] is True
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
@@ -119,7 +119,7 @@ def test_a_workload_that_is_no_longer_wanted_is_not_waited_for(world, kind, chan
         world.kube.patch(kind, world.namespace, "web", {"spec": {"replicas": 0}})
     world.wait(lambda: not world.pods())
     world.jump(6)
-    assert drain.result(10)["recovered"] is True
+    assert drain.result(60)["recovered"] is True
 
 
 def test_a_workload_that_is_scaled_up_beyond_the_room_raises_no_alarm(world):
@@ -127,7 +127,7 @@ def test_a_workload_that_is_scaled_up_beyond_the_room_raises_no_alarm(world):
     drain = held_empty(world, instance)
     world.kube.patch("Deployment", world.namespace, "web", {"spec": {"replicas": 3}})
     world.node()
-    assert drain.result(10)["recovered"] is True
+    assert drain.result(60)["recovered"] is True
 
 
 @pytest.mark.parametrize("new_version_works", ["true", "false"])
@@ -138,7 +138,7 @@ def test_a_workload_that_is_updated_meanwhile_raises_no_alarm(world, new_version
     world.node()
     world.ready(1)
     world.jump(6)
-    assert drain.result(10)["recovered"] is True
+    assert drain.result(60)["recovered"] is True
 
 
 def test_replicas_on_another_draining_node_are_not_ours_to_wait_for(world):

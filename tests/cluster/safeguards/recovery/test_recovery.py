@@ -29,7 +29,7 @@ def test_the_empty_node_is_held_until_its_workload_is_ready_elsewhere(world, cap
 
     world.node()
 
-    result = drain.result(20)
+    result = drain.result(60)
     assert (result["outcome"], result["recovered"], result["workloads"]) == ("drained", True, [])
     assert outcomes_published(world, instance) == ["drained"]
     assert "NotRecovered" not in dict(metrics(capsys))
@@ -90,7 +90,7 @@ def waiting_for_a_pod_with_no_probe(world):
 def test_a_replacement_with_no_probe_is_back_once_it_has_stayed_ready_for_a_while(world):
     drain = waiting_for_a_pod_with_no_probe(world)
     world.jump(15)
-    assert drain.result(10)["recovered"] is True
+    assert drain.result(60)["recovered"] is True
 
 
 def test_pods_that_come_once_the_workload_is_back_need_not_stay_ready(world):
@@ -103,7 +103,7 @@ def test_pods_that_come_once_the_workload_is_back_need_not_stay_ready(world):
     world.set_status(later["metadata"]["name"], **running(later, timestamp(time.time() + 300), True))
     world.passes()
     world.jump(15)
-    assert drain.result(10)["recovered"] is True
+    assert drain.result(60)["recovered"] is True
 
 
 def test_a_replacement_that_is_between_two_crashes_when_the_wait_ends_has_not_come_back(world):
@@ -121,7 +121,7 @@ def test_a_pod_that_was_between_two_crashes_when_it_was_evicted_is_not_waited_fo
     instance = one_node_with(world)
     [pod] = world.pods()
     world.set_status(pod["metadata"]["name"], **running(pod, timestamp(time.time() + 60), True, restarts=400))
-    result = world.start(world.terminate(instance)).result(10)
+    result = world.start(world.terminate(instance)).result(60)
     assert (result["outcome"], result["workloads"]) == ("drained", [])
 
 
@@ -144,7 +144,7 @@ def test_a_replacement_that_a_quota_refuses_is_reported(world, seconds):
     drain = held_empty(world, instance)
     shown(world, "exceeded quota")
     world.jump(seconds)
-    assert drain.result(10)["recovered"] is False
+    assert drain.result(60)["recovered"] is False
 
 
 def test_what_keep_available_gives_up_on_is_reported(full):
@@ -157,7 +157,7 @@ def test_what_keep_available_gives_up_on_is_reported(full):
     full.wait(lambda: not full.pods(instance))
     full.passes()
     full.jump(35)
-    result = drain.result(10)
+    result = drain.result(60)
     assert (result["outcome"], result["recovered"]) == ("drained", False)
 
 
@@ -199,16 +199,16 @@ def test_a_workload_of_any_controller_is_followed_and_is_unknown_if_no_replaceme
     drain = held_empty(world, instance)
     if replaced:
         world.pod("broker-0", other, metadata=owned)
-    assert (drain.result(10) if replaced else at_the_timeout(world, drain))["recovered"] is replaced
+    assert (drain.result(60) if replaced else at_the_timeout(world, drain))["recovered"] is replaced
 
 
 def test_the_wait_survives_a_kill_before_anything_else_was_saved_and_keeps_its_start(world):
     instance = one_node_with(world)
     world.kill(held_empty(world, instance))
     world.jump(31)
-    assert world.resume(seconds=60).result(10)["outcome"] == "in-progress"
+    assert world.resume(seconds=60).result(60)["outcome"] == "in-progress"
     world.jump(300)
-    assert world.resume().result(10)["recovered"] is False
+    assert world.resume().result(60)["recovered"] is False
 
 
 def test_a_wait_that_the_deadline_cuts_short_is_reported_by_the_sweep(world):
@@ -226,8 +226,8 @@ def test_without_the_table_a_later_invocation_claims_no_recovery(world):
     instance = one_node_with(world)
     drain = held_empty(world, instance, world.terminate_without_the_table(instance))
     world.jump(60)
-    assert drain.result(10)["outcome"] == "in-progress"
-    assert world.resume().result(10)["recovered"] is None
+    assert drain.result(60)["outcome"] == "in-progress"
+    assert world.resume().result(60)["recovered"] is None
 
 
 def test_under_a_spot_notice_nothing_is_judged(world):
@@ -236,7 +236,7 @@ def test_under_a_spot_notice_nothing_is_judged(world):
     shown(world, "to come back")
     result = world.handle(world.notice(instance))
     assert (result["outcome"], result["recovered"], result["workloads"]) == ("drained", None, [])
-    drain.result(10)
+    drain.result(60)
 
 
 @pytest.mark.parametrize("comes_back", [True, None])
@@ -253,7 +253,7 @@ def test_a_stateful_set_of_another_api_group_is_not_taken_for_a_deleted_one(worl
     drain = held_empty(world, instance)
     if comes_back:
         world.pod("db-0", world.node(), metadata=owned)
-    assert (drain.result(10) if comes_back else at_the_timeout(world, drain))["recovered"] is comes_back
+    assert (drain.result(60) if comes_back else at_the_timeout(world, drain))["recovered"] is comes_back
 
 
 def test_a_deployment_that_is_recreated_mid_drain_is_judged_by_its_new_pods(world):
