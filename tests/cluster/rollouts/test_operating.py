@@ -5,6 +5,7 @@ import json
 import pytest
 from rolling import gone, later, line, one_app_on_each, play, sweep, told
 
+from node_drainer.model import timing
 from node_drainer.model.clock import to_text
 from node_drainer.model.workload import Moved
 from node_drainer.settings import InvalidInput
@@ -112,7 +113,9 @@ def test_a_changed_tag_gives_a_running_drain_more_time_within_a_minute_and_never
     def time_after_a_minute():
         world.jump(60)
         world.passes()
-        [record] = world.records()
+        seen_at = world.clock.now()
+        world.jump(timing.RENEW)
+        [record] = world.wait(lambda: [each for each in world.records() if each.lease_until > seen_at + timing.LEASE])
         return record.deadline - (record.began or record.started)
 
     assert time_after_a_minute() == pytest.approx(600, abs=5)
