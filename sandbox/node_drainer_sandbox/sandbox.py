@@ -182,7 +182,7 @@ class Sandbox:
         return self.run(self.tools / "path/cdk", *arguments, *settings, "--no-notices", "--no-color")
 
     def add_group(self, name: str, count: int = 0, **options: Any) -> AutoScalingGroup:
-        """The options are fields of Group, such as `zones` and `size`."""
+        """The options are fields of AutoScalingGroup, such as `zones` and `size`."""
         group = self.fleet.groups.setdefault(name, AutoScalingGroup(name, **options))
         for _ in range(count):
             self.fleet.add(name)

@@ -177,10 +177,8 @@ class SimDrain:
         needs = dict(list(needs.items())[:1]) | {
             each.pod.name: need_of(each.workload.app) for each in evictable_pods[:1]
         }
-        controllers = start_times(each.pod for each in evictable_pods)
-        self.record.note(
-            QueueState(DrainActivity.WAITING, pod_needs=needs, controllers=controllers, daemon_sets=[AGENT])
-        )
+        times = start_times(each.pod for each in evictable_pods)
+        self.record.note(QueueState(DrainActivity.WAITING, pod_needs=needs, start_times=times, daemon_sets=[AGENT]))
         try:
             self._outside.save(self.record)
         except TableError:

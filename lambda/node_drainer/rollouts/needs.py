@@ -54,7 +54,7 @@ def described(queue: QueueState, node: Node, contents: Contents) -> QueueState:
     return replace(
         queue,
         pod_needs={pod: need for need, pod in list(examples.items())[:MOST_NEEDS]},
-        controllers=start_times(each.pod for each in evictable_pods),
+        start_times=start_times(each.pod for each in evictable_pods),
         daemon_sets=contents.daemon_sets,
         first=[each.pod.short_uid for each in large[:MOST_FIRST]],
         rank=max((each.cpu + 1 for each in evictable_pods if each.pod.claims), default=0),

@@ -29,7 +29,7 @@ class QueueState(Notes):
     # The distinct needs of its pods, each under the name of one pod. None until the drain has read them.
     pod_needs: dict[str, Need] | None = None
     # By the short UID of each controller of its pods, the seconds that its slowest pod there took to start.
-    controllers: dict[str, int] = field(default_factory=dict)
+    start_times: dict[str, int] = field(default_factory=dict)
     # The DaemonSets that have a ready pod on its node.
     daemon_sets: list[str] = field(default_factory=list)
     # The short UIDs of the large pods that a volume ties down, and the CPU that the largest asks for.

@@ -167,6 +167,11 @@ def test_the_node_that_goes_alone_is_the_one_whose_pods_start_soonest():
     assert [each.id for each in order.next_turns(line, {"slow", "quick"}, Pace(3), {}, 10)] == ["quick"]
 
 
+def test_once_the_image_is_proven_nodes_that_go_one_at_a_time_keep_their_order():
+    line = [held_at("slow", 0, workloads={"a": 300}), held_at("quick", 1, workloads={"b": 5})]
+    assert [each.id for each in order.next_turns(line, {"slow", "quick"}, Pace(1, is_proven=True), {}, 10)] == ["slow"]
+
+
 def test_it_is_better_to_share_two_quick_workloads_than_one_slow_one():
     line = [held_at("slow", 0, workloads={"a": 300}), held_at("quick", 1, workloads={"b": 10, "c": 10})]
     granted = order.next_turns(line, {"slow", "quick"}, Pace(2, is_proven=True), {"0": "abc"}, 10)

@@ -131,7 +131,7 @@ class GroupDecision:
         due = {key: self._turn(key, Phase.GRANTED)._replace(departure=Departure.LAST_NODE) for key in last}
         due |= {key: self._turn(key, Phase.EXEMPT) for key in dead}
         others = [each for each in self._waiters if each.id not in due]
-        unsettled = {key: view.drains[key].queue.controllers if key in view.drains else () for key in queue.unsettled}
+        unsettled = {key: view.drains[key].queue.start_times if key in view.drains else () for key in queue.unsettled}
         for waiter in next_turns(others, ready.keys() - shared, pace, unsettled, view.now):
             due[waiter.id] = self._turn(waiter.id, Phase.GRANTED, ready.get(waiter.id, ""))
         queue.unsettled.update(due)

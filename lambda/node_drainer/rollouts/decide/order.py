@@ -143,8 +143,10 @@ def next_turns(
     candidates = [each for each in line if may_go(each) and now < each.line_ends]
     while allowed := [each for each in candidates if len(busy) - (each.id in busy) < pace.limit]:
         equals = takewhile(lambda each: _urgency(each, now) == _urgency(allowed[0], now), allowed)
-        # Every node waits for the one that goes alone, so that is the quickest.
-        waiter = min(equals, key=spread.cost if pace.limit > 1 else _seconds_to_settle)
+        if not pace.is_proven:  # Every node waits for the one that tries the image, so that is the quickest.
+            waiter = min(equals, key=_seconds_to_settle)
+        else:
+            waiter = min(equals, key=spread.cost) if pace.limit > 1 else allowed[0]
         candidates.remove(waiter)
         granted.append(waiter)
         busy.add(waiter.id)

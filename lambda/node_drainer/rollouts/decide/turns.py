@@ -111,7 +111,7 @@ def waiters_of(view: GroupView, waiting: Sequence[OpenDrain], suspicion: Suspici
             zone=member.zone if member else "",
             weight=member.weight if member else 1,
             event_at=drain.event_at,
-            workloads=queue.controllers,
+            workloads=queue.start_times,
         )
         waiters.append(waiter)
     if waiters:
@@ -184,7 +184,7 @@ def sharing(waiting: Sequence[OpenDrain], down_elsewhere: Mapping[str, str]) -> 
     """The nodes that run a workload which is down after another group's turn, each with that workload."""
     if not down_elsewhere:
         return {}
-    return {each.id: down_elsewhere[uid] for each in waiting for uid in each.queue.controllers if uid in down_elsewhere}
+    return {each.id: down_elsewhere[uid] for each in waiting for uid in each.queue.start_times if uid in down_elsewhere}
 
 
 def reserved(turns: Mapping[str, Turn], spares: Collection[str]) -> set[str]:
