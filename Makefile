@@ -2,6 +2,9 @@ PYTHON ?= python3
 WORKERS ?= 5
 BIN := .venv/bin
 READY := .venv/.ready
+# A second environment, with the Python that Lambda has. The sandbox fetches that.
+AS_LAMBDA := .venv/as-lambda
+FETCH := import sys; from node_drainer_sandbox.tools import fetch; print(fetch(lambda news: print(news, file=sys.stderr)))
 DEV := PYTHONPATH=dev $(BIN)/python -m
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate
 # `make test KUBERNETES=1.31.4` runs the sandbox with that version.
@@ -9,7 +12,12 @@ ifdef KUBERNETES
 export NODE_DRAINER_SANDBOX_KUBERNETES := $(KUBERNETES)
 endif
 
-.PHONY: setup demo quick test lint bench simulate matrix chaos terraform placement picture lock
+define install
+	$(BIN)/uv pip install --quiet --python $(1) --compile-bytecode --require-hashes -r requirements-dev.txt
+	$(BIN)/uv pip install --quiet --python $(1) --no-deps --no-build-isolation -e .
+endef
+
+.PHONY: missing setup demo quick test lint bench simulate matrix chaos terraform placement picture lock
 
 setup: $(READY)
 
@@ -17,8 +25,13 @@ $(READY): pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.13")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet "$$(grep -o '^uv==[0-9.]*' requirements-dev.txt)"
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --require-hashes -r requirements-dev.txt
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation -e .
+	$(call install,$(BIN)/python)
+	touch $@
+
+# Its Python lives in a cache, which may have been cleared.
+$(AS_LAMBDA)/.ready: $(READY) sandbox/node_drainer_sandbox/tools.py $(if $(realpath $(AS_LAMBDA)/bin/python),,missing)
+	tools=$$($(BIN)/python -c '$(FETCH)') && $(BIN)/uv venv --quiet --clear --python "$$tools/bin/python" $(AS_LAMBDA)
+	$(call install,$(AS_LAMBDA)/bin/python)
 	touch $@
 
 demo: $(READY)
@@ -33,9 +46,9 @@ lint: $(READY)
 quick: lint
 	$(BIN)/pytest tests/pure tests/template --numprocesses 2 $(ARGS)
 
-# Each worker has a sandbox of its own, and mostly waits for it.
-test: lint
-	$(BIN)/pytest $(or $(ARGS),--numprocesses $(WORKERS))
+# Most tests run the function in their own process, so they need Lambda's Python. Each worker has a sandbox.
+test: lint $(AS_LAMBDA)/.ready
+	$(AS_LAMBDA)/bin/pytest $(or $(ARGS),--numprocesses $(WORKERS))
 
 bench: $(READY)
 	$(DEV) node_drainer_dev.bench $(PARTS)

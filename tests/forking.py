@@ -5,16 +5,14 @@ The tests start hundreds, and imports are most of each start. The demo and the b
 
 import json
 import os
-import select
 import signal
 import socket
-from contextlib import suppress
+from pathlib import Path
 from threading import Lock
 
 SERVER = """
-import json, os, runpy, signal, socket, sys
+import json, os, runpy, socket, sys
 import node_drainer.handler, node_drainer.commands.dispatch
-signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as orders:
     for line in orders.makefile():
         if (pid := os.fork()) == 0:
@@ -32,23 +30,24 @@ exec(entry) if option == "-c" else runpy.run_module(entry, run_name="__main__", 
 
 
 class ForkedProcess:
-    """As much of a Popen as the sandbox uses."""
+    """As much of a Popen as the sandbox uses. Its parent never waits for it, so no other process can get its id."""
 
     def __init__(self, pid):
         self.pid = pid
-        self._handle = os.pidfd_open(pid)
 
     def poll(self):
-        ended = select.poll()
-        ended.register(self._handle)
-        return -signal.SIGKILL if ended.poll(0) else None
+        return -signal.SIGKILL if "(zombie)" in self._status() else None
 
     def kill(self):
-        with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._handle, signal.SIGKILL)
+        if self.poll() is None:
+            os.kill(self.pid, signal.SIGKILL)
 
-    def __del__(self):
-        os.close(self._handle)
+    def _status(self):
+        try:
+            return Path(f"/proc/{self.pid}/status").read_text()
+        except OSError:
+            # The sandbox has ended, and the parent with it.
+            return "(zombie)"
 
 
 class Forker:

@@ -1,4 +1,7 @@
-"""The package outside the checkout, from a wheel and from a git URL."""
+"""The package outside the checkout, from a wheel and from a git URL.
+
+It is installed for the Python that `make setup` found, which may be older than the one that runs the tests.
+"""
 
 import json
 import os
@@ -6,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from uv import find_uv_bin
 from node_drainer_sandbox.processes import until
 from world import ROOT
 
+USERS_PYTHON = shutil.which(ROOT / ".venv/bin/python") or sys.executable
 THEIR_APP = """
 import json, sys
 from aws_cdk import App, Duration, Stack
@@ -58,11 +61,11 @@ def installed(tmp_path_factory):
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=source)
     [wheel] = folder.glob("*.whl")
     assert sum(name.endswith("/py.typed") for name in zipfile.ZipFile(wheel).namelist()) == 4
-    made = {}
+    made, ours = {}, run(USERS_PYTHON, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))")
     for name, requirement in (("wheel", wheel), ("git", f"git+file://{source}")):
-        run(sys.executable, "-m", "venv", "--without-pip", folder / name)
+        run(USERS_PYTHON, "-m", "venv", "--without-pip", folder / name)
         [packages] = (folder / name).glob("lib/*/site-packages")
-        (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        (packages / "borrowed.pth").write_text(ours)
         options = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache"]
         run(uv, "pip", "install", "--python", folder / name / "bin/python", *options, requirement)
         made[name] = folder / name / "bin"
