@@ -34,6 +34,8 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     hide_the_users_account()
+    # The CDK's own check of a template takes half of a synthesis. One test in tests/template runs it.
+    os.environ["CDK_VALIDATION"] = "false"
     gc.set_threshold(50_000)  # Each collection walks the models of moto, botocore and the CDK.
     chosen = [Path(each.partition("::")[0]).resolve() for each in config.args]
     others = [each for each in chosen if not each.is_relative_to(PURE)]
@@ -41,7 +43,9 @@ def pytest_configure(config):
     if not all(each.is_relative_to(TEMPLATE) for each in others):
         from node_drainer_sandbox import tools
 
-        put_on_path(tools.fetch(print) / "path")
+        prefix = tools.fetch(print)
+        put_on_path(prefix / "path")
+        os.environ["NODE_COMPILE_CACHE"] = str(prefix / "compiled")
     elif others:
         config.stash[NO_NODE] = not find_node()
 

@@ -1,6 +1,7 @@
 """The function's AWS clients for the tests that run it in their own process."""
 
 import io
+import json
 import os
 from functools import cache, partial
 from types import SimpleNamespace
@@ -13,7 +14,9 @@ from botocore.loaders import create_loader
 from werkzeug.test import run_wsgi_app
 
 from node_drainer.aws.clients import Aws
+from node_drainer_sandbox.aws.dynamodb import ON_ITEMS
 from node_drainer_sandbox.aws.gateway import no_fault
+from node_drainer_sandbox.aws.iam import AwsError
 
 SERVICES = ("autoscaling", "cloudwatch", "dynamodb", "ec2", "eks", "elb", "elbv2", "events", "lambda", "sns", "sts")
 _by_key = {}
@@ -33,6 +36,7 @@ def aws_of(box, function):
             # The answers of the other services are streamed, or come from moto's own server.
             for service in ("autoscaling", "dynamodb", "ec2", "eks", "elb", "elbv2", "events"):
                 aws[service].meta.events.register_last("before-send", partial(_skip_the_socket, box.gateway))
+            aws["dynamodb"].meta.events.register_last("before-call", partial(_skip_http, box.gateway, role))
     return _by_key[role.key]
 
 
@@ -40,6 +44,18 @@ def aws_of(box, function):
 def models():
     """AWS's API models, which each session would otherwise parse again."""
     return create_loader()
+
+
+def _skip_http(gateway, role, model, params, **_):
+    """Most calls are on the table's items. IAM still applies to them, and a call that meets a fault is sent."""
+    if model.name not in ON_ITEMS or gateway.fault is not no_fault:
+        return None
+    try:
+        status, answer = 200, json.loads(gateway.on_items(role, model.name, json.loads(params["body"])))
+    except AwsError as error:
+        status, answer = error.status, {"Error": {"Code": error.code, "Message": str(error)}}
+    metadata = {"RequestId": "in-process", "HTTPStatusCode": status}
+    return AWSResponse(params["url"], status, {}, None), answer | {"ResponseMetadata": metadata}
 
 
 def _skip_the_socket(gateway, request, **_):

@@ -17,9 +17,7 @@ BUCKET = f"cdk-hnb659fds-assets-{ACCOUNT}-{REGION}"
 
 
 def new_app(box):
-    """Without the CDK's own check of the template, which costs each worker seconds. tests/template has it."""
-    unstaged = {"aws:cdk:disable-asset-staging": True}
-    return App(outdir=tempfile.mkdtemp(dir=box.folder), context=unstaged, builtin_cloud_formation_validation=False)
+    return App(outdir=tempfile.mkdtemp(dir=box.folder), context={"aws:cdk:disable-asset-staging": True})
 
 
 def stack_of(box, name, **arguments):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from http.client import HTTPException, HTTPSConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Event, Lock, Thread
+from unittest import mock
 from urllib.parse import parse_qsl, urlsplit
 
 from node_drainer_sandbox.cluster.kube import KubeError, url
@@ -143,7 +144,8 @@ class Front:
 def false_aws(world, services, answer, when=lambda _: True):
     """Send the calls that `when(operation)` picks to a server that gives that answer. Yields their operations."""
     answered = []
-    with serving(answer) as address:
+    # While any fault is set, each call is sent, and so can be diverted.
+    with serving(answer) as address, mock.patch.object(world.box.gateway, "fault"):
 
         def divert(request, event_name, **_):
             if when(operation := event_name.rpartition(".")[2]):

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from aws_cdk import App, CfnParameter, Stack, Validations
+from aws_cdk import App, CfnParameter, CfnResource, CloudFormationValidatePlugin, Stack, Validations
 from aws_cdk import aws_autoscaling as autoscaling
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk.aws_s3_assets import Asset
@@ -46,6 +46,14 @@ def unstaged_app():
     return App(context={"aws:cdk:disable-asset-staging": True})
 
 
+def checking_app():
+    """An app whose synthesis fails if the CDK's own check finds an error."""
+    app = unstaged_app()
+    app.node.set_context("@aws-cdk/core:validateAgainstDefaultRules", True)
+    Validations.of(app).add_plugins(CloudFormationValidatePlugin())
+    return app
+
+
 def template(**context):
     return synthesize(build(unstaged_app(), REQUIRED | context))
 
@@ -72,8 +80,8 @@ def default():
 
 
 @pytest.mark.parametrize("context", [REQUIRED, REQUIRED | EVERYTHING, FOUND | EVERYTHING])
-def test_the_template_passes_cfn_lint_and_cdk_nag(context):
-    app = unstaged_app()
+def test_the_template_passes_cfn_lint_cdk_nag_and_the_cdks_own_check(context):
+    app = checking_app()
     stack = build(app, context)
     report = AwsSolutionsChecks(app).validate_scope(stack)
     assert [each.rule_name for each in report.violations] == []
@@ -81,8 +89,15 @@ def test_the_template_passes_cfn_lint_and_cdk_nag(context):
     assert [str(each) for each in lint(json.dumps(synthesize(stack))) if each.rule.id != "W3005"] == []
 
 
+def test_the_cdks_own_check_does_look_at_the_stack():
+    app = checking_app()
+    CfnResource(Stack(app, "Broken"), "Queue", type="AWS::SQS::Queue", properties={"NoSuchProperty": 1})
+    with pytest.raises(RuntimeError, match="NoSuchProperty"):
+        app.synth()
+
+
 def test_cdk_nag_does_look_at_the_stack():
-    app = App()
+    app = unstaged_app()
     stack = build(app, REQUIRED)
     ec2.Vpc(stack, "WithoutFlowLogs")
     Validations.of(app).add_plugins(checks := AwsSolutionsChecks(app))

@@ -20,7 +20,8 @@ def test_every_setting_is_listed_with_its_default():
 
 def test_the_iam_page_is_exact():
     def granted(role="FunctionRole", **context):
-        stack = build(app := App(), {"cluster_name": "prod"} | context)
+        app = App(context={"aws:cdk:disable-asset-staging": True})
+        stack = build(app, {"cluster_name": "prod"} | context)
         resources = app.synth().get_stack_by_name(stack.stack_name).template["Resources"].values()
         policies = [each["Properties"] for each in resources if each["Type"] == "AWS::IAM::Policy"]
         ours = [policy for policy in policies if role in policy["Roles"][0]["Ref"]]

@@ -106,6 +106,8 @@ class Gateway:
             self.calls.append(call := Call(role.name, alarms.ACTION, json.loads(body)))
             self.fault(call)
             return Response(json.dumps(self.alarms.describe(role, call.parameters)))
+        if (target := environ.get("HTTP_X_AMZ_TARGET", "").rpartition(".")[2]) in ON_ITEMS and service == "dynamodb":
+            return Response(self.on_items(role, target, json.loads(body)))
         request = MotoRequest(environ | {"wsgi.input": io.BytesIO(body)})
         # Two APIs share the name of Elastic Load Balancing.
         api = {"2012-06-01": "elb", "2015-12-01": "elbv2"}[request.values["Version"]] if service == ELB else service
@@ -119,13 +121,7 @@ class Gateway:
             parsed = PROTOCOL_PARSERS[protocol](operation).parse({"values": request.values, "headers": request.headers})
             parameters = dict(parsed)
         action = f"{service}:{'InvokeFunction' if operation.name == 'Invoke' else operation.name}"
-        call = Call(role.name if role else "", action, parameters)
-        self.calls.append(call)
-        if role:
-            self._authorize(role, call)
-        self.fault(call)
-        if service == "dynamodb" and operation.name in ON_ITEMS:
-            return Response(self._tables.answer(operation.name, parameters))
+        self._admit(role, action, parameters)
         if service not in self.services:
             return None
         if operation.name == "Invoke":
@@ -139,6 +135,17 @@ class Gateway:
             raise AwsError("NotImplemented", f"the sandbox does not model this use of {action}: {error}") from None
         answer = get_serializer_class(api, protocol)(operation_model=operation).serialize(method(**parameters))
         return Response(answer["body"], answer["status_code"], dict(answer["headers"]))
+
+    def on_items(self, role: Role | None, operation: str, parameters: Json) -> str:
+        """Answer a call on DynamoDB's items. Most calls are these, so they go past moto's routing."""
+        self._admit(role, f"dynamodb:{operation}", parameters)
+        return self._tables.answer(operation, parameters)
+
+    def _admit(self, role: Role | None, action: str, parameters: Json) -> None:
+        self.calls.append(call := Call(role.name if role else "", action, parameters))
+        if role:
+            self._authorize(role, call)
+        self.fault(call)
 
     def _authorize(self, role: Role, call: Call) -> None:
         service, _, operation = call.action.partition(":")

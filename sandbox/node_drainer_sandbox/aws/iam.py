@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from ..cluster.kube import Json
@@ -26,9 +27,13 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+@cache
+def _expression(pattern: str) -> re.Pattern[str]:
+    return re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."))
+
+
 def _matches(patterns: Any, value: str) -> bool:
-    expressions = (re.escape(each).replace(r"\*", ".*").replace(r"\?", ".") for each in listed(patterns))
-    return any(re.fullmatch(each, value) for each in expressions)
+    return any(_expression(each).fullmatch(value) for each in listed(patterns))
 
 
 def _holds(condition: Json, tags: Mapping[str, str]) -> bool:

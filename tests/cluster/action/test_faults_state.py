@@ -5,6 +5,7 @@ import json
 import pytest
 from steps import ANNOTATION, ONE_PASS, command, fast_forward, jump_to, marks, published, serve, stored
 
+from node_drainer.drain import pod_outcomes
 from node_drainer.model.clock import from_text, to_text
 from node_drainer_sandbox.cluster import workloads
 from own_namespace import TAINT
@@ -167,9 +168,14 @@ def test_without_the_table_people_are_told_once_that_a_drain_is_blocked(world):
 
 
 @pytest.mark.parametrize(
-    ("pods", "message"), [(350, "not now"), (180, "退避できません。" * 50)], ids=["many pods", "long messages"]
+    ("pods", "listed", "message"),
+    [(80, 10, "not now"), (180, pod_outcomes.MAX_PODS, "退避できません。" * 50)],
+    ids=["more pods than a record lists", "long messages"],
 )
-def test_refusals_fit_into_the_record_and_their_retries_stay_rationed_after_a_hand_over(world, webhook, pods, message):
+def test_refusals_fit_into_the_record_and_their_retries_stay_rationed_after_a_hand_over(
+    world, webhook, monkeypatch, pods, listed, message
+):
+    monkeypatch.setattr(pod_outcomes, "MAX_PODS", listed)
     webhook.message = message
     instance = world.node()
     for number in range(pods):

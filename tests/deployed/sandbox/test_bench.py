@@ -1,4 +1,4 @@
-"""Each part of the benchmark runs, at a tiny size. Its figures mean nothing here, so no target is looked at."""
+"""Each kind of part of the benchmark runs, at a tiny size. Its figures mean nothing here, so no target is looked at."""
 
 from dataclasses import replace
 
@@ -17,6 +17,15 @@ TINY = {
     scale: {"NODES": 2, "PODS": 2, "BLOCKED_SECONDS": 0.1, "COLD_STARTS": 1},
     crowd: {"NAMESPACES": ["team-0", "team-1"]},
 }
+# At a tiny size, each of these runs the same code as a part that is not left out.
+REPEATS = {
+    "drains-110",
+    "drains-budgets",
+    "drains-737",
+    "images-good-update",
+    "images-crash-refresh",
+    "images-dead-update",
+}
 
 
 def tiny(part):
@@ -31,7 +40,7 @@ def tiny(part):
     return part
 
 
-@pytest.mark.parametrize("name", PARTS)
+@pytest.mark.parametrize("name", [each for each in PARTS if each not in REPEATS])
 def test_a_part_runs_to_its_verdict(world, monkeypatch, name):
     for module, constants in TINY.items():
         for constant, value in constants.items():
