@@ -39,7 +39,7 @@ def tidy(clients: Clients, command: Tidy) -> Result:
             if node.mark and node.mark["installation"] == settings.name and command.uninstalling:
                 node = nodes.unmark(cluster, node)
             if node.instance_id in ours:
-                node = nodes.set_taint(cluster, node, STARTUP, wanted=False)
+                node = nodes.remove_taint(cluster, node, STARTUP)
                 node = nodes.update(cluster, node, partial(launches.change, since=None, taint=False))
                 if stopped:
                     nodes.update(cluster, node, partial(marks.patch, marks=marks.Marks()))

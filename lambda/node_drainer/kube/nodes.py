@@ -75,7 +75,9 @@ def of_machines(cluster: Cluster, machines: Sequence[Machine], known: Mapping[st
         has_usual_names = any(
             node and node.name in (each.dns_name, each.instance_id) for each, node in zip(machines, named, strict=True)
         )
-        if has_usual_names or len(found) == len(machines):
+        # A silent Node that was found by a guess may be a stale one, and only the list can show the other.
+        may_be_stale = any(node.ready == "Unknown" and node.name != known.get(key) for key, node in found.items())
+        if (has_usual_names or len(found) == len(machines)) and not may_be_stale:
             return found
         pages = cluster.pages(path("nodes"))
     by_id = {each.instance_id: each for each in machines}
@@ -87,6 +89,11 @@ def of_machines(cluster: Cluster, machines: Sequence[Machine], known: Mapping[st
             # A kubelet that registers under a new name leaves a stale Node behind.
             found[machine.instance_id] = max(node, found.get(machine.instance_id, node), key=_likelihood)
     return found
+
+
+def by_instance(listed: Iterable[Node]) -> dict[str, Node]:
+    """Where an instance has a stale Node too, this has the one that runs its pods."""
+    return {node.instance_id: node for node in sorted(listed, key=_likelihood)}
 
 
 def _likelihood(node: Node) -> tuple[bool, bool, bool, float]:
@@ -120,12 +127,9 @@ def is_still(current: Node, node: Node) -> bool:
     return current.uid == node.uid and current.instance_id in ("", node.instance_id or current.instance_id)
 
 
-def set_taint(cluster: Cluster, node: Node, taint: Taint, wanted: bool) -> Node:
+def remove_taint(cluster: Cluster, node: Node, taint: Taint) -> Node:
     def change(node: Node) -> Json | None:
-        if node.has_taint(taint["key"]) == wanted:
-            return None
-        others = node.taints_without(taint["key"])
-        return {"spec": {"taints": [*others, taint] if wanted else others}}
+        return {"spec": {"taints": node.taints_without(taint["key"])}} if node.has_taint(taint["key"]) else None
 
     return update(cluster, node, change)
 

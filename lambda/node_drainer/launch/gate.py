@@ -88,7 +88,7 @@ class Gate:
                 if unknown:  # An instance that is going into the warm pool has no fit node either.
                     raise unknown
                 return Ending(Outcome.REJECTED, f"Not fit: {'; '.join(missing)}.")
-            nodes.set_taint(clients.cluster, node, fitness.STARTUP, wanted=False)
+            nodes.remove_taint(clients.cluster, node, fitness.STARTUP)
         except ClusterGone as error:
             return Ending(Outcome.CLUSTER_GONE, f"{error}.")
         return Ending(Outcome.ADMITTED, "The node is fit.")

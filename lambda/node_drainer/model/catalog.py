@@ -27,9 +27,9 @@ class Catalog(Generic[T]):
     def __init__(self, objects: Iterable[T] = ()) -> None:
         self._by_name = {(each.namespace, each.name): each for each in objects}
         self._by_label: dict[str, dict[Label, list[T]]] = defaultdict(lambda: defaultdict(list))
-        uses = Counter(label for each in self._by_name.values() for label in _demanded(each.selector))
+        uses = Counter(label for each in self._by_name.values() for label in demanded(each.selector))
         for each in self._by_name.values():
-            rarest = min(_demanded(each.selector), key=uses.__getitem__, default=_ANY)
+            rarest = min(demanded(each.selector), key=uses.__getitem__, default=_ANY)
             self._by_label[each.namespace][rarest].append(each)
 
     def named(self, namespace: str, name: str) -> T | None:
@@ -44,6 +44,7 @@ class Catalog(Generic[T]):
         return sorted((each for each in candidates if each.selector.matches(pod.labels)), key=lambda each: each.name)
 
 
-def _demanded(selector: Selector) -> list[Label]:
+def demanded(selector: Selector) -> list[Label]:
+    """The labels that everything which it selects must have."""
     exact = (each for each in selector.requirements if each.operator == "In" and len(each.values) == 1)
     return [(each.key, each.values[0]) for each in exact]

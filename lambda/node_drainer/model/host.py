@@ -28,7 +28,7 @@ class Host:
     # Only those that keep pods off.
     taints: Sequence[Taint]
     allocatable: Mapping[str, int]
-    # Both go by priority, since a pod can take the place of those below it.
+    # The resources and host ports in use, with the priority of their pods, since a pod can preempt lower ones.
     used: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     ports: list[tuple[Port, int]] = field(default_factory=list)
     _free: dict[int, Counter[str]] = field(default_factory=dict)

@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-# This long before it a pause no longer holds the node, then nothing does, and then the instance goes.
+# The seconds before the event at which a pause stops holding the node, the line does, and its drain ends.
 PAUSE_ENDS = 1800
 LINE_ENDS = 900
 DRAIN_ENDS = 60

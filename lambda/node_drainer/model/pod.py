@@ -119,9 +119,9 @@ class Pod:
     # When the latest of its running containers started.
     started: float = 0
     address: str = ""
-    # That annotation, as it is written.
+    # The text of its annotation node-drainer/recovery-timeout.
     recovery_timeout: str | None = None
-    # Only while it is not ready.
+    # Its resourceVersion while it is not ready, so that its eviction fails if it has changed since.
     version: str = ""
 
     def __str__(self) -> str:
@@ -149,6 +149,10 @@ class Pod:
     def daemon_set(self) -> str:
         """The namespace and name of the DaemonSet that runs it, if one does."""
         return f"{self.namespace}/{self.owner.name}" if self.owner and self.owner.kind == "DaemonSet" else ""
+
+    @property
+    def is_replica(self) -> bool:
+        return self.owner is not None and self.owner.kind in ("ReplicaSet", "StatefulSet")
 
     @property
     def can_return(self) -> bool:
@@ -214,7 +218,7 @@ class Pod:
         owner = controller_of(metadata)
         asks = [key for key, values in _LET_FINISH.items() if annotations.get(key) in values]
         ephemeral = [f"{metadata['name']}-{each['name']}" for each in volumes if "ephemeral" in each]
-        pinned = is_pinned(raw)
+        pinned = _is_pinned(raw)
         containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
         running = [each["name"] for each in containers if "running" in each.get("state", {})]
         idle = status.get("phase", "Pending") == "Pending" and not running
@@ -275,7 +279,7 @@ def claims_of(spec: Json) -> tuple[str, ...]:
     return tuple(each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each)
 
 
-def is_pinned(raw: Json) -> bool:
+def _is_pinned(raw: Json) -> bool:
     """Its creator named the node, and so went past the scheduler and every taint."""
     managers = raw["metadata"].get("managedFields", ())
     return any("f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in managers)

@@ -96,7 +96,7 @@ class Record:
     nowhere: bool = False
     # Its pods have no other node, its group is scaled to zero, and no other group has a node on its way.
     teardown: bool = False
-    # Once its deadline has been moved for a pod's sake, when its drain_timeout ends.
+    # When its drain_timeout ends. It is 0 until `deadline` has been moved past that for a pod's sake.
     overdue: float = 0
     # Its group keeps an instance whose hook is abandoned.
     retains: bool = False
@@ -110,7 +110,7 @@ class Record:
     maintenance: Maintenance | None = None
     # The longest grace period among the pods that have had no signal yet.
     grace_owed: int = 0
-    # No invocation was there to give them that in time, so the deadline was moved to then, once.
+    # The deadline after its one extension for pods that got no signal in time, because no invocation was running.
     reprieved_until: float = 0
     # The short UIDs of the pods that came back to the node, and are evicted once more before it goes.
     last_round: list[str] = field(default_factory=list)
@@ -159,12 +159,12 @@ class Record:
 
     @property
     def latest(self) -> float:
-        """No deadline may be later, because of that event."""
+        """The latest deadline that AWS's scheduled event allows."""
         return self.event_at - DRAIN_ENDS
 
     @property
     def held_until(self) -> float:
-        """The same, and because of max_hold. Only the grace periods of a reprieve may go beyond it."""
+        """The latest deadline that max_hold and a scheduled event allow. Only a reprieve may go beyond it."""
         return min(self.started + self.max_hold, self.latest)
 
     @property

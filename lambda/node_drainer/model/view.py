@@ -39,8 +39,7 @@ class Terms:
     def last_call(self, pod: Pod) -> float:
         """The last moment that leaves the pod its grace period, but not before half time."""
         last_moment = max(self.half_time, self.deadline - pod.grace - MARGIN_SECONDS)
-        is_replica = pod.owner is not None and pod.owner.kind in ("ReplicaSet", "StatefulSet")
-        return min(last_moment, self.teardown_at) if is_replica else last_moment
+        return min(last_moment, self.teardown_at) if pod.is_replica else last_moment
 
 
 class Answer(Enum):

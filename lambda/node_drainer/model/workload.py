@@ -50,7 +50,7 @@ class Followed(TypedDict):
     zone: NotRequired[str]
     # What its annotation puts in the place of recovery_timeout.
     timeout: NotRequired[int]
-    # It is there for as long as the workload is not back.
+    # What the next judgement must remember, for as long as the workload is not back.
     doubt: NotRequired["NotRecovered"]
     # It has been seen back, so only a failure concerns this drain from now on.
     back: NotRequired[bool]
@@ -73,8 +73,9 @@ class Moved(Notes):
     """The workloads that a drain has moved."""
 
     key = "recovery"
-    # None until the first pass. With `partly`, there may be others, or a pod has come back on a leaving node.
+    # It is None until the first pass.
     followed: list[Followed] | None = None
+    # Recovery cannot be proved: `followed` may lack a workload, or a pod has come back on a leaving node.
     partly: bool = False
     # Each that was ever followed, by its title.
     expected: dict[str, Expected] = field(default_factory=dict)

@@ -45,7 +45,7 @@ class Stragglers:
                 if gate.lacking(self._clients, node):
                     continue
                 with suppress(NodeGone):
-                    nodes.set_taint(self._clients.cluster, node, STARTUP, wanted=False)
+                    nodes.remove_taint(self._clients.cluster, node, STARTUP)
                 sweep.results.append(result(Outcome.ADMITTED, "The node is fit.", node.instance_id, node.name))
             self._admitted.add(node.instance_id)
 

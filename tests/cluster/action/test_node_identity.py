@@ -3,6 +3,8 @@
 import pytest
 from steps import fast_forward
 
+from node_drainer.aws import ec2
+from node_drainer.kube import nodes
 from node_drainer_sandbox.cluster.kubelet import node_manifest, ready_condition
 from node_drainer_sandbox.cluster.machine import NodeSpec
 from world import states
@@ -39,6 +41,27 @@ def test_of_two_nodes_with_the_instances_id_the_ready_one_is_drained(world, stal
 
     assert (result["outcome"], result["node"], instance.killed) == ("drained", "z-live", [])
     assert (planned["node"], touched(world)) == ("z-live", {"z-live"})
+
+
+def test_the_plan_of_a_group_and_the_check_go_by_the_ready_node_too(world):
+    world.pod("app", instance := world.node(node="a-live"))
+    register(world, "z-stale", instance.id, ready="Unknown")
+
+    [planned] = world.handle({"command": "plan", "group": world.group})["results"]
+    world.handle({"command": "check"})
+
+    assert (planned["node"], list(states(planned)), touched(world)) == ("a-live", ["app"], {"a-live"})
+
+
+def test_a_rollout_that_asks_for_nodes_by_name_in_a_large_cluster_gets_the_ready_one(world, monkeypatch):
+    monkeypatch.setattr(nodes, "SPARE_NODES", 0)
+    monkeypatch.setattr(nodes, "NODES_PER_REQUEST", 0)
+    instance = world.node(node="z-live")
+    register(world, instance.dns_name, instance.id, ready="Unknown")
+
+    found = nodes.of_machines(world.runtime.cluster, [ec2.machine(world.aws(), instance.id)], known={})
+
+    assert found[instance.id].name == "z-live"
 
 
 @pytest.mark.parametrize(

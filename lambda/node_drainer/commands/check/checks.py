@@ -204,7 +204,7 @@ def _daemon_set_problem(daemon_set: fitness.DaemonSet) -> str:
 
 
 def _our_nodes(clients: Clients, members: Members, every_node: Sequence[Node]) -> list[Finding]:
-    joined = {node.instance_id: node for node in every_node}
+    joined = nodes.by_instance(every_node)
     instances = groups.in_service(members)
     missing = [each for each in instances if each not in joined]
     serving = {name: groups.in_service({name: group}) for name, group in members.items()}

@@ -12,6 +12,7 @@ from ...aws import groups
 from ...aws.coverage import tags_of
 from ...aws.groups import Instance
 from ...drain.decide import decide
+from ...kube import nodes
 from ...kube.reader import Reader
 from ...model.demand import Demand
 from ...model.node import Node
@@ -92,7 +93,7 @@ def _plan(wiring: Wiring, command: Plan) -> OnePlan | ManyPlans:
     instances = [each for group in members.values() for each in group if each.state != "Warmed:Stopped"]
     ours = {instance.id for instance in instances}
     listed = list_nodes(wiring.cluster)
-    joined = {each.node.instance_id: each.node for each in listed if each.node.instance_id in ours}
+    joined = nodes.by_instance(each.node for each in listed if each.node.instance_id in ours)
     tags = {name: tags_of(group) for name, group in described.items()}
     summary, results = _read_and_judge(wiring, _Request(command, tags, instances, joined), listed)
     for name in () if command.group else wiring.installation.auto_scaling_groups:

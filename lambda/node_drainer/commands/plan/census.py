@@ -10,7 +10,7 @@ from ...model.demand import Choice, Demand
 from ...model.host import Host
 from ...model.job import fails_on_eviction
 from ...model.node import Node
-from ...model.pod import Pod, is_pinned
+from ...model.pod import Pod
 from ...model.wire import Json, batches
 from ...model.workload import should_serve, subject
 from .neighbours import Neighbours
@@ -97,7 +97,7 @@ class Census:
     def _add(self, raw: Json) -> None:
         pod = Pod.parse(raw)
         demand = scheduling.demand(raw)
-        if pod.sticky and is_pinned(raw):
+        if pod.pinned:
             demand = demand._replace(unscheduled="its controller names its node")
         demand = self._shared_demands.setdefault(demand, demand)
         if should_serve(pod):

@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from ...model.catalog import demanded
 from ...model.demand import LOWEST, Demand, Requests, Rules, amount, named_values
 from ...model.host import Host
 
@@ -87,10 +88,8 @@ class Hosts:
         """The shortest list at hand that has every node which the rules allow."""
         lists = [self._all]
         for choice in (*rules.volumes, *rules.selectors):
-            requirements = choice[0].requirements if len(choice) == 1 else ()
-            for each in requirements:
-                if each.operator == "In" and len(each.values) == 1:
-                    lists.append(self._by_label(each.key).get(each.values[0], []))
+            labels = demanded(choice[0]) if len(choice) == 1 else ()
+            lists += [self._by_label(key).get(value, []) for key, value in labels]
         return min(lists, key=len)
 
     def _index(self, key: str) -> dict[str, list[Host]]:

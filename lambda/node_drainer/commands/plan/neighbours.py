@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from ...model.catalog import Catalog
+from ...model.catalog import Catalog, demanded
 from ...model.demand import Demand, Term
 from ...model.host import Host
 from ...model.pod import Pod
@@ -84,9 +84,7 @@ class Neighbours:
 
     def _narrowed(self, namespace: str, selector: Selector) -> list[Resident]:
         lists = [self._by_namespace[namespace]]
-        for each in selector.requirements:
-            if each.operator == "In" and len(each.values) == 1:
-                lists.append(self._by_label(namespace, each.key).get(each.values[0], []))
+        lists += [self._by_label(namespace, key).get(value, []) for key, value in demanded(selector)]
         return min(lists, key=len)
 
     def _index(self, namespace: str, key: str) -> dict[str, list[Resident]]:

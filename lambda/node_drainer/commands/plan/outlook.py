@@ -35,7 +35,7 @@ class Outlook:
     job_fails: bool | None = None
     # keep_available would restart it, and anti-affinity leaves the new pod no place.
     no_spare: bool = False
-    # Nor would the node's replacement be one.
+    # That anti-affinity is wider than a node, so the node's replacement would be no place for the pod either.
     never_spare: bool = False
 
 

@@ -11,7 +11,7 @@ from ...model.verdict import Reason, State, Verdict, Why
 from ...model.view import View
 from ...model.workload import subject
 from .outlook import Outlook, Placement, is_left_to_finish, is_restarted
-from .replicas import Replicas, is_replica
+from .replicas import Replicas
 
 BLOCKERS = (Reason.BUDGET_NEVER_ALLOWS, Reason.BUDGET_OVERLAP, Reason.BUDGET_UNHEALTHY_POD)
 # One workload can have several of these, such as one for each zone or claim.
@@ -125,7 +125,7 @@ class Problems:
             message = "Its replacement can land on the draining node. Narrow its tolerations."
             yield Problem(Reason.SUCCESSOR, workload, message)
         replicas = self._replicas_of.get(workload)
-        if replicas and is_replica(pod) and not replicas.spread and not restarted:
+        if replicas and pod.is_replica and not replicas.spread and not restarted:
             message = f"All its replicas are on {pod.node}. Spread them, or add one."
             yield Problem("single-node", workload, message, routine=replicas.pods == 1)
         yield from _of_annotation(pod, workload)
@@ -160,7 +160,7 @@ def _of_annotation(pod: Pod, workload: str) -> Iterator[Problem]:
 
 
 def correction(verdict: Verdict, outlook: Outlook) -> Why | None:
-    """A drain reads neither Jobs nor volumes, so a plan can say better what becomes of their pods."""
+    """A drain's verdict ignores local disks and a Job's retries. A plan has read both, and can say more."""
     if verdict.reason not in (Reason.EVICTABLE, Reason.LOCAL_DATA):
         return None
     if outlook.local_claim:

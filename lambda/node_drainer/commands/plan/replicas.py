@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 
 from ...model.pod import Pod
 
-REPLICATED = ("ReplicaSet", "StatefulSet")
-
 
 @dataclass(slots=True)
 class Replicas:
@@ -26,7 +24,3 @@ class Replicas:
         if not pod.ready:
             self.unready.append(str(pod))
             self.trouble = self.trouble or pod.trouble
-
-
-def is_replica(pod: Pod) -> bool:
-    return bool(pod.owner and pod.owner.kind in REPLICATED)
