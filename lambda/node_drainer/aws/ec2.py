@@ -9,6 +9,7 @@ from ..model.wire import Json, batches
 from .clients import AWS_ERRORS, Aws
 from .telemetry import log
 
+OWN_TEMPLATES = "has overrides with launch templates of their own"
 _EVENT_CODES = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
 
 
@@ -85,8 +86,8 @@ def template_of(aws: Aws, configuration: Json) -> Template | None:
     data, overrides = found["LaunchTemplateData"], mixed.get("Overrides", ())
     keys = {key for each in (data, *overrides) for key in each}
     reasons = {
+        OWN_TEMPLATES: "LaunchTemplateSpecification" in keys,
         "chooses its instance types by InstanceRequirements": "InstanceRequirements" in keys,
-        "has overrides with launch templates of their own": "LaunchTemplateSpecification" in keys,
         "takes its image from an SSM parameter": data.get("ImageId", "").startswith("resolve:"),
     }
     return Template(

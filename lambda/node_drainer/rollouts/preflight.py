@@ -41,7 +41,7 @@ def preflight(clients: Clients, group: Json, skip_matching: bool) -> Preflight:
     return {
         "group": group["AutoScalingGroupName"],
         "template": f"{target.name} version {target.version}" if target else None,
-        "image": target.image if target and target.image and "overrides" not in unclear else None,
+        "image": target.image if target and target.image and target.unclear != ec2.OWN_TEMPLATES else None,
         "nodes": len(serving),
         "max_draining": settings.max_draining,
         "matching": sum(map(target.is_run_by, serving)) if target and not unclear else None,

@@ -109,6 +109,19 @@ def test_the_preflight_counts_matching_nodes_as_aws_does_or_refuses_to_skip(
     assert (found["matching"], [words in each for each in found["blockers"]]) == (matching, [True] if words else [])
 
 
+def test_the_preflight_names_no_image_if_an_override_may_have_another(world, monkeypatch):
+    any_type = {"InstanceRequirements": {"VCpuCount": {"Min": 4}, "MemoryMiB": {"Min": 1}}}
+    own_template = {"LaunchTemplateSpecification": {"LaunchTemplateId": "lt-arm"}}
+    group = world.fleet.groups[world.group]
+    monkeypatch.setattr(group, "image", "v1")
+
+    def image(*overrides):
+        monkeypatch.setattr(group, "overrides", list(overrides))
+        return world.handle({"command": "roll", "step": "preflight", "group": world.group})["image"]
+
+    assert (image(any_type), image(any_type, own_template)) == ("v1", None)
+
+
 def test_a_node_that_is_not_fit_on_its_new_root_volume_holds_the_next(world, monkeypatch):
     first, second = one_app_on_each(prepare(world, monkeypatch), 2)
     monkeypatch.setattr(first.group, "ready_after", None)
