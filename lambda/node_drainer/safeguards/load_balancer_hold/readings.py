@@ -19,7 +19,7 @@ KEEP_SECONDS = 24 * 3600
 
 @dataclass
 class Reading(Document):
-    # The values of 0.3.0 were true or false, under keys that are no longer asked for.
+    # 0.3.0 stored true as each value of the reading "groups of NAME", of which only the keys are used.
     answer: Mapping[str, str | bool] = field(default_factory=dict)
     at: float = 0
     claimed_at: float = 0

@@ -8,7 +8,7 @@ from itertools import islice
 
 from ...drain.safeguard import DrainContext
 from ...kube import nodes, pods
-from ...kube.cluster import Cluster, path, tolerating
+from ...kube.cluster import Cluster, path
 from ...model.catalog import Catalog
 from ...model.clock import from_text
 from ...model.mark import EXCLUDE, MARKED
@@ -56,11 +56,10 @@ def routes_through_nodes(service: Json) -> bool:
 
 def _routes_through_any_node(context: DrainContext) -> bool:
     def ask() -> bool:
-        listed = context.clients.cluster.each(path("services"), limit=20, **query) if query is not None else ()
+        listed = context.clients.cluster.each(path("services"), limit=20, **WITH_NODE_PORTS)
         return any(routes_through_nodes(each) and not Service.if_local(each) for each in listed)
 
-    query = _routing_query(context)
-    return context.reader.once("routing through any node", ask)
+    return _any_service_routes_through_nodes(context) and context.reader.once("routing through any node", ask)
 
 
 def can_leave(context: DrainContext, has_local_pods: bool) -> bool:
@@ -78,22 +77,15 @@ def can_leave(context: DrainContext, has_local_pods: bool) -> bool:
 
 
 def local_services(context: DrainContext, namespaces: set[str]) -> Catalog[Service]:
-    query = _routing_query(context)
-    if query is None:
+    if not _any_service_routes_through_nodes(context):
         return Catalog()
-    return context.reader.catalog("services", Service.if_local, namespaces, False, **query)
+    return context.reader.catalog("services", Service.if_local, namespaces, False, **WITH_NODE_PORTS)
 
 
-def _routing_query(context: DrainContext) -> dict[str, str] | None:
-    """How to list the Services that can route through nodes. None if there is no such Service."""
-
-    def any_routes(query: dict[str, str]) -> bool:
-        return any(map(routes_through_nodes, context.clients.cluster.each(path("services"), limit=20, **query)))
-
-    def ask() -> dict[str, str] | None:
-        with tolerating(400):  # Kubernetes before 1.31 cannot select Services by type.
-            return WITH_NODE_PORTS if any_routes(WITH_NODE_PORTS) else None
-        return {} if any_routes({}) else None
+def _any_service_routes_through_nodes(context: DrainContext) -> bool:
+    def ask() -> bool:
+        listed = context.clients.cluster.each(path("services"), limit=20, **WITH_NODE_PORTS)
+        return any(map(routes_through_nodes, listed))
 
     return context.reader.once("routing", ask)
 
