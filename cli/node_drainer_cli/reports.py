@@ -169,13 +169,13 @@ def _message(rollout: Rollout, settled: bool, unclean: Sequence[Json]) -> str:
         return f"The rollout of {rollout.group} failed{refresh}.{why}{undone}"
     if rollout.present.paused:
         return ""
-    if rollout.status == NO_REFRESH:
+    if rollout.status == NO_REFRESH and rollout.finished:
         ending = f", but {name(unclean[0])} ended as {outcome(unclean[0])}" if unclean else ""
-        return (
-            f"The rollout of {rollout.group} has ended{ending}."
-            if rollout.finished
-            else f"Nodes of {rollout.group} are taking turns."
-        )
+        return f"The rollout of {rollout.group} has ended{ending}."
+    if rollout.status == NO_REFRESH and (rollout.present.waiting or rollout.present.unsettled):
+        return f"Nodes of {rollout.group} are taking turns."
+    if rollout.status == NO_REFRESH:
+        return f"The rollout of {rollout.group} is still watched. No node is in line."
     if rollout.cancelled_by:
         return f"{subject} was cancelled by {rollout.cancelled_by}."
     if (
