@@ -30,8 +30,8 @@ ATTEMPTS = 5
 class Lost(Exception):
     """The work is not this invocation's. `answer` is what the handler should say."""
 
-    def __init__(self, record: Record, message: str, outcome: Outcome = Outcome.IN_PROGRESS) -> None:
-        self.answer = of_record(record, outcome, message)
+    def __init__(self, record: Record, message: str) -> None:
+        self.answer = of_record(record, Outcome.IN_PROGRESS, message)
 
 
 def hook_of(clients: Clients, cause: Cause, group: str, instance_id: str, token: str | None = None) -> groups.Hook:

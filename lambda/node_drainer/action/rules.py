@@ -67,12 +67,11 @@ def stay_in_line(record: Record) -> None:
 
 def leave_line(record: Record, timeout: int, now: float) -> None:
     """Its time starts now, but never runs past AWS's limit or a Spot notice."""
-    if record.in_line:
-        record.in_line = False
-        record.rests_until = 0
-        record.turn_at = now
-        record.deadline = min(record.deadline, now + timeout)
-        record.pods = []
+    record.in_line = False
+    record.rests_until = 0
+    record.turn_at = now
+    record.deadline = min(record.deadline, now + timeout)
+    record.pods = []
 
 
 def keep(record: Record, terms: Terms, needed_until: float, now: float) -> None:

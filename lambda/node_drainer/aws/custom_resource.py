@@ -26,7 +26,7 @@ class Later(Exception):
 def answer(event: Json, identity: str, work: Callable[[], None], keeps_identity: bool = False) -> None:
     """A new `identity` makes a new resource, after which CloudFormation has us delete the old one.
 
-    With `keeps_identity`, only a success does.
+    With `keeps_identity`, a failure answers with the old identity, so that the old resource is not deleted.
     """
     reply = {key: event[key] for key in ("StackId", "RequestId", "LogicalResourceId")}
     reply["PhysicalResourceId"] = event.get("PhysicalResourceId") if event["RequestType"] == "Delete" else identity

@@ -62,7 +62,10 @@ class Keeper:
         self._deploy(settings)
 
     def _refuse_to_drop_every_group(self) -> None:
-        """A mistyped tag is still a tag. So is the cluster's, on groups that were named because they lack it."""
+        """Refuse settings that match no group while some group has our hook.
+
+        Then group_tags is probably mistyped, or the groups lack the cluster's tag.
+        """
         aws, installation, coverage = self._clients.aws, self._clients.installation, self._clients.groups
         if self._patiently(coverage.describe):
             return

@@ -1,22 +1,18 @@
 """Keeping a drain in step with the settings that its group's tags give."""
 
-from typing import Any
-
 from .. import group_settings
 from ..action.kinds import KINDS
 from ..action.rules import stay_in_line
 from ..model.record import Record
 from ..outside.clients import Clients
-from ..settings import Settings
 
 
 def follow_tags(clients: Clients, record: Record) -> None:
-    """Raises one of AWS_ERRORS."""
-    _take_settings(record, clients.installation, clients.groups.overrides(record.group), clients.clock.now())
+    """Go by what the group's tags say now. Once its node is marked, a drain takes no shorter time from them.
 
-
-def _take_settings(record: Record, stack: Settings, tagged: dict[str, Any], now: float) -> None:
-    """Go by what the group's tags say now. Once its node is marked, a drain takes no shorter time from them."""
+    Raises one of AWS_ERRORS.
+    """
+    stack, tagged, now = clients.installation, clients.groups.overrides(record.group), clients.clock.now()
     before = stack.overridden(record.overrides)
     kept = group_settings.no_less_time(before, stack.overridden(tagged)) if record.mark else {}
     record.overrides = tagged | kept

@@ -17,7 +17,7 @@ S = TypeVar("S", bound=Selecting)
 
 # A namespace costs a list and a watch, which is about as much as reading this many objects.
 OBJECTS_PER_NAMESPACE = 25
-# Up to this many namespaces are read one by one without a second thought, and never more than that many.
+# Up to FEW_NAMESPACES are always read one by one. Above MANY_NAMESPACES, the whole cluster is listed.
 FEW_NAMESPACES = 3
 MANY_NAMESPACES = 32
 RETRY_SECONDS = 30

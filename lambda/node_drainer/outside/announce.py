@@ -29,7 +29,7 @@ POD_BYTES = 150_000
 _HARMLESS = str.maketrans('<>"\\', "()'/")
 LISTENER_SECONDS = 15
 REPEAT_SECONDS = 30
-# A wait for another replica is worth a message after this long if that one fails, and otherwise after that long.
+# A wait for another replica is announced after QUIET_SECONDS if that one fails, and else after STARTING_SECONDS.
 QUIET_SECONDS = 60
 STARTING_SECONDS = 600
 # Between a pod's deletion and its replacement, a sound budget can look like one that never allows.

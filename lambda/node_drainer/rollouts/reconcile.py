@@ -126,7 +126,7 @@ class ReconcileRun:
         self._reports: dict[str, Rollout] = {}
         # What failed, for the sweep to raise the alarm if it lasts.
         self.problems: list[str] = []
-        # When a decision may change although nothing else does.
+        # The `reconcile_at` of its last decision. Only the simulation reads it.
         self.reconcile_at = float("inf")
 
     def to_the_end(self) -> "ReconcileRun":

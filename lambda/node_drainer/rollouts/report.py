@@ -251,7 +251,7 @@ def _note_findings(report: Rollout, progress: Progress, now: float) -> None:
     # After two days we stop watching a workload that is down, which is no sign that it is back.
     if progress.down or not 0 < report.present.paused_at < now - timing.KEPT:
         report.workloads = fitting(progress.down, LIST_BYTES)
-    report.doubted = fitting(progress.unconfirmed, LIST_BYTES) if progress.unconfirmed else []
+    report.doubted = fitting(progress.unconfirmed, LIST_BYTES)
     report.unproven = bool(progress.unconfirmed) or (progress.awaits_nodes and not report.stopped)
     report.outages = outages.noted(report.outages, progress.judged, report.started, now)
     # A trial outlasts its rollout, until the next one has replaced the suspect nodes.

@@ -147,7 +147,7 @@ def look_up(answers: Mapping[K, V], wanted: set[K], key: K) -> V | Unknown:
 
 
 def settings_of(group: Group | Unknown, stack: Settings) -> Settings:
-    """The stack's hold for a group that cannot be read."""
+    """The group's settings, or the stack's if the group cannot be read."""
     return stack.overridden(group.overrides if isinstance(group, Group) else None)
 
 

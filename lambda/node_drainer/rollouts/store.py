@@ -12,7 +12,7 @@ from . import migration
 from .report import QUEUED, Rollout
 from .stored import Freeze, Line
 
-# Up to 0.3.0, an open rollout's item had its line too. Those releases must not take a later one for an empty line.
+# Up to 0.3.0, a report's item held the line too. This version makes them refuse ours, and not read an empty line.
 REPORT_VERSION = 2
 # The key of what there is only one of.
 CLUSTER = "cluster"
@@ -69,7 +69,10 @@ class Store:
         return line
 
     def in_force(self, group: str, line: Line | None) -> Line | None:
-        """Once the report has been read. A line at rest may be from before a time with an earlier release."""
+        """The line to go by: the one in a report of 0.3.0, unless the stored line is active.
+
+        Read the report first. A stored line that is not active may date from before a downgrade.
+        """
         migrated = self.reports.migrated.get(group)
         if migrated is None or (line and line.status.is_active):
             return line

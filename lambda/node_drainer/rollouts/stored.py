@@ -19,7 +19,7 @@ NO_REPLACEMENT = "no replacement"
 NO_ROOM = "no room"
 # This is seen while the group cannot launch a replacement until an instance that we hold has gone.
 NO_LAUNCH = "held instances keep replacements from launching"
-# Among those causes too, before the name of an alarm.
+# In `Line.excused`, this stands before an alarm's name.
 ALARM = "alarm "
 # The instance that has moved a workload, and the namespace and name of the workload's controller.
 WatchKey = tuple[str, str, str]
@@ -116,7 +116,7 @@ class Trial:
     good: Build | None = None
     # The build that its pod was moved back to. That is not the good one if the cluster has a third.
     refuge: Build | None = None
-    # Any later pod is evidence for this stage.
+    # The workload's pods when this stage began. Only pods that are made after them count as evidence.
     earlier_pods: Cohort = Cohort()  # noqa: RUF009
     # How long its pod ran before it crashed. A pod must outlive that to count as well.
     lasted: float = 0
@@ -150,7 +150,7 @@ class RollRequest:
     previous_id: str = ""
     refresh_id: str = ""
     skip_matching: bool = False
-    # It takes the place of max_draining.
+    # The batch size that `roll` was given. It takes the place of max_draining.
     batch: str = ""
 
 

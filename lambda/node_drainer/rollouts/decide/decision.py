@@ -109,7 +109,8 @@ class Decision:
     lines: dict[str, Line | None] = field(default_factory=dict)
     progress: dict[str, Progress] = field(default_factory=dict)
     effects: list[Effect] = field(default_factory=list)
-    # When the decision may change although nothing else does.
+    # When the clock alone could change the decision. If that is now, the pass runs again. The simulation skips to
+    # a later time, while Lambda leaves it to the next sweep.
     reconcile_at: float = float("inf")
     # If it lacked a lookup, the rest of it does not count.
     wanted: Wanted = field(default_factory=Wanted)

@@ -178,7 +178,8 @@ class GroupDecision:
         """Give the turns and make the evictions whose marks are in place, and say how the group stands."""
         line, draft = self._line, self._draft
         effects: list[Effect] = [*missing]
-        # A mark that only steers is no reason to wait if it cannot be written. One that closes a node is.
+        # Turns wait until the marks are written. A write that has failed is passed over, unless it leaves the
+        # suspect taint on a node, which keeps the moved pods off it.
         is_marked = all(draft.snapshot.tried.get(each) and not each.node.has_taint(SUSPECT["key"]) for each in missing)
         granted = due if is_marked else {}
         line.turns = self._queue.turns | dict(granted)

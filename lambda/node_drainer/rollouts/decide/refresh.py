@@ -19,7 +19,7 @@ LAG_SECONDS = 60
 REVERT_SECONDS = 180
 # These are in `seen` for as long as one refresh is followed.
 UNFIT, BLIND = "no new node is fit", "the cluster cannot be read"
-# These are in `announced` for as long.
+# These are in `announced` for as long as one refresh is followed.
 FAILED, NOT_CANCELLED = "failed", "not cancelled"
 
 

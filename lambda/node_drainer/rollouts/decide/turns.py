@@ -18,7 +18,7 @@ from .watches import Watched
 
 # When this share of the nodes is unready, Kubernetes suspects the network rather than the nodes, and so do we.
 UNHEALTHY_SHARE = 0.55
-# It stands for whatever the pods move to from a group that keeps no instance.
+# A group that keeps no instance has no newest build. This stands in for it, so that it can still be proven.
 ANY_BUILD = Build("", "", "")
 
 

@@ -24,7 +24,7 @@ def pause_ends(started: float, event_at: float, max_hold: int) -> float:
 
 
 def line_ends(started: float, event_at: float, max_hold: int) -> float:
-    """From then on nothing does, so that its pods still get their grace periods."""
+    """When a node gets its turn whatever holds it, early enough for its pods' grace periods."""
     return min(started + max_hold - min(TURNS_SECONDS, max_hold / 2) / 4, event_at - maintenance.LINE_ENDS)
 
 
@@ -73,7 +73,7 @@ class Draft:
         return float("inf")
 
     def has_come(self, moment: float) -> bool:
-        """If it has not, the group is to be looked at again then."""
+        """A moment that has yet to come is noted in `reconcile_at`."""
         if self.now < moment < self.decision.reconcile_at:
             self.decision.reconcile_at = moment
         return self.now >= moment
