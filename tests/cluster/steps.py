@@ -3,6 +3,7 @@
 import json
 from contextlib import contextmanager
 
+from node_drainer.model import timing
 from node_drainer_sandbox.cluster import workloads
 
 ANNOTATION = "node-drainer/drain"
@@ -39,6 +40,14 @@ def sweep(world, seconds=900):
     """Run a sweep and the invocations that it asks for, and return all their results."""
     answer, sent = world.sweep()
     return answer["results"] + [world.handle(event, seconds) for event in sent]
+
+
+def settle(world):
+    """Until what the running drains have seen is stored. Real sweeps leave a minute for that, and a jump does not."""
+    world.passes()
+    began = world.clock.now()
+    world.jump(timing.RENEW)
+    world.wait(lambda: all(each.handed_over or each.lease_until > began + timing.LEASE for each in world.records()))
 
 
 def jump_to(world, moment):

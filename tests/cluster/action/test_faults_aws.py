@@ -47,7 +47,8 @@ def test_a_wrong_answer_from_aws_is_a_failed_call(world, short_limit, services, 
     assert (instance.state, world.action(instance).ended_by) == ("Terminated", "call")
 
 
-@pytest.mark.parametrize("answer", WRONG)
+# Each endless answer costs this test sixteen timeouts, and both kinds are the same error to a sweep.
+@pytest.mark.parametrize("answer", [each for each in WRONG if each != "endless header"])
 def test_a_sweep_reports_wrong_answers_from_aws_and_ends_no_action_for_them(world, short_limit, answer):
     hand_over_blocked(world, [instance := world.node()])
     world.clock.skips_waits = True

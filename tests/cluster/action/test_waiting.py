@@ -2,10 +2,9 @@
 
 import pytest
 from rolling import FRAGILE, later, leave_no_way_back, play, prepare
-from steps import BRIEFLY, fast_forward, published
+from steps import BRIEFLY, fast_forward, published, settle
 
 from node_drainer.kube.cluster import ClusterError
-from node_drainer.model import timing
 from node_drainer.model.clock import from_text
 from node_drainer_sandbox.cluster import pod_status
 from node_drainer_sandbox.cluster.kubelet import timestamp
@@ -27,14 +26,6 @@ def begin(world, instance):
     world.start(event)
     world.wait_marked(instance)
     settle(world)
-
-
-def settle(world):
-    """Until what the running drains have seen is stored. Real sweeps leave a minute for that, and a jump does not."""
-    world.passes()
-    began = world.clock.now()
-    world.jump(timing.RENEW)
-    world.wait(lambda: all(each.handed_over or each.lease_until > began + timing.LEASE for each in world.records()))
 
 
 def end_the_invocations(world):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 from rolling import gone, later, line, one_app_on_each, play, sweep, told
+from steps import settle
 
-from node_drainer.model import timing
 from node_drainer.model.clock import to_text
 from node_drainer.model.workload import Moved
 from node_drainer.settings import InvalidInput
@@ -112,10 +112,8 @@ def test_a_changed_tag_gives_a_running_drain_more_time_within_a_minute_and_never
 
     def time_after_a_minute():
         world.jump(60)
-        world.passes()
-        seen_at = world.clock.now()
-        world.jump(timing.RENEW)
-        [record] = world.wait(lambda: [each for each in world.records() if each.lease_until > seen_at + timing.LEASE])
+        settle(world)
+        [record] = world.records()
         return record.deadline - (record.began or record.started)
 
     assert time_after_a_minute() == pytest.approx(600, abs=5)
