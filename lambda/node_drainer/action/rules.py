@@ -75,7 +75,7 @@ def leave_line(record: Record, timeout: int, now: float) -> None:
 
 
 def keep(record: Record, terms: Terms, needed_until: float, now: float) -> None:
-    """Move the deadline to when the pods no longer need the node, and back when that changes."""
+    """Move the deadline to when nothing needs the node any more, and back when that changes."""
     if not terms.longest or (needed_until <= record.deadline and not record.overdue):
         return
     record.overdue = terms.deadline
@@ -136,7 +136,7 @@ def sweep_step(record: Record | None, waiting: bool | None, now: float) -> Sweep
 
 def conclusion(record: Record) -> Ending:
     """How a drain went that ends now, because it is done or its time is up."""
-    if record.empty and not any(pod["reason"] == Reason.FORCED for pod in record.pods):
+    if record.empty and not record.is_needed and not any(pod["reason"] == Reason.FORCED for pod in record.pods):
         return Ending(Outcome.DRAINED, f"No pod is left to wait for.{record.caveats}")
     held_by = f" Not drained in time: {names}." if (names := _pods_left(record)) else ""
     return Ending(Outcome.TIMED_OUT, f"Time ran out.{held_by} {record.message}".strip() + record.caveats)

@@ -142,13 +142,17 @@ class NodeDrain:
         due = [self._settled_at, *(wait.until for wait in waits if wait.until)]
         due += [view.last_call(each.pod, view.protects(each)) for each in verdicts if each.state in PENDING]
         is_idle = bool(waits) and all(wait.is_idle for wait in waits)
+        self.context.record.is_needed = is_needed = any(wait.keeps for wait in waits)
+        needed = view.terms.longest if is_needed else needed_until(view, verdicts)
         if not is_empty(verdicts):
             is_idle &= all(each.reason is Reason.LOAD_BALANCER for each in verdicts if each.state in PENDING)
-            return PassResult(busy=busy, due=due, needed_until=needed_until(view, verdicts), is_idle=is_idle)
+            return PassResult(busy=busy, due=due, needed_until=needed, is_idle=is_idle)
         if not (waits or view.skips_waits) and self._begins_a_last_round(verdicts):
             return PassResult(busy=True, due=[view.now + SETTLE_SECONDS])
         waiting_for = waits[0].message if waits else ""
-        return PassResult(settled and not waits, busy=busy, waiting_for=waiting_for, due=due, is_idle=is_idle)
+        return PassResult(
+            settled and not waits, busy=busy, waiting_for=waiting_for, due=due, needed_until=needed, is_idle=is_idle
+        )
 
     def _begins_a_last_round(self, verdicts: Sequence[Verdict]) -> bool:
         """Servers that came back to the node are about to die with it, so they get their signal too."""

@@ -110,7 +110,7 @@ class Guard:
         wait = self._try("wait", view, partial(self._safeguard.wait, view))
         for step in ("act", "wait"):
             if step in self._failing:
-                return Wait(self._trouble(step), self._patience_ends(view))
+                return Wait(self._trouble(step), self._patience_ends(view), keeps=self._record.is_needed)
         return wait
 
     def _trouble(self, step: str) -> str:
@@ -120,6 +120,8 @@ class Guard:
         emptied = self._record.emptied
         if self._safeguard.fails_closed:
             return float("inf")
+        if self._record.is_needed:
+            return max(view.terms.longest, view.terms.deadline)
         if self._record.is_kept and emptied is None:  # It may be all that protects the pod that the node is kept for.
             return view.terms.longest
         return view.terms.half_time if emptied is None else min(view.terms.half_time, emptied + EMPTY_SECONDS)

@@ -39,6 +39,12 @@ def outlook(record: Record, on_timeout: str) -> str:
             "Its group is scaled to zero, and its pods have no other node. So the pods of Deployments and "
             f"StatefulSets are stopped at {soon}, and the others by {when}."
         )
+    if record.is_needed and record.empty:
+        result = "is retained" if record.retains else "goes all the same"
+        return (
+            f"If nobody acts, the instance {result} at {when}. "
+            f"To end it sooner, mend the cause, or run `node-drainer complete {node}`."
+        )
     if record.is_kept:
         result = "it is retained" if record.retains else "its pods are deleted"
         # No replacement is coming, so a pod that is deleted may stay down.

@@ -117,6 +117,8 @@ class Record:
     # By setting, what its group's tags say. None until they have been read.
     overrides: dict[str, Any] | None = None
     max_hold: int = timing.KEPT
+    # In the last pass a safeguard needed the node itself, even if it is empty.
+    is_needed: bool = False
     # By key, what the features keep. Each is parsed when its feature first asks.
     features: dict[str, Any] = field(default_factory=dict)
 
@@ -178,7 +180,7 @@ class Record:
 
     @property
     def is_kept(self) -> bool:
-        """For the sake of a pod, beyond its drain_timeout."""
+        """Beyond its drain_timeout, for the sake of a pod or because the node itself is needed."""
         return not self.decided and self.due < self.deadline and self.deadline >= self.kept_until
 
     @property

@@ -74,6 +74,8 @@ class Wait:
     until: float | None = None
     # Nothing in the cluster can end it sooner, so it needs no invocation until then.
     is_idle: bool = False
+    # Something would fail without the node itself, so this wait is worth keeping the instance for.
+    keeps: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,7 +59,8 @@ class Notifier:
         """Say so if the drain is held up. `failing` means that it cannot even get to the pods."""
         now = self._clients.clock.now()
         record = self._record
-        alarming = now >= (record.began + record.due) / 2 and (failing or bool(_holding_up(record, now)))
+        is_held_up = failing or record.is_needed or bool(_holding_up(record, now))
+        alarming = is_held_up and now >= (record.began + record.due) / 2
         if alarming and now - self._alarmed >= REPEAT_SECONDS:
             self._alarmed = now
             log.warning(f"Still held up, with {span(record.deadline - now)} left", node=record.node)

@@ -157,7 +157,7 @@ def back_in_line(record: Record) -> None:
     queue = record.notes(QueueState)
     record.note(replace(queue, state=DrainActivity.WAITING, round=queue.round + 1, reopened=True))
     record.note(replace(record.notes(Moved), followed=[]))
-    record.empty = record.scale_in = record.hasty = False
+    record.empty = record.is_needed = record.scale_in = record.hasty = False
     record.emptied = record.recovered = record.mark = None
     record.workloads, record.last_round, record.originals, record.refused = [], [], {}, {}
     record.turn_at = record.overdue = 0

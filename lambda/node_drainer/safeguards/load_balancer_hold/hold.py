@@ -25,7 +25,7 @@ from ...settings import Settings
 from . import bindings, services
 from .bindings import Binding
 from .elb import Elb
-from .last_target import LastTarget
+from .last_target import LastTarget, WasLast
 from .services import Elsewhere, Service
 from .targets import TargetGroups, Targets
 
@@ -99,7 +99,7 @@ class LoadBalancerHold(Safeguard):
 
     def wait(self, view: View) -> Wait | None:
         if self._awaited_by:
-            return Wait(f"another node to be a healthy target of {self._awaited_by}")
+            return Wait(f"another node to be a healthy target of {self._awaited_by}", keeps=True)
         ends, record = self._ends(), self.context.record
         # While ELB still has the node, the wait for that says more.
         is_registered = bool(record.notes(Targets).holder) and TargetGroups.name not in record.without
@@ -184,11 +184,14 @@ class LoadBalancerHold(Safeguard):
 
     def _elsewhere(self, service: Service, its_bindings: Sequence[Binding], pods: list[Pod], view: View) -> Elsewhere:
         now, leaving = view.now, [pod for pod in pods if not stays(pod, view)]
-        read = partial(services.elsewhere, self.context, service, self._last_target.stands_in(its_bindings, pods), now)
+        stands_in = self._last_target.stands_in(its_bindings, pods)
+        read = partial(services.elsewhere, self.context, service, stands_in or (lambda _pod, _node: False), now)
         waiting = any(_must_stay(pod, view) or _waits(pod, view) for pod in leaving)
         found = read(BLOCKED_READ_SECONDS if waiting else READ_SECONDS)
         if found is Elsewhere.NOTHING and leaving and not waiting:  # That lets a pod go with no hold, so make sure.
             found = read(0)
+        if found is Elsewhere.UNHEALTHY and stands_in:
+            self.context.record.note(WasLast(True))
         # Of several replicas here, those that go first are about to be replaced.
         if found is Elsewhere.SOON or (sum(map(should_serve, leaving)) > 1 and not (waiting or view.skips_waits)):
             self._expected_at[service] = now

@@ -1,6 +1,7 @@
 """Whether a load balancer could do without a target here. A ready pod or node takes minutes to become a healthy one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from ...aws.balancers import Health
@@ -8,6 +9,7 @@ from ...aws.clients import AWS_ERRORS, error_code, is_denial
 from ...drain.safeguard import DrainContext
 from ...kube import nodes
 from ...model.node import Node
+from ...model.notes import Notes
 from ...model.pod import Pod
 from . import services
 from .bindings import Binding
@@ -17,6 +19,13 @@ WITHOUT = "asking whether other targets are healthy"
 # A drain stands still for this long while ELB fails. Then we go by what the cluster calls ready.
 PATIENCE_SECONDS = 60
 NODES_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class WasLast(Notes):
+    key = "last_target"
+    # ELB has said that a target here is the last healthy one. From then on, the drain waits out any failure of ELB.
+    confirmed: bool = False
 
 
 class LastTarget:
@@ -34,19 +43,23 @@ class LastTarget:
         except AWS_ERRORS as error:
             if error_code(error) == "ValidationError":  # It may be another account's.
                 return []
-            if is_denial(error) or context.record.still_for(now) >= PATIENCE_SECONDS:
+            has_waited = context.record.still_for(now) >= PATIENCE_SECONDS
+            if is_denial(error) or (has_waited and not context.record.notes(WasLast).confirmed):
                 context.record.go_without(WITHOUT, error)
             return [] if WITHOUT in context.record.without else None
         return groups and [each for each in groups if any(each.get(key) == Health.HEALTHY for key in ours)]
 
-    def stands_in(self, its_bindings: Sequence[Binding], pods: Sequence[Pod]) -> Callable[[Pod, Node], bool]:
-        """A test of whether another pod, on its node, gets traffic wherever these pods of the same Service do."""
+    def stands_in(self, its_bindings: Sequence[Binding], pods: Sequence[Pod]) -> Callable[[Pod, Node], bool] | None:
+        """A test of whether another pod, on its node, gets traffic wherever these pods of the same Service do.
+
+        None while ELB has not said.
+        """
         groups = []
         for binding in its_bindings:
             ours = [pod.address for pod in pods] if binding.to_pods else [self._context.record.instance_id]
             found = self._where_ours_is_healthy(binding, ours)
             if found is None:
-                return lambda _pod, _node: False
+                return None
             groups += found
         return lambda pod, node: all(
             Health.HEALTHY in (each.get(pod.address), each.get(node.instance_id)) for each in groups
@@ -62,6 +75,7 @@ class LastTarget:
             ask = partial(self._awaits_a_node, binding, groups, now)
             is_awaited: bool = context.reader.once(("awaits a node", binding), ask, NODES_SECONDS) if groups else False
             if is_awaited:
+                context.record.note(WasLast(True))
                 return binding
         return None
 
