@@ -107,8 +107,10 @@ class NodeDrain:
         record.grace_owed = max((pod.grace for pod in unsignalled), default=0)
         record.empty = is_empty(verdicts)
         record.emptied = (record.emptied or view.now) if record.empty else None
-        if record.pods != earlier and any(verdict.state is State.DELETE for verdict in verdicts):
-            self.context.save()  # Otherwise a kill could turn a forced drain into a clean one.
+        if record.pods != earlier and any(_goes_for_lack_of_time(verdict, view) for verdict in verdicts):
+            # The write fails if `extend` has just moved the deadline, and then nothing is sent. It also keeps a
+            # kill from turning a forced drain into a clean one.
+            self.context.save()
         self._note_originals(view, verdicts)
 
     def _note_originals(self, view: View, verdicts: Sequence[Verdict]) -> None:
@@ -166,3 +168,9 @@ class NodeDrain:
     def close(self) -> None:
         self._evictor.close()
         self.context.reader.close()
+
+
+def _goes_for_lack_of_time(verdict: Verdict, view: View) -> bool:
+    if view.skips_waits:  # More time would change nothing, so no eviction waits for the table.
+        return verdict.state is State.DELETE
+    return verdict.asks_for_real and view.now >= view.terms.last_call(verdict.pod)

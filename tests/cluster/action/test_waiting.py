@@ -218,7 +218,8 @@ def test_without_the_right_to_delete_the_instance_goes_and_the_result_says_so(wo
     assert "went without deleting the pods that were left" in result["message"]
 
 
-def test_extend_gives_a_job_more_time_while_another_pod_keeps_the_instance(world):
+def test_extend_gives_a_job_more_time_while_another_pod_keeps_the_instance(world, monkeypatch):
+    monkeypatch.setattr(world.box.functions, "deliveries", lambda _: [])  # The deployed bundle runs on real time.
     world.stuck(instance := world.node())
     world.pod("job", instance, **JOB)
     begin(world, instance)

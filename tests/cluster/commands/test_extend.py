@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from node_drainer.model import timing
 from node_drainer.model.clock import from_text
 from node_drainer.settings import InvalidInput
 
@@ -49,6 +50,22 @@ def test_an_invocation_that_is_at_work_neither_forces_nor_releases_at_the_old_de
     full.jump(120)
     assert drain.result(60)["outcome"] == "in-progress"
     assert (instance.state, full.terminating("stuck")) == ("Terminating:Wait", False)
+
+
+def test_an_invocation_that_has_yet_to_hear_of_it_evicts_no_job_at_the_old_last_call(world, monkeypatch):
+    for interval in ("RENEW", "SAVE"):  # Its next write would tell it, and that may come after its next pass.
+        monkeypatch.setattr(timing, interval, 3600)
+    world.configure(drain_timeout="2m")
+    asks = {"karpenter.sh/do-not-disrupt": "true"}
+    world.pod("job", instance := world.node(), annotations=asks, restartPolicy="Never")
+    drain = world.start(world.terminate(instance))
+    world.wait_marked(instance)
+    world.passes()
+    assert (extend(world, instance, "1h")["outcome"], world.evictions()) == ("extended", [])
+
+    world.jump(100)
+
+    assert (drain.result(60)["outcome"], world.evictions()) == ("in-progress", [])
 
 
 def test_an_extension_survives_an_outage_of_the_table(world):
