@@ -45,7 +45,16 @@ def test_a_node_that_a_required_spread_counts_goes_before_its_workload_is_judged
     world.workload("Deployment", "web", 2, topologySpreadConstraints=[spread])
     world.ready(2)
     assert world.drain(instance)["recovered"] is None
-    world.ready(2)
+
+    def is_back():
+        # The scheduler may try the pod again just before it forgets the node, and then not for five minutes.
+        pods = world.pods()
+        for pod in pods:
+            if any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ())):
+                world.kube.delete("Pod", world.namespace, pod["metadata"]["name"])
+        return [pod["status"]["phase"] for pod in pods] == ["Running", "Running"]
+
+    world.wait(is_back, "the pod to find a node")
 
 
 @pytest.mark.parametrize("case", ["a placeholder", "a selector", "an affinity", "nodeName"])
