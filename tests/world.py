@@ -31,7 +31,7 @@ from node_drainer.settings import Installation
 from node_drainer_sandbox.aws.gateway import no_fault
 from node_drainer_sandbox.aws.iam import AwsError, listed
 from node_drainer_sandbox.cluster.kubelet import timestamp
-from node_drainer_sandbox.processes import free_ports
+from node_drainer_sandbox.processes import reserve_port
 from own_namespace import OwnNamespace
 from stand_ins import CountedDraining, JumpingClock, Killed
 
@@ -276,7 +276,7 @@ class World(OwnNamespace):
 
     def cut_route(self, monkeypatch):
         """Have EKS name an endpoint at which nothing listens."""
-        monkeypatch.setattr(self.box.eks, "endpoint", f"https://127.0.0.1:{free_ports(1)[0]}")
+        monkeypatch.setattr(self.box.eks, "endpoint", f"https://127.0.0.1:{reserve_port()}")
 
     def heal(self):
         self.box.gateway.fault = no_fault

@@ -14,6 +14,7 @@ from threading import Condition, Thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_PORT_HOLDERS: list[socket.socket] = []
 
 
 class SandboxError(Exception):
@@ -111,12 +112,16 @@ class Timers:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
 
-def free_ports(count: int) -> list[int]:
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports
+def reserve_port() -> int:
+    """A port that Linux hands to nobody else while this process lives. Until a server takes it, it refuses calls.
+
+    The socket stays bound but never listens, so a server that sets SO_REUSEADDR can take the port, as Go's do.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _PORT_HOLDERS.append(holder)
+    return int(holder.getsockname()[1])
 
 
 def until(condition: Callable[[], T | None], what: str, seconds: float = 60, every: float = 0.05) -> T:

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ..processes import Processes, SandboxError, free_ports, until
+from ..processes import Processes, SandboxError, reserve_port, until
 from . import certificates
 from .kube import Json, Kube, KubeError
 
@@ -27,7 +27,7 @@ AUDIT_POLICY = {
 class ControlPlane:
     def __init__(self, tools: Path, folder: Path, processes: Processes, webhook: str) -> None:
         self._bin, self._folder, self._processes = tools / "bin", folder, processes
-        self._port, self._etcd_port, peer_port = free_ports(3)
+        self._port, self._etcd_port, peer_port = reserve_port(), reserve_port(), reserve_port()
         self.server = f"https://127.0.0.1:{self._port}"
         self._tokens = {"sandbox": secrets.token_hex(), "operator": secrets.token_hex()}
         (folder / "tokens.csv").write_text(

@@ -7,7 +7,7 @@ import pytest
 from botocore.config import Config
 
 from node_drainer_sandbox.aws.iam import listed
-from node_drainer_sandbox.processes import free_ports
+from node_drainer_sandbox.processes import reserve_port
 from world import metrics
 
 CHECK = {"command": "check"}
@@ -60,7 +60,7 @@ def test_check_changes_nothing_while_an_instance_waits(world):
 
 @pytest.mark.parametrize("service", ["dynamodb", "ec2", "events", "lambda"])
 def test_check_names_a_service_to_which_there_is_no_route(world, monkeypatch, service):
-    nowhere, once = f"http://127.0.0.1:{free_ports(1)[0]}", Config(retries={"total_max_attempts": 1}, proxies={})
+    nowhere, once = f"http://127.0.0.1:{reserve_port()}", Config(retries={"total_max_attempts": 1}, proxies={})
     client = boto3.Session("KEY", "SECRET", region_name="us-east-1").client(service, endpoint_url=nowhere, config=once)
     monkeypatch.setitem(world.aws()._clients, service, client)
 

@@ -8,7 +8,7 @@ from node_drainer.kube import cluster as cluster_module
 from node_drainer.model.clock import from_text
 from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kube import KubeError, url
-from node_drainer_sandbox.processes import free_ports
+from node_drainer_sandbox.processes import reserve_port
 from world import ROOT, by_name, sample, states
 
 # Operators that move a pod when they see its eviction
@@ -101,7 +101,7 @@ def unmarkable(world):
             return "failed calling webhook" in str(error)
         return False
 
-    with admission(world, f"https://127.0.0.1:{free_ports(1)[0]}", "UPDATE", "nodes", applies):
+    with admission(world, f"https://127.0.0.1:{reserve_port()}", "UPDATE", "nodes", applies):
         yield instance
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ from node_drainer_sandbox.cluster import workloads
 from node_drainer_sandbox.cluster.kube import Kube, KubeError
 from node_drainer_sandbox.cluster.kubelet import CRASHES_ON_IMAGE, READY
 from node_drainer_sandbox.cluster.machine import XLARGE, ZONE_LABEL, ZONES
-from node_drainer_sandbox.processes import until
+from node_drainer_sandbox.processes import reserve_port, until
 
 
 def list_nodes(world, token):
@@ -174,3 +175,13 @@ def test_kubectl_tells_the_truth_about_pods(world):
         ["slow", "0/1", "ContainerCreating", "0"],
         ["unready", "0/1", "Running", "0"],
     ]
+
+
+def test_a_reserved_port_is_ours_while_no_server_listens_on_it():
+    address = ("127.0.0.1", reserve_port())
+    for _ in ("before the server starts", "after it has stopped"):
+        with socket.socket() as stranger, pytest.raises(OSError, match="in use"):
+            stranger.bind(address)
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(address)
+        socket.create_server(address).close()
