@@ -33,8 +33,8 @@ def test_an_api_server_that_restarts_with_a_new_ca_holds_the_instance_until_it_i
     try:
         world.jump(200)
         world.wait(lambda: "cannot be reached" in world.records()[0].message or world.jump(1))
+        world.wait(lambda: ("BlockedAtHalfTime", 1) in metrics(capsys), "the alarm's metric")
         assert instance.state == "Terminating:Wait"
-        assert ("BlockedAtHalfTime", 1) in metrics(capsys)
         assert not world.sweep()[0]["ok"]
     finally:
         box.control_plane.rotate_ca()

@@ -76,13 +76,11 @@ def test_nodes_go_one_at_a_time_where_held_instances_keep_their_replacements_out
     assert world.evictions() == []
 
     later(world, 61 if "quota" in limit else 601)
-    until_swept(world, lambda: gone(old))
+    until_swept(world, lambda: gone(old) and len(world.history()) == 2)
 
     first, second = (world.action(each) for each in sorted(old, key=lambda each: world.action(each).ended))
-    assert (told(world), first.ended < world.history()[0].turn_at or first.ended < world.history()[1].turn_at) == (
-        [],
-        True,
-    )
+    assert first.ended < max(each.turn_at for each in world.history())
+    assert told(world) == []
     assert (first.instance.killed, second.instance.killed) == ([], [])
 
 
