@@ -60,6 +60,10 @@ class OwnNamespace:
     def terminating(self, name):
         return "deletionTimestamp" in self.get(name)["metadata"]
 
+    def finish_stopping(self, name):
+        """Remove the pod, as its kubelet would. A test that looks at a terminating pod must not race its `stop`."""
+        self.kube.delete("Pod", self.namespace, name, gracePeriodSeconds=0)
+
     def node_of(self, instance):
         return self.kube.get("Node", None, instance.node)
 

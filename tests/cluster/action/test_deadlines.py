@@ -28,7 +28,7 @@ def test_abandon_keeps_the_instance_if_the_group_retains(world, monkeypatch, ret
 @pytest.mark.parametrize(("grace", "deleted_at", "given"), [(60, 175, (60, 60)), (600, 120, (110, 120))])
 def test_force_deletes_in_time_for_the_grace_period_but_not_in_the_first_half(full, grace, deleted_at, given):
     full.configure(drain_timeout="4m")
-    full.stuck(instance := full.node(), stop=1, terminationGracePeriodSeconds=grace)
+    full.stuck(instance := full.node(), stop=600, terminationGracePeriodSeconds=grace)
     drain = full.start(full.terminate(instance))
     full.wait_blocked("stuck")
     full.jump(deleted_at - 20)
@@ -38,6 +38,7 @@ def test_force_deletes_in_time_for_the_grace_period_but_not_in_the_first_half(fu
     full.wait(lambda: full.terminating("stuck"))
     assert given[0] <= full.get("stuck")["metadata"]["deletionGracePeriodSeconds"] <= given[1]
 
+    full.finish_stopping("stuck")
     result = drain.result(60)
 
     assert (result["outcome"], result["lifecycle_result"]) == ("timed-out", "CONTINUE")
@@ -58,11 +59,13 @@ def test_a_stalled_drain_stays_for_a_deletion_that_falls_due_before_the_next_swe
 
 def test_a_later_invocation_remembers_that_a_pod_was_forced(full):
     full.configure(drain_timeout="4m")
-    full.stuck(instance := full.node(), stop=1.5, terminationGracePeriodSeconds=600)
+    full.stuck(instance := full.node(), stop=600, terminationGracePeriodSeconds=600)
     event = full.terminate(instance)
     assert full.handle(event, seconds=60)["outcome"] == "in-progress"
     full.jump(130)
     assert full.resume(seconds=60.5).result(60)["outcome"] == "in-progress"
+    assert full.terminating("stuck")
+    full.finish_stopping("stuck")
     result = full.resume().result(60)
     assert (result["outcome"], states(result)) == ("timed-out", {"stuck": ("deleted", "forced")})
 

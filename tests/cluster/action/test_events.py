@@ -10,12 +10,13 @@ from world import sample, states
 
 
 def test_a_termination_drains_the_node_and_completes_the_action(world):
-    world.pod("app", instance := world.node(), stop=0.3)
+    world.pod("app", instance := world.node(), stop=30)
     drain = world.start(world.terminate(instance))
     world.wait(lambda: world.terminating("app"))
     assert TAINT in world.taints(instance)
     assert instance.state == "Terminating:Wait"
 
+    world.finish_stopping("app")
     result = drain.result(60)
 
     assert (result["outcome"], result["lifecycle_result"]) == ("drained", "CONTINUE")

@@ -235,6 +235,6 @@ def test_a_drain_that_is_still_moving_hands_over_early_enough_for_a_last_call(fu
     drain = full.resume()
     jump_to(full, last_call)
     full.wait(lambda: full.terminating("stuck"), "the deletion")
-    full.kube.delete("Pod", full.namespace, "stuck", gracePeriodSeconds=0)
+    full.finish_stopping("stuck")
 
     assert states(drain.result(60))["stuck"] == ("deleted", "forced")

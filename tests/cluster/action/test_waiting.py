@@ -65,7 +65,7 @@ def test_a_pod_that_its_budget_protects_keeps_its_instance_and_people_are_told_u
 @pytest.mark.parametrize("retains", [False, True])
 def test_after_47_hours_it_is_deleted_with_its_grace_period_unless_the_group_retains(world, monkeypatch, retains):
     monkeypatch.setattr(world.fleet.groups[world.group], "retain_on_abandon", retains)
-    world.stuck(instance := world.node(), stop=1, terminationGracePeriodSeconds=600)
+    world.stuck(instance := world.node(), stop=600, terminationGracePeriodSeconds=600)
     begin(world, instance)
     at(world, instance, 47 * HOUR - 720)
     assert not world.terminating("stuck")
@@ -75,8 +75,9 @@ def test_after_47_hours_it_is_deleted_with_its_grace_period_unless_the_group_ret
         world.wait(lambda: world.records()[0].retains)
         at(world, instance, 47 * HOUR + 1)
     else:
-        pod = world.wait(lambda: (pod := world.get("stuck")) and "deletionTimestamp" in pod["metadata"] and pod)
-        assert pod["metadata"]["deletionGracePeriodSeconds"] >= 590
+        world.wait(lambda: world.terminating("stuck"))
+        assert world.get("stuck")["metadata"]["deletionGracePeriodSeconds"] >= 590
+        world.finish_stopping("stuck")
 
     assert (last(world).outcome, instance.killed) == ("timed-out", [])
     assert (instance.state, bool(world.get("stuck"))) == ("Terminating:Retained" if retains else "Terminated", retains)

@@ -20,7 +20,7 @@ def test_a_log_agent_gets_its_signal_after_the_last_pod_and_only_once(world, cau
     world.passes()
     assert not world.terminating(agent)
 
-    world.kube.delete("Pod", world.namespace, "dns", gracePeriodSeconds=0)
+    world.finish_stopping("dns")
 
     result = drain.result(60)
     assert (result["outcome"], states(result)[agent]) == ("drained", ("evicted", "evictable"))

@@ -14,13 +14,15 @@ CRITICAL = {"priorityClassName": "system-cluster-critical"}
 
 
 def test_a_slow_pod_is_waited_for_with_its_whole_grace_period(world):
-    world.pod("slow", instance := world.node(), stop=1, terminationGracePeriodSeconds=600)
+    world.pod("slow", instance := world.node(), stop=600, terminationGracePeriodSeconds=600)
     drain = world.start(world.terminate(instance))
     world.wait(lambda: world.terminating("slow"))
     world.jump(200)
     world.passes()
 
     assert world.get("slow")["metadata"]["deletionGracePeriodSeconds"] == 600
+    assert not drain.done()
+    world.finish_stopping("slow")
     assert drain.result(60)["outcome"] == "drained"
     assert (instance.killed, world.evictions()) == ([], [("slow", 201)])
 
@@ -255,7 +257,7 @@ def test_critical_pods_go_once_the_others_are_gone_or_blocked(world):
     world.passes()
     assert not world.terminating("dns")
 
-    world.kube.delete("Pod", world.namespace, "app", gracePeriodSeconds=0)
+    world.finish_stopping("app")
 
     world.wait(lambda: world.get("dns") is None)
     assert not world.terminating("stuck")

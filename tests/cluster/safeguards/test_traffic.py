@@ -189,7 +189,7 @@ def test_local_pods_that_take_turns_keep_their_traffic_until_the_last_may_go(wor
 def test_critical_pods_outlast_the_hold_and_do_not_keep_it_from_starting(world):
     instance, other = world.node(), world.node()
     critical = {"priorityClassName": "system-cluster-critical"}
-    world.pod("web", instance, metadata=serve_locally(world, "web", other), stop=0.3)
+    world.pod("web", instance, metadata=serve_locally(world, "web", other), stop=30)
     world.pod("ingress", instance, metadata=serve_locally(world, "ingress", other), **critical)
     world.pod("dns", instance, **critical)
     drain = world.start(world.terminate(instance))
@@ -198,6 +198,7 @@ def test_critical_pods_outlast_the_hold_and_do_not_keep_it_from_starting(world):
     world.jump(60)
     world.wait(lambda: world.terminating("web"))
     assert not world.terminating("ingress")
+    world.finish_stopping("web")
     assert drain.result(60)["outcome"] == "drained"
 
 
